@@ -1,0 +1,1 @@
+"""The Fourier filter's back ends, and the choice among them."""

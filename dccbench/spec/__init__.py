@@ -1,0 +1,1 @@
+"""Suite, model and cluster files, read into frozen and validated specs."""

@@ -1,0 +1,69 @@
+"""A model file: architecture only, since the suite owns the budget."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, JsonValue
+
+from dccbench.errors import InputError
+from dccbench.spec.budget import Budget
+from dccbench.spec.files import Spec, SpecFile, read_toml, validate
+from dccbench.spec.presets import locate
+
+Arguments = dict[str, JsonValue]
+
+# Beside the budget's own keys: what timm's builders call the data's shape and the starting weights.
+_SUITE_KEYS = {*Budget.model_fields, "budget", "data", "seed", "seeds", "img_size", "in_chans", "num_classes"}
+_SUITE_PREFIXES = ("pretrained", "checkpoint")
+
+
+class ModelSpec(Spec):
+    """A network at one input size, with everything needed to build it."""
+
+    name: str
+    label: str
+    architecture: str
+    arguments: Arguments = Field(default_factory=dict)
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"label"}, exclude_defaults=True)
+
+
+class ModelFile(SpecFile):
+    label: str | None = None
+    source: str = ""
+    architecture: str
+    arguments: Arguments = Field(default_factory=dict)
+    up_to_size: dict[Annotated[str, Field(pattern=r"^[0-9]{1,5}$")], Arguments] = Field(default_factory=dict)
+
+
+def read_model_file(path: Path) -> ModelFile:
+    values = read_toml(path)
+    _refuse_suite_keys(path, values)
+    file = validate(ModelFile, values, path)
+    for arguments in (file.arguments, *file.up_to_size.values()):
+        _refuse_suite_keys(path, arguments)
+    return file
+
+
+def load_model(reference: str, image_size: int) -> ModelSpec:
+    """Resolve a bundled name or a model file for one input size."""
+    path = locate("model", reference)
+    file = read_model_file(path)
+    covering = [size for size in file.up_to_size if image_size <= int(size)]
+    for_size = file.up_to_size[min(covering, key=int)] if covering else {}
+    return ModelSpec(
+        name=path.stem,
+        label=file.label or path.stem,
+        architecture=file.architecture,
+        arguments=file.arguments | for_size,
+    )
+
+
+def _refuse_suite_keys(path: Path, values: dict[str, Any]) -> None:
+    for key in values:
+        if key in _SUITE_KEYS or key.startswith(_SUITE_PREFIXES) or "drop" in key:
+            raise InputError(
+                f"{path}: {key!r} could favour this model, so a model file cannot set it. "
+                "Remove it: the suite sets the data, the training and the regularisation for all models."
+            )

@@ -1,0 +1,49 @@
+"""One run: a model, a seed, a budget and a data set."""
+
+import re
+
+from dccbench.spec.budget import Budget
+from dccbench.spec.files import Items, Spec, digest
+from dccbench.spec.model import ModelSpec
+
+
+class DataSpec(Spec):
+    """What was found at `--data`. It holds no path, so that moving the data changes no run."""
+
+    name: str
+    layout: str
+    classes: Items[str]
+    train_images: int
+    held_out_images: int
+    fingerprint: str
+
+
+class RunSpec(Spec):
+    suite: str
+    model: ModelSpec
+    seed: int
+    budget: Budget
+    data: DataSpec
+
+    @property
+    def steps(self) -> int:
+        return self.budget.total_steps(self.data.train_images)
+
+    @property
+    def warmup_steps(self) -> int:
+        return self.budget.total_warmup_steps(self.data.train_images)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.budget.steps_per_epoch(self.data.train_images)
+
+    @property
+    def budget_id(self) -> str:
+        """Runs are comparable when this is equal: the same budget on the same data."""
+        return digest({"budget": self.budget.identity(), "data": self.data.fingerprint})[:12]
+
+    @property
+    def name(self) -> str:
+        """The run folder's name. Equal names mean the same experiment."""
+        spec_hash = digest({"budget": self.budget_id, "model": self.model.identity(), "seed": self.seed})
+        return f"{re.sub(r'[^A-Za-z0-9_]+', '_', self.model.name)[:80]}-seed{self.seed}-{spec_hash[:10]}"

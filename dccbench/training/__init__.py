@@ -1,0 +1,1 @@
+"""Planning runs, and the one loop that trains them."""
