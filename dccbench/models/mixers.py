@@ -1,0 +1,111 @@
+"""The two Fourier token mixers. Both map (B, H, W, C) to the same shape."""
+
+import math
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor, nn
+
+from dccbench.kernels.choice import Backend, make_filter
+from dccbench.kernels.constant import Constant
+
+Gate = Literal["alpha", "one_plus_alpha"]
+Squeeze = Literal["spectrum", "spatial"]
+
+INIT_STD = 0.02
+
+
+class FourierMixer(nn.Module):
+    """A learned complex filter over the token grid, stored as real pairs."""
+
+    def __init__(self, dim: int, grid: tuple[int, int], *, backend: Backend = "auto") -> None:
+        super().__init__()
+        _check_choice("backend", backend, get_args(Backend))
+        height, width = grid
+        self.dim = dim
+        self.grid = (height, width)
+        self.complex_weight = _complex_parameter(height, width // 2 + 1, dim)
+        self._filter = make_filter(backend, self.grid)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Widths 14 and 15 both have 8 bins, so the filter's shape alone would not catch a wrong grid.
+        if x.shape[1:] != (*self.grid, self.dim):
+            height, width = self.grid
+            raise ValueError(f"expected tokens (B, {height}, {width}, {self.dim}), not {tuple(x.shape)}")
+        y: Tensor = self._filter(x, self.complex_weight, self._gain(x))
+        return y
+
+    def _gain(self, x: Tensor) -> Tensor | None:
+        return None
+
+    def extra_repr(self) -> str:
+        return f"dim={self.dim}, grid={self.grid}"
+
+
+class GlobalFilter(FourierMixer):
+    """GFNet's mixer: a circular convolution of each channel with a learned kernel as large as the grid."""
+
+
+class DynamicCircularConv(FourierMixer):
+    """DCCNet's mixer: the global filter, scaled by a complex gate α for each image and channel (Eq. 5 to 8).
+
+    `gate` is α as in the paper, or 1 + α, which starts as `GlobalFilter`. `squeeze` feeds the gate
+    with the mean of the half spectrum as in the paper, or with the mean of the tokens.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        grid: tuple[int, int],
+        reduction: int = 16,
+        *,
+        gate: Gate = "alpha",
+        squeeze: Squeeze = "spectrum",
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__(dim, grid, backend=backend)
+        _check_choice("gate", gate, get_args(Gate))
+        _check_choice("squeeze", squeeze, get_args(Squeeze))
+        if reduction < 1 or dim % reduction:
+            raise ValueError(f"reduction must divide the width, {dim}, and {reduction} does not")
+        self.gate = gate
+        self.squeeze = squeeze
+        self.w1 = _complex_parameter(dim, dim // reduction)
+        self.w2 = _complex_parameter(dim // reduction, dim)
+        self._top_row_weights = Constant(_top_row_weights(*self.grid))
+
+    def _gain(self, x: Tensor) -> Tensor:
+        """Return the gate as (B, C, 2), in fp32 or better because α starts near 0.005."""
+        dtype = torch.promote_types(x.dtype, torch.float32)
+        with torch.autocast(x.device.type, enabled=False):
+            if self.squeeze == "spectrum":
+                real, imag = (self._top_row_weights.to_dtype(dtype) @ x[:, 0].to(dtype)).unbind(1)
+            else:
+                real = x.mean(dim=(1, 2), dtype=dtype)
+                imag = torch.zeros_like(real)
+            for weight in (self.w1, self.w2):
+                by_real, by_imag = weight.to(dtype).unbind(-1)
+                real, imag = real @ by_real - imag @ by_imag, real @ by_imag + imag @ by_real
+            return torch.stack([real + 1 if self.gate == "one_plus_alpha" else real, imag], dim=-1)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, gate={self.gate}, squeeze={self.squeeze}"
+
+
+def _top_row_weights(height: int, width: int) -> Tensor:
+    """Return (2, W): the real and imaginary weights that give the half spectrum's mean from the top row.
+
+    Summing over every vertical frequency cancels each row of tokens but the first.
+    """
+    bins = torch.arange(width // 2 + 1, dtype=torch.float64)
+    angle = 2 * math.pi * torch.outer(bins, torch.arange(width, dtype=torch.float64)) / width
+    return torch.stack([angle.cos(), -angle.sin()]).mean(dim=1) / math.sqrt(height * width)
+
+
+def _complex_parameter(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.randn(*shape, 2) * INIT_STD)
+
+
+def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
