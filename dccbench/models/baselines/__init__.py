@@ -1,0 +1,1 @@
+"""The baselines that timm lacks, one file a network."""
