@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -12,23 +13,50 @@ from torch import nn
 
 from dccbench.errors import InputError, one_line, suggest
 from dccbench.models.backbone import MixerNet
+from dccbench.models.baselines.localvit import LocalViT
+from dccbench.models.baselines.pvt import PVT
+from dccbench.models.baselines.t2t_vit import T2TViT
+from dccbench.models.baselines.vitae import ViTAE
+from dccbench.models.checkpoint import checkpoint_classes, load_checkpoint
 from dccbench.models.fourier_nets import dccnet, gfnet
 from dccbench.spec.model import ModelSpec, load_model
 from dccbench.spec.presets import bundled, is_path
 
 # A model file's `architecture` is one of these, or a timm name.
-ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {"dccnet": dccnet, "gfnet": gfnet}
+ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
+    "dccnet": dccnet,
+    "gfnet": gfnet,
+    "localvit": LocalViT,
+    "pvt": PVT,
+    "t2t_vit": T2TViT,
+    "vitae": ViTAE,
+}
+IMAGENET_CLASSES = 1000
+# What timm's networks call the layer that cuts the image into patches.
+PATCH_LAYERS = ("patch_embed", "pixel_embed", "stem")
 
 
 def create_model(
-    name: str, *, num_classes: int = 1000, img_size: int | tuple[int, int] = 224, **arguments: Any
+    name: str,
+    *,
+    num_classes: int | None = None,
+    img_size: int | tuple[int, int] = 224,
+    checkpoint: str | Path | None = None,
+    **arguments: Any,
 ) -> nn.Module:
-    """Build a bundled model, a timm model or a model file's, with fresh weights.
+    """Build a bundled model, a timm model or a model file's, with fresh weights or a checkpoint's.
 
+    `num_classes` defaults to the checkpoint's count, or else 1000. Another count gets a fresh head.
     Further keywords go to the architecture, and take precedence over the model file's.
     """
     spec = resolve_model(str(name), max(to_2tuple(img_size)))
-    return build_model(spec, num_classes=num_classes, img_size=img_size, **arguments)
+    if num_classes is None:
+        in_file = None if checkpoint is None else checkpoint_classes(spec, checkpoint)
+        num_classes = in_file or IMAGENET_CLASSES
+    model = build_model(spec, num_classes=num_classes, img_size=img_size, **arguments)
+    if checkpoint is not None:
+        load_checkpoint(model, spec, checkpoint)
+    return model
 
 
 def resolve_model(reference: str, image_size: int) -> ModelSpec:
@@ -53,8 +81,8 @@ def build_model(
             model = _build_with_timm(spec.architecture, img_size, arguments)
     except (AssertionError, TypeError, ValueError) as error:
         raise InputError(f"model {spec.name}: {_explain(spec, error)}") from error
-    if own_patch_size := getattr(getattr(model, "patch_embed", None), "patch_size", None):
-        _check_patches(spec, img_size, own_patch_size)
+    for name in PATCH_LAYERS:
+        _check_patch_layer(spec, img_size, getattr(model, name, None))
     return model
 
 
@@ -64,7 +92,8 @@ def _build_with_timm(name: str, img_size: int | tuple[int, int], arguments: dict
         raise InputError(f"unknown architecture {name!r}. {fix}")
     # Convolutional networks take no size, and some take no drop path: a rate of 0 suits those too.
     optional = {"img_size", *(key for key in ["drop_path_rate"] if not arguments.get(key))}
-    arguments = {**arguments, "img_size": img_size}
+    # Some, such as Swin, default to a drop path of their own, and regularisation is the suite's to set.
+    arguments = {"drop_path_rate": 0.0, **arguments, "img_size": img_size}
     while True:
         try:
             return timm.create_model(name, **arguments)
@@ -76,16 +105,37 @@ def _build_with_timm(name: str, img_size: int | tuple[int, int], arguments: dict
 
 
 def _unexpected_keyword(error: Exception) -> str | None:
-    found = re.search(r"unexpected keyword argument '([^']+)'", str(error))
+    # Python names one keyword; some of timm's networks list them all.
+    found = re.search(r"unexpected keyword argument(?: |\(s\): \[)'([^']+)'", str(error))
     return found[1] if found else None
 
 
 def _explain(spec: ModelSpec, error: Exception) -> str:
     if (key := _unexpected_keyword(error)) is None:
         return f"{error}." if type(error) is ValueError else one_line(error)
-    builders = (ARCHITECTURES.get(spec.architecture, MixerNet), MixerNet)
+    builder = ARCHITECTURES.get(spec.architecture, MixerNet)
+    builders = (builder,) if inspect.isclass(builder) else (builder, MixerNet)
     known = {name for builder in builders for name in inspect.signature(builder).parameters} - {key}
     return f"{spec.architecture} has no argument {key!r}. {suggest(key, known, 'Remove it.')}"
+
+
+def _check_patch_layer(spec: ModelSpec, img_size: int | tuple[int, int], layer: nn.Module | None) -> None:
+    if layer is None or not (patch_size := getattr(layer, "patch_size", None)):
+        return
+    patch = to_2tuple(patch_size)
+    conv = next((child for child in layer.children() if isinstance(child, nn.Conv2d)), None)
+    if conv is None or conv.kernel_size != patch or conv.stride == patch or isinstance(conv.padding, str):
+        _check_patches(spec, img_size, patch_size)
+        return
+    # Overlapping patches, as in PiT: the last one must reach the edge, or the padding beyond it.
+    for side, kernel, stride, pad in zip(to_2tuple(img_size), patch, conv.stride, conv.padding, strict=True):
+        travel = side + 2 * pad - kernel
+        if travel < 0 or travel % stride > pad:
+            fitting = side + (-travel if travel < 0 else -travel % stride)
+            raise InputError(
+                f"model {spec.name}: its {kernel} px patches, {stride} px apart, do not cover the image "
+                f"size, {side}. Use an image_size that they do, such as {fitting}."
+            )
 
 
 def _check_patches(
