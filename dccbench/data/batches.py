@@ -1,0 +1,106 @@
+"""Training and held-out batches, from the device's memory when the split is small."""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import tee
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dccbench.data.augment import Augmenter, Normaliser
+from dccbench.data.draws import Draws, draw
+from dccbench.data.loader import Framing, Request, load
+from dccbench.data.splits import DecodedSplit, Split
+from dccbench.data.transfer import upload
+from dccbench.spec.budget import Budget
+
+MAX_RESIDENT_BYTES = 2**30
+
+
+class _Images:
+    """One split's images at the training size. Both ways of serving them give the same pixels."""
+
+    def __init__(self, split: Split, framing: Framing, device: torch.device, workers: int) -> None:
+        self._split, self._framing, self._device, self._workers = split, framing, device, workers
+        self._resident: Tensor | None = None
+        if framing.min_area is None and len(split) * 3 * framing.size**2 <= MAX_RESIDENT_BYTES:
+            self._resident = self._load_all()
+
+    def _load_all(self) -> Tensor:
+        split, size = self._split, self._framing.size
+        whole = self._framing.centre_share == 1
+        if isinstance(split, DecodedSplit) and whole and split.pixels.shape[1:3] == (size, size):
+            return torch.from_numpy(split.pixels).to(self._device).permute(0, 3, 1, 2).contiguous()
+        (images,) = self.serve([(np.arange(len(split)), None)])
+        return images
+
+    def serve(self, requests: Iterable[Request]) -> Generator[Tensor, None, None]:
+        if self._resident is None:
+            yield from load(self._split, self._framing, requests, self._device, self._workers)
+        else:
+            yield from (self._resident[upload(indices, self._device)] for indices, _ in requests)
+
+    def labels(self, indices: NDArray[np.int64]) -> Tensor:
+        return upload(self._split.labels[indices], self._device)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One rank's part of a step, and the draws behind the whole of it."""
+
+    inputs: Tensor
+    targets: Tensor
+    draws: Draws
+
+
+class TrainingBatches:
+    def __init__(
+        self, split: Split, class_count: int, budget: Budget, seed: int, device: torch.device, workers: int
+    ) -> None:
+        min_area = budget.crop_min_area if budget.crop == "random_resized" else None
+        self._images = _Images(split, Framing(budget.image_size, min_area=min_area), device, workers)
+        self._augment = Augmenter(budget, class_count, device)
+        self._budget, self._image_count, self._seed = budget, len(split), seed
+
+    def at_steps(self, steps: range, positions: NDArray[np.int64]) -> Generator[Batch, None, None]:
+        """Yield these positions of each step's global batch."""
+        whole = (draw(self._budget, self._image_count, self._seed, step) for step in steps)
+        ahead, current = tee((draws, draws.rows(positions)) for draws in whole)
+        with closing(self._images.serve((own.indices, own.crops) for _, own in ahead)) as served:
+            for images, (draws, own) in zip(served, current, strict=True):
+                yield Batch(*self._augment(images, self._images.labels(own.indices), own), draws)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a held-out image becomes a model's input."""
+
+    framing: Framing
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @classmethod
+    def of(cls, budget: Budget) -> "Preprocessing":
+        return cls(Framing(budget.image_size, budget.eval_crop), budget.mean, budget.std)
+
+
+class HeldOutBatches:
+    def __init__(
+        self, split: Split, preprocessing: Preprocessing, device: torch.device, workers: int
+    ) -> None:
+        self._images = _Images(split, preprocessing.framing, device, workers)
+        self._normalise = Normaliser(preprocessing.mean, preprocessing.std, device)
+        self._image_count = len(split)
+
+    def share(
+        self, batch_size: int, rank: int, rank_count: int
+    ) -> Generator[tuple[Tensor, Tensor], None, None]:
+        """Yield one rank's inputs and labels. Together the ranks see each image once, with no padding."""
+        every = np.split(np.arange(self._image_count), range(batch_size, self._image_count, batch_size))
+        own = every[rank::rank_count]
+        with closing(self._images.serve((indices, None) for indices in own)) as served:
+            for images, indices in zip(served, own, strict=True):
+                yield self._normalise(images), self._images.labels(indices)

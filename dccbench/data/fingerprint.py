@@ -1,0 +1,38 @@
+"""Evidence that two runs trained on the same batches."""
+
+import hashlib
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dccbench.data.batches import Batch
+from dccbench.data.transfer import upload
+
+_MULTIPLIER = 6364136223846793005
+
+
+class BatchFingerprint:
+    """Two running digests of the batches that a model was given.
+
+    `draws` covers which images were taken, in what order and with what augmentation, and is the same
+    on every device. `pixels` covers the tensors themselves. It stays on the device, wraps at 64 bits,
+    and adds up across ranks.
+    """
+
+    def __init__(
+        self, draws: str, pixels: int, positions: NDArray[np.int64], image_size: int, device: torch.device
+    ) -> None:
+        self.draws = draws
+        self.pixels = torch.tensor(pixels, device=device)
+        columns = image_size + 1
+        # A different odd weight for each column of each image, so that flips and swaps show.
+        self._weights = upload(2 * (positions[:, None] * columns + np.arange(columns)) + 1, device)
+
+    def add(self, batch: Batch) -> None:
+        self.draws = hashlib.sha256(self.draws.encode() + batch.draws.to_bytes()).hexdigest()
+        by_column = batch.inputs.view(torch.int32).sum(dim=(1, 2), dtype=torch.int32)
+        target_bits = batch.targets.view(torch.int32)
+        by_class = target_bits * torch.arange(1, target_bits.shape[1] + 1, device=target_bits.device)
+        sums = torch.cat([by_column.long(), by_class.sum(dim=1, keepdim=True)], dim=1)
+        self.pixels = self.pixels * _MULTIPLIER + (sums * self._weights).sum()
