@@ -1,13 +1,12 @@
 """The budget: every setting that could favour one model over another."""
 
-import tomllib
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from dccbench.errors import InputError
-from dccbench.spec.files import Items, Spec, validate
+from dccbench.spec.files import Items, Spec, parse_settings, validate
 
 Precision = Literal["fp32", "bf16", "fp16"]
 Positive = Annotated[float, Field(gt=0)]
@@ -91,7 +90,7 @@ class Budget(Spec):
 
     def with_settings(self, settings: Sequence[str]) -> "Budget":
         """Apply `--set KEY=VALUE` flags. A new length alone keeps the warm-up's share of the run."""
-        changes = dict(_parse_setting(setting) for setting in settings)
+        changes = _parse_settings(settings)
         replaced = {_RIVAL_KEYS[key] for key in changes if key in _RIVAL_KEYS}
         kept = {key: value for key, value in self.identity().items() if key not in replaced}
         changed = validate(Budget, kept | changes, "--set")
@@ -107,15 +106,8 @@ class Budget(Spec):
         )
 
 
-def _parse_setting(setting: str) -> tuple[str, Any]:
-    key, equals, text = (part.strip() for part in setting.partition("="))
-    if not equals:
-        raise InputError(f"--set {setting}: write KEY=VALUE, such as --set epochs=10.")
-    key = key.removeprefix("budget.")
-    if key in ("data", "models", "seeds"):
-        raise InputError(f"--set {setting}: use --{key} for this.")
-    try:
-        # TOML wants a digit before the point, and people type lr=.001.
-        return key, tomllib.loads(f"value = {'0' if text.startswith('.') else ''}{text}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, text
+def _parse_settings(settings: Sequence[str]) -> dict[str, Any]:
+    changes = {key.removeprefix("budget."): value for key, value in parse_settings("--set", settings).items()}
+    for key in changes.keys() & {"data", "models", "seeds"}:
+        raise InputError(f"--set {key}: use --{key} for this.")
+    return changes

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -42,17 +42,37 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path}: larger than 1 MiB, so not a settings file.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            raise InputError(f"{path}: over the limit of 1 MiB. Check that it is the right file.")
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}.") from None
+
+
+def parse_settings(flag: str, settings: Sequence[str]) -> dict[str, Any]:
+    """Read KEY=VALUE flags. A value is TOML, and text needs no quotes."""
+    values = {}
+    for setting in settings:
+        key, equals, text = (part.strip() for part in setting.partition("="))
+        if not equals:
+            raise InputError(f"{flag} {setting}: write it as KEY=VALUE.")
+        try:
+            # TOML wants a digit before the point, and people type lr=.001.
+            values[key] = tomllib.loads(f"value = {'0' if text.startswith('.') else ''}{text}")["value"]
+        except tomllib.TOMLDecodeError:
+            values[key] = text
+    return values
 
 
 def validate(spec_type: type[SpecT], values: Mapping[str, Any], origin: object) -> SpecT:

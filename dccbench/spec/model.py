@@ -8,9 +8,12 @@ from pydantic import Field, JsonValue
 from dccbench.errors import InputError
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import Spec, SpecFile, read_toml, validate
+from dccbench.spec.mixer import MixerSpec, read_mixer
 from dccbench.spec.presets import locate
 
 Arguments = dict[str, JsonValue]
+
+OWN_MIXER = "own_mixer"
 
 # Beside the budget's own keys: what timm's builders call the data's shape and the starting weights.
 _SUITE_KEYS = {*Budget.model_fields, "budget", "data", "seed", "seeds", "img_size", "in_chans", "num_classes"}
@@ -24,15 +27,19 @@ class ModelSpec(Spec):
     label: str
     architecture: str
     arguments: Arguments = Field(default_factory=dict)
+    mixer: MixerSpec | None = None
 
     def identity(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"label"}, exclude_defaults=True)
+        """What decides the network. Its label and its mixer's file name do not."""
+        return self.model_dump(mode="json", exclude={"label": True, "mixer": {"file"}}, exclude_defaults=True)
 
 
 class ModelFile(SpecFile):
     label: str | None = None
     source: str = ""
-    architecture: str
+    architecture: str | None = None
+    mixer: str | None = None
+    mixer_arguments: Arguments = Field(default_factory=dict)
     arguments: Arguments = Field(default_factory=dict)
     up_to_size: dict[Annotated[str, Field(pattern=r"^[0-9]{1,5}$")], Arguments] = Field(default_factory=dict)
 
@@ -41,7 +48,11 @@ def read_model_file(path: Path) -> ModelFile:
     values = read_toml(path)
     _refuse_suite_keys(path, values)
     file = validate(ModelFile, values, path)
-    for arguments in (file.arguments, *file.up_to_size.values()):
+    if (file.architecture is None) == (file.mixer is None):
+        raise InputError(f"{path}: give exactly one of the keys 'architecture' and 'mixer'.")
+    if file.mixer_arguments and not file.mixer:
+        raise InputError(f"{path}: mixer_arguments needs a 'mixer'. Move these keys to arguments.")
+    for arguments in (file.arguments, file.mixer_arguments, *file.up_to_size.values()):
         _refuse_suite_keys(path, arguments)
     return file
 
@@ -55,7 +66,8 @@ def load_model(reference: str, image_size: int) -> ModelSpec:
     return ModelSpec(
         name=path.stem,
         label=file.label or path.stem,
-        architecture=file.architecture,
+        architecture=file.architecture or OWN_MIXER,
+        mixer=None if file.mixer is None else read_mixer(path, file.mixer, file.mixer_arguments),
         arguments=file.arguments | for_size,
     )
 

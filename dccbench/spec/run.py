@@ -18,12 +18,19 @@ class DataSpec(Spec):
     fingerprint: str
 
 
+class CheckpointSpec(Spec):
+    name: str
+    sha256: str
+
+
 class RunSpec(Spec):
     suite: str
     model: ModelSpec
     seed: int
     budget: Budget
     data: DataSpec
+    # Where a fine-tuning run's weights come from.
+    init: "RunSpec | CheckpointSpec | None" = None
 
     @property
     def steps(self) -> int:
@@ -39,11 +46,15 @@ class RunSpec(Spec):
 
     @property
     def budget_id(self) -> str:
-        """Runs are comparable when this is equal: the same budget on the same data."""
-        return digest({"budget": self.budget.identity(), "data": self.data.fingerprint})[:12]
+        """Runs are comparable when this is equal: the same budget on the same data, pre-training included."""
+        parts = {"budget": self.budget.identity(), "data": self.data.fingerprint}
+        if self.init:
+            parts["init"] = self.init.budget_id if isinstance(self.init, RunSpec) else self.init.sha256
+        return digest(parts)[:12]
 
     @property
     def name(self) -> str:
         """The run folder's name. Equal names mean the same experiment."""
-        spec_hash = digest({"budget": self.budget_id, "model": self.model.identity(), "seed": self.seed})
+        parts = {"budget": self.budget_id, "model": self.model.identity(), "seed": self.seed}
+        spec_hash = digest(parts | ({"init": self.init.name} if isinstance(self.init, RunSpec) else {}))
         return f"{re.sub(r'[^A-Za-z0-9_]+', '_', self.model.name)[:80]}-seed{self.seed}-{spec_hash[:10]}"

@@ -21,6 +21,7 @@ class SuiteFile(SpecFile):
     data: str | None = None
     models: Items[str] = Field(min_length=1)
     seeds: Items[Seed] = Field(default=(0,), min_length=1)
+    init_suite: str | None = None
     cpu_threads: int | None = Field(default=None, ge=1, le=1024)
     budget: Budget
 
@@ -34,7 +35,10 @@ class Suite:
     description: str
     data: str | None
     models: tuple[str, ...]
+    # The file or flag that named the models, for error messages.
+    models_origin: str
     seeds: tuple[int, ...]
+    init_suite: str | None
     cpu_threads: int | None
     budget: Budget
 
@@ -58,7 +62,9 @@ def load_suite(
         description=file.description,
         data=data if not data or data == DIGITS else _absolute(data, data_base),
         models=tuple(dict.fromkeys(_absolute(name, base) if is_path(name) else name for name in names)),
+        models_origin=f"{path}: models" if models is None else "--models",
         seeds=tuple(dict.fromkeys(file.seeds if seeds is None else _parse_seeds(seeds))),
+        init_suite=file.init_suite,
         cpu_threads=file.cpu_threads,
         budget=file.budget.with_settings(settings),
     )

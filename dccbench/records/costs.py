@@ -1,0 +1,48 @@
+"""Stored parameter and MAC counts, which let tables be written without torch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, get_args
+
+from dccbench.records.formats import Cost, Record, Stored
+from dccbench.spec.model import ModelSpec
+from dccbench.spec.presets import presets_root
+
+Part = Literal["embedding", "mixer", "mlp", "head", "other"]
+PARTS: tuple[Part, ...] = get_args(Part)
+
+
+class ModelCost(Record):
+    model: str
+    params: int
+    macs: int
+    macs_without_fft: int
+    image_size: int
+    num_classes: int
+    parts: dict[Part, Cost]
+    spec: ModelSpec
+
+    def describes(self, spec: ModelSpec, image_size: int, num_classes: int) -> bool:
+        same_shape = (self.image_size, self.num_classes) == (image_size, num_classes)
+        return same_shape and self.spec.identity() == spec.identity()
+
+
+class Costs(Stored):
+    FILE_NAME = "costs.json"
+
+    costs: tuple[ModelCost, ...]
+
+
+def store_costs(out: Path, new: Sequence[ModelCost]) -> None:
+    """Add to a folder's counts, replacing older ones for the same model, size and class count."""
+    out.mkdir(parents=True, exist_ok=True)
+    stored = Costs.read(out)
+    every = (*(stored.costs if stored else ()), *new)
+    by_key = {(cost.image_size, cost.num_classes, cost.model): cost for cost in every}
+    Costs(costs=tuple(by_key[key] for key in sorted(by_key))).write(out)
+
+
+def read_costs(folders: Sequence[Path]) -> list[ModelCost]:
+    """Return the counts stored in these folders, then those that ship with dccbench."""
+    files = (Costs.read(folder) for folder in (*folders, presets_root() / "results"))
+    return [cost for file in files if file for cost in file.costs]

@@ -1,0 +1,64 @@
+"""The output folder's layout: DIR/runs/<run>/ and what is in each."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dccbench.errors import InputError
+from dccbench.records.atomic import write_atomically
+from dccbench.records.formats import Epoch, Failure, Planned, Result
+from dccbench.spec.run import RunSpec
+
+WEIGHTS = "weights.safetensors"
+METRICS = "metrics.csv"
+LOCK = "lock"
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: Path
+    spec: RunSpec
+    result: Result | None
+    failure: Failure | None
+
+
+def run_folder(out: Path, spec: RunSpec) -> Path:
+    return out / "runs" / spec.name
+
+
+def is_finished(folder: Path) -> bool:
+    return Result.read(folder) is not None
+
+
+def prepare(folder: Path, spec: RunSpec) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    Planned(spec=spec).write(folder)
+
+
+def read_run(folder: Path) -> StoredRun | None:
+    if result := Result.read(folder):
+        return StoredRun(folder, result.spec, result, None)
+    planned = Planned.read(folder)
+    return StoredRun(folder, planned.spec, None, Failure.read(folder)) if planned else None
+
+
+def check_output_folder(out: Path) -> None:
+    if not out.is_dir():
+        raise InputError(f"{out}: no such folder. Give the folder that was passed to --out.")
+    if read_run(out) or any(out.glob(f"*-seed*/{Planned.FILE_NAME}")):
+        raise InputError(f"{out}: this is inside an output folder. Give the folder that holds runs/.")
+
+
+def read_runs(out: Path) -> list[StoredRun]:
+    check_output_folder(out)
+    return [run for folder in sorted(out.glob("runs/*/")) if (run := read_run(folder))]
+
+
+def write_metrics(folder: Path, epochs: Sequence[Epoch]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(Epoch.model_fields), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(epoch.model_dump() for epoch in epochs)
+    write_atomically(folder / METRICS, text.getvalue(), durable=False)

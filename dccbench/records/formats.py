@@ -1,0 +1,174 @@
+"""What the JSON files in a run folder hold. docs/records.md describes each field."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from dccbench.errors import InputError
+from dccbench.records.atomic import write_atomically
+from dccbench.spec.budget import Precision
+from dccbench.spec.run import RunSpec
+
+FORMAT_VERSION = 1
+
+Percent = Annotated[float, Field(ge=0, le=100)]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Stored(Record):
+    FILE_NAME: ClassVar[str]
+
+    format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def parse(cls, text: str | bytes, origin: Path) -> Self:
+        try:
+            if (version := json.loads(text)["format_version"]) > FORMAT_VERSION:
+                problem = f"format version {version} is newer than this release reads. Upgrade dccbench."
+            else:
+                return cls.model_validate_json(text)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = ".".join(map(str, fault["loc"]))
+            problem = f"damaged at {key} ({fault['msg']}). Restore it, or delete it and launch again."
+        except (ValueError, KeyError, TypeError):
+            problem = "not a whole dccbench record. Restore it, or delete it and launch again."
+        raise InputError(f"{origin}: {problem}")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        try:
+            return cls.parse((folder / cls.FILE_NAME).read_bytes(), folder / cls.FILE_NAME)
+        except FileNotFoundError:
+            return None
+
+    def write(self, folder: Path, *, durable: bool = True) -> None:
+        write_atomically(folder / self.FILE_NAME, self.model_dump_json(indent=1) + "\n", durable=durable)
+
+    @classmethod
+    def remove(cls, folder: Path) -> None:
+        (folder / cls.FILE_NAME).unlink(missing_ok=True)
+
+
+class Code(Record):
+    version: str
+    source_sha256: str
+    commit: str | None = None
+    uncommitted_changes: bool | None = None
+
+
+class Hardware(Record):
+    device: str
+    name: str
+    ranks: int
+    threads: int
+    platform: str
+
+
+class Launch(Record):
+    """One stretch of training. A run has more than one when it was resumed."""
+
+    started: datetime
+    first_step: int
+    command: tuple[str, ...]
+    code: Code
+    libraries: dict[str, str]
+    hardware: Hardware
+    workers: int
+    micro_batch: int
+    compiled: bool
+
+
+class Cost(Record):
+    """For one image. `macs_without_fft` leaves out transforms and filter products, as the papers do."""
+
+    params: int
+    macs: int
+    macs_without_fft: int
+
+
+class Epoch(Record):
+    epoch: int
+    step: int
+    lr: float
+    train_loss: float
+    top1: Percent
+    top5: Percent
+    evaluated: int
+
+
+class Planned(Stored):
+    """Written first, so that a run which never finishes is still known."""
+
+    FILE_NAME = "spec.json"
+
+    spec: RunSpec
+
+
+class Result(Stored):
+    """Written last: its presence means that the run finished."""
+
+    FILE_NAME = "result.json"
+
+    suite: str
+    model: str
+    seed: int
+    steps: int
+    top1: Percent
+    top5: Percent
+    evaluated: int
+    train_loss: float
+    params: int
+    macs: int
+    macs_without_fft: int
+    precision: Precision
+    batch_fingerprint: str
+    pixel_checksum: str
+    images_per_second: float
+    wall_time_s: float
+    launches: tuple[Launch, ...]
+    spec: RunSpec
+
+
+class Failure(Stored):
+    FILE_NAME = "failure.json"
+
+    cause: str
+    traceback: str = ""
+    # The cause is only that another rank went away.
+    lost_a_rank: bool = False
+    time: datetime = Field(default_factory=now)
+
+
+class Progress(Stored):
+    FILE_NAME = "progress.json"
+
+    step: int
+    steps: int
+    loss: float | None = None
+    top1: Percent | None = None
+    images_per_second: float | None = None
+    seconds_left: float | None = None
+    restarts: int = 0
+    stopped_by: str | None = None
+    job_id: str | None = None
+    time: datetime = Field(default_factory=now)
+
+
+class Job(Stored):
+    FILE_NAME = "job.json"
+
+    job_id: str
+    # Relative to the output folder. Each rank's log starts with this.
+    log_prefix: str
+    time: datetime = Field(default_factory=now)

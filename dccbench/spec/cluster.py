@@ -1,0 +1,86 @@
+"""A cluster profile: the resources that each run's SLURM job asks for."""
+
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from dccbench.spec.files import Items, SpecFile, parse_settings, read_toml, validate
+from dccbench.spec.options import DEFAULT_CHECKPOINT_MINUTES, DeviceType
+from dccbench.spec.presets import locate
+
+# Resuming, status and cancel depend on these, or a profile key of their own sets them.
+_MANAGED_OPTIONS = {
+    *("account", "array", "chdir", "constraint", "cpus-per-task", "dependency", "error", "gpus"),
+    *("gpus-per-node", "hold", "job-name", "mem", "no-requeue", "nodes", "ntasks", "ntasks-per-node"),
+    *("open-mode", "output", "partition", "qos", "requeue", "signal", "time", "wait", "wrap"),
+}
+
+
+def _one_line(text: str) -> str:
+    if not text.isprintable() or "\\" in text:
+        raise ValueError("a line break or backslash cannot go in an #SBATCH line. Remove it")
+    return text
+
+
+# Account and partition names are often digits, and get typed without quotes.
+Text = Annotated[
+    str, BeforeValidator(lambda value: str(value) if type(value) is int else value), AfterValidator(_one_line)
+]
+
+
+class Profile(SpecFile):
+    """docs/cluster.md describes each key. Empty text leaves the choice to the cluster."""
+
+    description: str = ""
+    partition: Text
+    nodes: int = Field(ge=1)
+    gpus_per_node: int = Field(ge=0)
+    time_minutes: int = Field(ge=1)
+    account: Text = ""
+    qos: Text = ""
+    constraint: Text = ""
+    gpu_type: Text = ""
+    memory_gb: float | None = Field(default=None, gt=0)
+    cpus_per_task: int = Field(default=2, ge=1)
+    cpu_tasks_per_node: int = Field(default=1, ge=1)
+    max_parallel: int = Field(default=16, ge=1)
+    checkpoint_minutes: float = Field(default=DEFAULT_CHECKPOINT_MINUTES, ge=0)
+    warning_seconds: int | None = Field(default=None, ge=1, le=65535)
+    tables_partition: Text = ""
+    stage_to: str = ""
+    setup: Items[str] = ()
+    sbatch: dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]+$")], bool | Text] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for option in self.sbatch:
+            if option.replace("_", "-") in _MANAGED_OPTIONS:
+                raise ValueError(f"sbatch.{option} is set by dccbench or by another key here. Remove it")
+        if self.warning_seconds and self.warning_seconds > 30 * self.time_minutes:
+            raise ValueError("warning_seconds is over half of time_minutes. Lower it")
+        return self
+
+    @property
+    def device(self) -> DeviceType:
+        return "cuda" if self.gpus_per_node else "cpu"
+
+    @property
+    def tasks_per_node(self) -> int:
+        return self.gpus_per_node or self.cpu_tasks_per_node
+
+    @property
+    def ranks(self) -> int:
+        return self.nodes * self.tasks_per_node
+
+    @property
+    def signal_seconds(self) -> int:
+        """How long before the time limit the job is told to save and requeue."""
+        return self.warning_seconds or min(180, 20 * self.time_minutes)
+
+
+def load_profile(reference: str, settings: Sequence[str] = ()) -> Profile:
+    path = locate("profile", reference)
+    values = read_toml(path)
+    validate(Profile, values, path)
+    return validate(Profile, values | parse_settings("--slurm", settings), "--slurm")

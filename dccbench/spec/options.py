@@ -1,0 +1,19 @@
+"""How a run is executed. None of this is part of a run's name."""
+
+from typing import Literal
+
+from dccbench.spec.files import Spec
+
+DeviceType = Literal["cpu", "cuda"]
+DEFAULT_CHECKPOINT_MINUTES = 10.0
+
+
+class Options(Spec):
+    """None leaves a choice to the machine that trains."""
+
+    device: DeviceType
+    workers: int | None = None
+    threads: int | None = None
+    micro_batch: int | None = None
+    compile: bool | None = None
+    checkpoint_minutes: float = DEFAULT_CHECKPOINT_MINUTES
