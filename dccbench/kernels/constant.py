@@ -1,17 +1,20 @@
 """A fixed table that follows its module's device but not its dtype."""
 
-import torch
+from collections.abc import Callable
+from typing import Self
+
 from torch import Tensor, nn
 
 
 class Constant(nn.Module):
-    """Holds float64 values as their bits, so that `.half()` or `.float()` on a model cannot round them."""
+    """Stays in float64, so that `.half()` or `.float()` on a model cannot round it for good."""
 
-    bits: Tensor
+    values: Tensor
 
     def __init__(self, values: Tensor) -> None:
         super().__init__()
-        self.register_buffer("bits", values.contiguous().view(torch.int64), persistent=False)
+        self.register_buffer("values", values.contiguous(), persistent=False)
 
-    def to_dtype(self, dtype: torch.dtype) -> Tensor:
-        return self.bits.view(torch.float64).to(dtype)
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self.values = self.values.to(fn(self.values).device)
+        return self

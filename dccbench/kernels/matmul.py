@@ -37,12 +37,12 @@ class MatmulFilter(nn.Module):
         matmul_dtype = torch.float32 if requested == torch.float16 else requested
         filter_dtype = torch.promote_types(matmul_dtype, torch.float32)
         with torch.autocast(device_type, enabled=False):
-            transform = self.transform.to_dtype(matmul_dtype).expand(batch, -1, -1)
+            transform = self.transform.values.to(matmul_dtype).expand(batch, -1, -1)
             real, imag = torch.bmm(transform, x.flatten(1, 2).to(matmul_dtype)).chunk(2, dim=1)
             real, imag = _multiply(real, imag, weight.flatten(0, 1).to(filter_dtype))
             if gain is not None:
                 real, imag = _multiply(real, imag, gain[:, None].to(filter_dtype))
-            inverse = self.inverse.to_dtype(matmul_dtype).expand(batch, -1, -1)
+            inverse = self.inverse.values.to(matmul_dtype).expand(batch, -1, -1)
             y = torch.bmm(inverse, torch.cat([real, imag], dim=1).to(matmul_dtype))
         return y.view(x.shape).to(x.dtype)
 

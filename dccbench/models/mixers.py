@@ -79,7 +79,7 @@ class DynamicCircularConv(FourierMixer):
         dtype = torch.promote_types(x.dtype, torch.float32)
         with torch.autocast(x.device.type, enabled=False):
             if self.squeeze == "spectrum":
-                real, imag = (self._top_row_weights.to_dtype(dtype) @ x[:, 0].to(dtype)).unbind(1)
+                real, imag = (self._top_row_weights.values.to(dtype) @ x[:, 0].to(dtype)).unbind(1)
             else:
                 real = x.mean(dim=(1, 2), dtype=dtype)
                 imag = torch.zeros_like(real)

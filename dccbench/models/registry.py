@@ -19,6 +19,7 @@ from dccbench.models.baselines.t2t_vit import T2TViT
 from dccbench.models.baselines.vitae import ViTAE
 from dccbench.models.checkpoint import checkpoint_classes, load_checkpoint
 from dccbench.models.fourier_nets import dccnet, gfnet
+from dccbench.models.own_mixer import own_mixer_net
 from dccbench.spec.model import ModelSpec, load_model
 from dccbench.spec.presets import bundled, is_path
 
@@ -75,7 +76,9 @@ def build_model(
     if isinstance(patch_size := arguments.get("patch_size"), int):
         _check_patches(spec, img_size, patch_size)
     try:
-        if spec.architecture in ARCHITECTURES:
+        if spec.mixer:
+            model: nn.Module = own_mixer_net(spec.mixer, img_size=img_size, **arguments)
+        elif spec.architecture in ARCHITECTURES:
             model = ARCHITECTURES[spec.architecture](img_size=img_size, **arguments)
         else:
             model = _build_with_timm(spec.architecture, img_size, arguments)
