@@ -1,0 +1,74 @@
+"""What the machine offers: its device, its fastest precision, and its cores."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+import torch
+
+from dccbench.errors import InputError
+from dccbench.records.formats import Hardware
+from dccbench.spec.budget import Precision
+from dccbench.spec.options import DeviceType
+from dccbench.training.ranks import Ranks
+
+DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+MAX_DEFAULT_WORKERS = 16
+_FIRST_BF16_GPU = (8, 0)
+
+
+def choose_device(requested: DeviceType | None) -> DeviceType:
+    if requested == "cuda" and not torch.cuda.is_available():
+        raise InputError(
+            "--device cuda: PyTorch sees no GPU here. Use --device cpu, or submit to a GPU node."
+        )
+    return requested or ("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def choose_precision(requested: Precision | str, device: torch.device) -> Precision:
+    if device.type == "cuda":
+        has_bf16 = torch.cuda.get_device_capability(device) >= _FIRST_BF16_GPU
+        if requested == "bf16" and not has_bf16:
+            raise InputError("precision is bf16, which this GPU lacks. Use a newer GPU, or precision fp16.")
+        fastest: Precision = "bf16" if has_bf16 else "fp16"
+    else:
+        fastest = "bf16" if {"avx512_bf16", "amx_bf16"} & set(_cpu_fact("flags").split()) else "fp32"
+    return next((name for name in DTYPES if name == requested), fastest)
+
+
+def autocast(precision: Precision, device: torch.device) -> torch.autocast:
+    if precision == "fp32":
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, DTYPES[precision])
+
+
+def own_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if "SLURM_CPUS_PER_TASK" in os.environ:
+        return min(cores, int(os.environ["SLURM_CPUS_PER_TASK"]))
+    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+
+
+def default_workers(device: torch.device) -> int:
+    """On a CPU the cores are better spent on the model."""
+    return min(own_cores() - 1, MAX_DEFAULT_WORKERS) if device.type == "cuda" else 0
+
+
+def describe_hardware(ranks: Ranks) -> Hardware:
+    on_gpu = ranks.device.type == "cuda"
+    return Hardware(
+        device=ranks.device.type,
+        name=torch.cuda.get_device_name(ranks.device)
+        if on_gpu
+        else _cpu_fact("model name") or platform.machine(),
+        ranks=ranks.count,
+        threads=torch.get_num_threads(),
+        platform=f"{platform.system()} {platform.machine()}",
+    )
+
+
+def _cpu_fact(key: str) -> str:
+    listing = Path("/proc/cpuinfo")
+    found = re.search(rf"^{key}\s*:(.*)", listing.read_text(), re.MULTILINE) if listing.exists() else None
+    return found[1].strip() if found else ""

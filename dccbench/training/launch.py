@@ -1,0 +1,68 @@
+"""Take one run to an outcome: skip it, or lock it, train it and record any failure."""
+
+import gc
+import re
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from dccbench.data.dataset import Dataset
+from dccbench.errors import InputError, one_line
+from dccbench.records import lock
+from dccbench.records.folder import LOCK, is_finished, prepare
+from dccbench.records.formats import Failure
+from dccbench.training.loop import Training
+from dccbench.training.monitor import Listener
+from dccbench.training.ranks import Ranks
+from dccbench.training.signals import StopSignals
+from dccbench.training.task import DivergedError, Outcome, Task
+
+
+def launch(
+    task: Task, open_data: Callable[[], Dataset], ranks: Ranks, stop: StopSignals, listener: Listener
+) -> Outcome:
+    with _claim(task, ranks) as refusal:
+        if refusal:
+            return refusal
+        try:
+            return Training(task, open_data(), ranks, listener).run(stop)
+        except Exception as error:
+            cause = record_failure(task, error)
+            # The other ranks are waiting in a collective. Only this process's exit releases them.
+            if ranks.count > 1 and not isinstance(error, DivergedError):
+                raise
+            return Outcome("failed", cause)
+        finally:
+            gc.collect()  # frees the device's memory and the loader's workers for the next run
+
+
+def record_failure(task: Task, error: Exception) -> str:
+    """Keep the first cause: when one rank fails, the others fail too, for want of it."""
+    expected = isinstance(error, DivergedError | InputError)
+    cause = str(error) if expected else one_line(error)
+    if not (task.folder / Failure.FILE_NAME).exists():
+        with suppress(OSError):
+            Failure(
+                cause=cause,
+                traceback="" if expected else traceback.format_exc(),
+                lost_a_rank=bool(re.search("gloo|nccl", cause, re.IGNORECASE)),
+            ).write(task.folder)
+    return cause
+
+
+@contextmanager
+def _claim(task: Task, ranks: Ranks) -> Iterator[Outcome | None]:
+    """The first rank holds the run's lock for all. Yield the outcome if there is nothing to train."""
+    with ExitStack() as held:
+        refusal = None
+        if ranks.is_first and not is_finished(task.folder):
+            task.folder.mkdir(parents=True, exist_ok=True)
+            if not held.enter_context(lock.hold(task.folder / LOCK)):
+                refusal = Outcome("busy", "another process is training it")
+        # Asked again, since the lock's last owner may just have finished the run.
+        if ranks.is_first and is_finished(task.folder):
+            refusal = Outcome("skipped", "already finished")
+        if ranks.is_first and not refusal:
+            prepare(task.folder, task.spec)
+            Failure.remove(task.folder)
+        yield ranks.from_first(refusal)

@@ -1,0 +1,137 @@
+"""Turn a suite into tasks, finding every mistake that can be found before training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dccbench.data.dataset import Dataset, open_dataset
+from dccbench.errors import InputError
+from dccbench.measure.cost import add_up, count_parts
+from dccbench.models.checkpoint import load_checkpoint
+from dccbench.models.registry import resolve_model
+from dccbench.records.folder import is_finished, run_folder
+from dccbench.records.formats import Cost, Result
+from dccbench.records.provenance import current_code
+from dccbench.spec.model import ModelSpec
+from dccbench.spec.options import Options
+from dccbench.spec.run import DataSpec, RunSpec
+from dccbench.spec.suite import Suite
+from dccbench.training.init import Init, find_init
+from dccbench.training.loop import starting_model
+from dccbench.training.task import Task
+
+MAX_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: list[Task]
+    dataset: Dataset
+
+
+def plan(
+    suite: Suite, out: Path, options: Options, *, init: Path | None, ranks: int, command: Sequence[str]
+) -> Plan:
+    """Nothing is written. Tasks go seed by seed, so that the first results already compare all models."""
+    if not suite.data:
+        raise InputError(f"{suite.path}: names no data. Give --data PATH.")
+    if (count := len(suite.models) * len(suite.seeds)) > MAX_RUNS:
+        raise InputError(f"{suite.path}: {count} runs is over the limit of {MAX_RUNS}. Use fewer seeds.")
+    if suite.budget.batch_size < 2 * ranks and ranks > 1:
+        raise InputError(f"{suite.path}: {ranks} ranks need a batch_size of {2 * ranks} or more. Raise it.")
+    models = _resolve_models(suite)
+    place = init.absolute() if init else out if suite.init_suite else None
+    inits = {
+        (model.name, seed): find_init(place, suite.init_suite, model.name, seed) if place else None
+        for seed in suite.seeds
+        for model in models
+    }
+    dataset = open_dataset(suite.data)
+    _check_budget_fits(suite, dataset.spec)
+
+    tasks, code = [], current_code()
+    costs: dict[str, Cost] = {}
+    for seed in suite.seeds:
+        for model in models:
+            start = inits[model.name, seed]
+            spec = RunSpec(
+                suite=suite.name,
+                model=model,
+                seed=seed,
+                budget=suite.budget,
+                data=dataset.spec,
+                init=start.spec if start else None,
+            )
+            _check_same_network(spec)
+            folder = run_folder(out, spec)
+            if model.name not in costs:
+                costs[model.name] = _recorded_cost(folder) or _try_model(spec, start)
+            tasks.append(
+                Task(
+                    spec=spec,
+                    cost=costs[model.name],
+                    folder=folder,
+                    data=suite.data,
+                    init_weights=start.weights if start else None,
+                    options=options,
+                    command=tuple(command),
+                    code=code,
+                )
+            )
+    return Plan(tasks, dataset)
+
+
+def check_weights_exist(tasks: Sequence[Task]) -> None:
+    """Only a SLURM job can wait for the run that makes its weights."""
+    for task in tasks:
+        if task.init_weights and not task.init_weights.is_file() and not is_finished(task.folder):
+            raise InputError(f"{task.init_weights} does not exist yet. Finish the run that makes it first.")
+
+
+def _resolve_models(suite: Suite) -> list[ModelSpec]:
+    models: dict[str, ModelSpec] = {}
+    for reference in suite.models:
+        try:
+            model = resolve_model(reference, suite.budget.image_size)
+        except InputError as error:
+            raise InputError(f"{suite.models_origin}: {error}") from None
+        if models.setdefault(model.name, model) != model:
+            raise InputError(f"{suite.models_origin}: two models are named {model.name!r}. Rename one file.")
+    return list(models.values())
+
+
+def _check_budget_fits(suite: Suite, data: DataSpec) -> None:
+    budget, images = suite.budget, data.train_images
+    if budget.batch_size > images:
+        raise InputError(
+            f"{suite.path}: batch_size is {budget.batch_size}, but {data.name} has {images} training images. "
+            f"Use --set batch_size={images} or less."
+        )
+    if (warmup := budget.total_warmup_steps(images)) > (steps := budget.total_steps(images)):
+        key = "warmup_steps" if budget.warmup_steps else "warmup_epochs"
+        raise InputError(f"{suite.path}: {key} gives {warmup} steps, more than the run's {steps}. Lower it.")
+
+
+def _check_same_network(spec: RunSpec) -> None:
+    """Weights alone cannot show this: the gate and the residuals change no tensor's shape."""
+    if not isinstance(spec.init, RunSpec):
+        return
+    source, own = (model.identity() | {"name": ""} for model in (spec.init.model, spec.model))
+    if source != own:
+        raise InputError(
+            f"{spec.init.name} is another network than {spec.model.name} at {spec.budget.image_size} px. "
+            "Give --init a run of the same one."
+        )
+
+
+def _recorded_cost(folder: Path) -> Cost | None:
+    result = Result.read(folder)
+    return Cost.model_validate(result, from_attributes=True) if result else None
+
+
+def _try_model(spec: RunSpec, start: Init | None) -> Cost:
+    """Counting runs the model on an image, which also shows that it works at this size."""
+    model = starting_model(spec)
+    if start and start.ready:
+        load_checkpoint(model, spec.model, start.weights)
+    return add_up(count_parts(model, spec.model.name, spec.budget.image_size))

@@ -1,0 +1,73 @@
+"""The processes that train one run together."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from dccbench.spec.options import DeviceType
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """With one rank, every collective here is a no-op."""
+
+    device: torch.device
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def add_up(self, tensor: Tensor) -> Tensor:
+        """Sum over the ranks, in place."""
+        if self.count > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def largest(self, values: Sequence[int]) -> list[int]:
+        """Agree on flags. They travel on the host, so the device does not have to catch up."""
+        if self.count == 1:
+            return list(values)
+        flags = torch.tensor(values)
+        dist.all_reduce(flags, dist.ReduceOp.MAX)
+        return flags.tolist()
+
+    def from_first(self, value: T) -> T:
+        box = [value]
+        if self.count > 1:
+            dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
+        return box[0]
+
+    def copy_from_first(self, tensor: Tensor) -> None:
+        if self.count > 1:
+            dist.broadcast(tensor, src=0)
+
+
+def rank_count() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+@contextmanager
+def join_ranks(device_type: DeviceType) -> Iterator[Ranks]:
+    """Join the group that torchrun's environment variables describe, if they describe one."""
+    device = torch.device("cpu")
+    if device_type == "cuda":
+        # Some sites show each task only its own GPU.
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
+        torch.cuda.set_device(device)
+    if rank_count() == 1:
+        yield Ranks(device)
+        return
+    dist.init_process_group("cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo")
+    yield Ranks(device, dist.get_rank(), dist.get_world_size())
+    # Not after an error: the other ranks may be in a collective, and this would wait for them.
+    dist.destroy_process_group()

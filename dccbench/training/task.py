@@ -1,0 +1,33 @@
+"""A planned run with the paths that it needs. It is plain data, so a SLURM job can be handed one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from dccbench.records.formats import Code, Cost
+from dccbench.spec.files import Spec
+from dccbench.spec.options import Options
+from dccbench.spec.run import RunSpec
+
+
+class Task(Spec):
+    spec: RunSpec
+    cost: Cost
+    folder: Path
+    data: str
+    init_weights: Path | None
+    options: Options
+    command: tuple[str, ...]
+    code: Code
+    job_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: Literal["finished", "skipped", "failed", "stopped", "busy"]
+    detail: str = ""
+    signal: int = 0
+
+
+class DivergedError(Exception):
+    """The loss or the logits are no longer numbers. Every rank finds this at the same step."""
