@@ -1,0 +1,88 @@
+"""Gather runs that differ in their seed alone. Nothing else is ever averaged."""
+
+import logging
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dccbench.records.folder import StoredRun, read_runs
+from dccbench.records.formats import Result
+from dccbench.spec.files import digest
+from dccbench.spec.run import RunSpec
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Group:
+    spec: RunSpec
+    results: tuple[Result, ...]
+    failed_seeds: tuple[int, ...]
+    unfinished_seeds: tuple[int, ...]
+
+    @property
+    def precision(self) -> str | None:
+        return self.results[0].precision if self.results else None
+
+    @property
+    def top1(self) -> float | None:
+        return statistics.fmean(result.top1 for result in self.results) if self.results else None
+
+    @property
+    def top5(self) -> float | None:
+        return statistics.fmean(result.top5 for result in self.results) if self.results else None
+
+    @property
+    def top1_std(self) -> float | None:
+        """The sample standard deviation over seeds. One seed has none."""
+        return statistics.stdev(result.top1 for result in self.results) if len(self.results) > 1 else None
+
+
+def merge_folders(folders: Sequence[Path]) -> list[StoredRun]:
+    """A run that is in several folders counts once, from the first one where it finished."""
+    runs: dict[str, StoredRun] = {}
+    for run in (run for folder in folders for run in read_runs(folder)):
+        kept = runs.setdefault(run.spec.name, run)
+        if run.result and not kept.result:
+            runs[run.spec.name] = run
+        elif run.result and kept.result and run.result.top1 != kept.result.top1:
+            log.warning("%s repeats %s with another score, and is left out.", run.folder, kept.folder)
+    _check_equal_batches(runs.values())
+    return list(runs.values())
+
+
+def group_runs(runs: Iterable[StoredRun], *, by_suite: bool) -> list[Group]:
+    alike: dict[tuple[str, ...], list[StoredRun]] = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.spec.seed):
+        spec = run.spec
+        alike[
+            spec.suite if by_suite else "", spec.budget_id, spec.model.name, digest(spec.model.identity())
+        ].append(run)
+    return [group for key in sorted(alike) for group in _split_by_precision(alike[key])]
+
+
+def _split_by_precision(runs: list[StoredRun]) -> list[Group]:
+    """`precision = "auto"` can resolve differently from one machine to the next."""
+    results: dict[str, list[Result]] = defaultdict(list)
+    for run in runs:
+        if run.result:
+            results[run.result.precision].append(run.result)
+    failed = tuple(run.spec.seed for run in runs if run.failure)
+    unfinished = tuple(run.spec.seed for run in runs if not run.result and not run.failure)
+    return [Group(runs[0].spec, tuple(results[key]), failed, unfinished) for key in sorted(results) or [""]]
+
+
+def _check_equal_batches(runs: Iterable[StoredRun]) -> None:
+    first: dict[tuple[str, int], StoredRun] = {}
+    for run in runs:
+        if run.result:
+            other = first.setdefault((run.spec.budget_id, run.spec.seed), run)
+            if other.result and other.result.batch_fingerprint != run.result.batch_fingerprint:
+                log.warning(
+                    "%s and %s share a budget and seed but trained on different batches. "
+                    "Compare the code and library versions in their records.",
+                    other.folder,
+                    run.folder,
+                )

@@ -1,0 +1,66 @@
+"""Tables 1 to 3: what was measured, beside what the paper prints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dccbench.records.costs import ModelCost
+from dccbench.report.measured import MEASURED_COLUMNS, accuracy_cells, cost_cells
+from dccbench.report.protocols import Eligible
+from dccbench.report.table import Table, number, text
+from dccbench.spec.model import load_model
+from dccbench.spec.paper import PaperRow, PaperTable, Printed
+
+KEYS = (
+    *("method", "top1", "top5", "params", "gmacs", "seeds"),
+    *("paper_top1", "paper_top5", "paper_params_m", "paper_gflops"),
+    *("model", "protocol", "top1_std", "gmacs_without_fft", "failed", "unfinished", "precision", "budget"),
+)
+NOTE = (
+    "Columns headed Paper are quoted. The others are measured, and empty where nothing was. "
+    "Accuracy is in percent at the last step, as the mean ± standard deviation over seeds. "
+    "GMACs include FFTs and attention."
+)
+
+
+def paper_tables(eligible: Eligible, costs: Sequence[ModelCost]) -> list[Table]:
+    return [_table(table, eligible, costs) for table in eligible.paper.tables]
+
+
+def _table(table: PaperTable, eligible: Eligible, costs: Sequence[ModelCost]) -> Table:
+    shown = [row for row in table.rows if not row.added or eligible.group(row.suite, row.model)]
+    # The paper prints Table 2's accuracies to two decimals and the others to one.
+    decimals = max(len(str(row.top1).partition(".")[2]) for row in shown)
+    columns = [
+        text("Method", "method"),
+        *([text("Protocol", "protocol")] if len({row.suite for row in shown}) > 1 else []),
+        *MEASURED_COLUMNS,
+        number("Paper top-1", "paper_top1", f".{decimals}f"),
+        *([number("Paper top-5", "paper_top5", ".1f")] if any(row.top5 for row in shown) else []),
+        number("Paper params (M)", "paper_params_m", ".1f"),
+        number("Paper GFLOPs", "paper_gflops", "g"),
+    ]
+    rows = [_row(row, eligible, costs) for row in shown]
+    notes = [note for note in (NOTE, table.note) if note]
+    return Table(
+        f"table{table.number}",
+        f"Table {table.number} of the paper: {table.title}",
+        KEYS,
+        rows,
+        columns,
+        notes,
+    )
+
+
+def _row(row: PaperRow, eligible: Eligible, costs: Sequence[ModelCost]) -> dict[str, Any]:
+    protocol, size = eligible.paper.protocols[row.suite], eligible.budgets[row.suite].image_size
+    model = load_model(row.model, size)
+    return {
+        "method": row.method,
+        "model": row.model,
+        "protocol": protocol.label,
+        **accuracy_cells(eligible.group(row.suite, row.model)),
+        **cost_cells(
+            next((cost for cost in costs if cost.describes(model, size, protocol.data.classes)), None)
+        ),
+        **{f"paper_{key}": getattr(row, key) for key in Printed.model_fields},
+    }

@@ -1,0 +1,117 @@
+"""A table, and its CSV, Markdown and LaTeX forms. Text from users stays text in each."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dccbench.records.atomic import write_atomically
+
+Row = Mapping[str, Any]
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},  # a line break would take these as options
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "α": r"$\alpha$",
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column as people read it. The CSV has the rows' own keys and unformatted numbers."""
+
+    heading: str
+    show: Callable[[Row], str]
+    numeric: bool = True
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    title: str
+    keys: Sequence[str]
+    rows: Sequence[Row]
+    columns: Sequence[Column]
+    notes: Sequence[str] = ()
+
+    def cells(self) -> list[list[str]]:
+        return [[printable(column.show(row)) for column in self.columns] for row in self.rows]
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for suffix, render in ((".csv", to_csv), (".md", to_markdown), (".tex", to_latex)):
+            write_atomically(folder / f"{self.name}{suffix}", render(self), durable=False)
+
+
+def text(heading: str, key: str) -> Column:
+    return Column(heading, lambda row: row[key] or "", numeric=False)
+
+
+def number(heading: str, key: str, form: str, scale: float = 1) -> Column:
+    return Column(heading, lambda row: "" if row[key] is None else format(row[key] * scale, form))
+
+
+def printable(value: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in value)
+
+
+def to_csv(table: Table) -> str:
+    def cell(value: object) -> object:
+        if isinstance(value, str):
+            # A spreadsheet would run text that starts like a formula.
+            return re.sub(r"^(?=\s*[=+\-@])", "'", printable(value))
+        return round(value, 6) if isinstance(value, float) else value
+
+    # As objects, so that a column of whole numbers with a gap does not turn into floats.
+    frame = pd.DataFrame(
+        [[cell(row[key]) for key in table.keys] for row in table.rows], columns=list(table.keys), dtype=object
+    )
+    return frame.to_csv(index=False, lineterminator="\n")
+
+
+def to_markdown(table: Table) -> str:
+    def escape(value: str) -> str:
+        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(value))
+
+    lines = [
+        [escape(column.heading) for column in table.columns],
+        ["---:" if column.numeric else "---" for column in table.columns],
+        *([escape(cell) for cell in row] for row in table.cells()),
+    ]
+    grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return "\n\n".join([f"# {escape(table.title)}", grid, *map(escape, table.notes)]) + "\n"
+
+
+def to_latex(table: Table) -> str:
+    def escape(value: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in printable(value))
+
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(map(escape, cells)) + r" \\"
+
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}.",
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{escape(' '.join([table.title + '.', *table.notes]))}}}",
+        r"\resizebox{\linewidth}{!}{%",
+        rf"\begin{{tabular}}{{{''.join('r' if column.numeric else 'l' for column in table.columns)}}}",
+        r"\toprule",
+        line([column.heading for column in table.columns]),
+        r"\midrule",
+        *map(line, table.cells()),
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
