@@ -1,0 +1,56 @@
+"""The command line. Each command imports what it needs, so that `--help` and `tables` skip torch."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from dccbench import __version__
+from dccbench.cli import cluster, evaluate, inspect, run, tables
+from dccbench.cli.console import errors, show_log
+from dccbench.errors import InputError
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command("run")(run.run)
+app.command("submit")(cluster.submit)
+app.command("status")(cluster.status)
+app.command("cancel")(cluster.cancel)
+app.command("tables")(tables.tables)
+app.command("audit")(tables.audit)
+app.command("profile")(inspect.profile)
+app.command("eval")(evaluate.evaluate)
+app.command("list")(inspect.list_presets)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train DCCNet and its baselines under one budget, and write the paper's tables."""
+
+
+def main() -> None:
+    show_log()
+    try:
+        app(prog_name="dccbench")
+    except InputError as error:
+        errors.print(f"Error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        errors.print(f"Error: {error.filename}: {error.strerror}. Check the path and its permissions.")
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,54 @@
+"""Results go to standard output; progress and warnings, to standard error."""
+
+import json
+import logging
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from dccbench.report.table import Table
+
+# A pipe has no width, and a wrapped row would defeat grep.
+PIPE_WIDTH = 1000
+
+errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        errors.print(
+            ("Warning: " if warning else "") + record.getMessage(), style="yellow" if warning else None
+        )
+
+
+def show_log() -> None:
+    logger = logging.getLogger("dccbench")
+    logger.handlers = [_ToStderr()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=1))
+
+
+def print_grid(headings: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[str] = ()) -> None:
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        grid.add_column(heading, justify="right" if heading in numeric else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    Console(width=None if sys.stdout.isatty() else PIPE_WIDTH).print(grid)
+
+
+def print_table(table: "Table") -> None:
+    headings = [column.heading for column in table.columns]
+    print_grid(headings, table.cells(), [column.heading for column in table.columns if column.numeric])
+    print("", *table.notes, sep="\n")

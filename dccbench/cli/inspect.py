@@ -1,0 +1,70 @@
+"""`dccbench list` and `dccbench profile`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from dccbench.cli import options as o
+from dccbench.cli.console import print_grid, print_json
+
+if TYPE_CHECKING:
+    from dccbench.records.costs import ModelCost
+    from dccbench.records.formats import Cost
+
+Size = Annotated[int, Option(min=1, max=4096, metavar="PX", help="The input's height and width.")]
+
+
+def list_presets() -> None:
+    """Show the bundled suites, models and cluster profiles."""
+    from dccbench.spec.cluster import load_profile
+    from dccbench.spec.model import read_model_file
+    from dccbench.spec.presets import FOLDERS, bundled, presets_root
+    from dccbench.spec.suite import load_suite
+
+    print_grid(["Suite", ""], [[name, load_suite(name).description] for name in bundled("suite")])
+    print()
+    print_grid(
+        ["Model", ""], [[name, read_model_file(path).label or ""] for name, path in bundled("model").items()]
+    )
+    print()
+    print_grid(["Profile", ""], [[name, load_profile(name).description] for name in bundled("profile")])
+    print(f"\nTo write your own, copy a file from {presets_root()}/{{{','.join(FOLDERS.values())}}}/.")
+
+
+def profile(
+    models: Annotated[
+        list[str], Argument(metavar="MODEL...", help="Bundled names, timm names or model files.")
+    ],
+    size: Size = 224,
+    classes: Annotated[int, Option(min=1, max=100_000, metavar="N", help="The head's outputs.")] = 1000,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Also store the counts in DIR/costs.json.")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Count parameters and multiply-accumulates for one image, part by part."""
+    from dccbench.measure.cost import profile_model
+    from dccbench.models.registry import resolve_model
+    from dccbench.records.costs import store_costs
+
+    specs = [resolve_model(model, size) for model in models]
+    costs = [profile_model(spec, size, classes) for spec in specs]
+    if out:
+        store_costs(out, costs)
+    if as_json:
+        print_json([cost.model_dump(mode="json") for cost in costs])
+        return
+    numeric = ["Parameters", "MACs", "MACs without FFTs"]
+    rows = []
+    for cost in costs:
+        rows.append(_cost_row(cost.model, cost))
+        rows += [
+            _cost_row(f"  {name}", part) for name, part in cost.parts.items() if part.params or part.macs
+        ]
+    print_grid(["Model", *numeric], rows, numeric)
+    print(f"\nFor one {size} px image and {classes:,} classes. The papers' GFLOPs are MACs without FFTs.")
+
+
+def _cost_row(name: str, cost: "Cost | ModelCost") -> list[str]:
+    return [name, f"{cost.params:,}", f"{cost.macs:,}", f"{cost.macs_without_fft:,}"]

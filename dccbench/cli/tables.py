@@ -1,0 +1,57 @@
+"""`dccbench tables` and `dccbench audit`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dccbench.cli import options as o
+from dccbench.cli.console import errors, print_json, print_table
+
+
+def write_and_print(folders: Sequence[Path], out: Path) -> None:
+    from dccbench.report.write import TABLES, write_tables
+
+    summary = write_tables(folders, out)
+    if summary.rows:
+        print_table(summary)
+        print(f"Runs:   {', '.join(str(folder / 'runs') for folder in folders)}")
+    else:
+        print("No runs were found, so every accuracy cell is empty.")
+    print(f"Tables: {out / TABLES} (summary and table1 to table3, as .csv, .md and .tex)")
+
+
+def tables(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Folders that were passed to --out.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where tables/ goes. By default, the first DIR.")
+    ] = None,
+) -> None:
+    """Write the summary and the paper's Tables 1 to 3 from stored runs."""
+    write_and_print(folders, out or folders[0])
+
+
+def audit(
+    folders: Annotated[
+        list[Path] | None, Argument(metavar="[DIR]...", help="Folders with runs to use.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Also write the audit under DIR/tables.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Check the paper's claims against fresh counts and any stored runs."""
+    from dccbench.report.groups import merge_folders
+    from dccbench.report.write import TABLES
+
+    runs = merge_folders(folders or [folder for folder in [o.DEFAULT_OUT] if folder.is_dir()])
+    errors.print("Counting every model in the paper's tables...")
+
+    from dccbench.measure.audit import audit as check_claims
+
+    table = check_claims(runs)
+    if out:
+        table.write(out / TABLES)
+    if as_json:
+        print_json(table.rows)
+    else:
+        print_table(table)

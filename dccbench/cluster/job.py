@@ -1,0 +1,94 @@
+"""What runs inside a SLURM job. torch is imported only once the signal handlers are in place."""
+
+import logging
+import signal
+import time
+from pathlib import Path
+
+import submitit
+
+from dccbench.cluster import scheduler
+from dccbench.cluster.staging import stage
+from dccbench.errors import InputError
+from dccbench.records.provenance import source_sha256
+from dccbench.training.signals import StopSignals
+from dccbench.training.task import Outcome, Task
+
+LOG_EVERY_S = 60
+
+log = logging.getLogger(__name__)
+
+
+def train(task: Task, stage_to: str) -> None:
+    with StopSignals().caught() as stop:
+        environment = submitit.JobEnvironment()
+        is_first = environment.global_rank == 0
+        _log_to_stderr(logging.INFO if is_first else logging.WARNING)
+        outcome = _train(task.model_copy(update={"job_id": environment.job_id}), stage_to, stop)
+        log.info("%s: %s", task.folder.name, outcome.detail)
+        if outcome.kind in ("failed", "busy") and is_first:
+            raise SystemExit(1)
+        if outcome.kind == "stopped" and is_first:
+            _hand_back(environment.job_id, outcome, stop)
+
+
+def tables(out: Path) -> None:
+    from dccbench.report.write import write_tables
+
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    _log_to_stderr(logging.INFO)
+    write_tables([out], out)
+
+
+def _train(task: Task, stage_to: str, stop: StopSignals) -> Outcome:
+    from dccbench.data.dataset import Dataset, open_dataset
+    from dccbench.training.hardware import choose_device
+    from dccbench.training.launch import launch, record_failure
+    from dccbench.training.monitor import LogLines
+    from dccbench.training.ranks import join_ranks
+
+    def open_data() -> Dataset:
+        dataset = open_dataset(stage(task.data, stage_to, task.spec.data.fingerprint))
+        if dataset.spec.fingerprint != task.spec.data.fingerprint:
+            raise InputError(f"{task.data} has changed since this run was submitted. Submit again.")
+        return dataset
+
+    try:
+        if source_sha256() != task.code.source_sha256:
+            raise InputError("the job's code is not the snapshot that was submitted. Submit again.")
+        # SLURM has already chosen the GPUs, and submitit would overwrite its choice.
+        submitit.helpers.TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
+        device_type = choose_device(task.options.device)
+    except InputError as error:
+        record_failure(task, error)
+        raise
+    with join_ranks(device_type) as ranks:
+        return launch(task, open_data, ranks, stop, LogLines(LOG_EVERY_S))
+
+
+def _hand_back(job_id: str, outcome: Outcome, stop: StopSignals) -> None:
+    """Requeue after the time limit's warning, and only then.
+
+    After TERM, SLURM has already decided. Requeuing would revive a cancelled job, and exiting during
+    a pre-emption's grace time would end the job for good, so the job waits to be killed.
+    """
+    terminated = signal.SIGTERM in (outcome.signal, stop.received)
+    if outcome.signal == signal.SIGUSR2 and not terminated and _is_running(job_id):
+        log.info("The time limit is near: requeuing job %s.", job_id)
+        # The array task's own id. SLURM_JOB_ID can name the whole array.
+        scheduler.call("scontrol", "requeue", job_id)
+    elif terminated:
+        while True:
+            time.sleep(1)
+
+
+def _is_running(job_id: str) -> bool:
+    return scheduler.call("squeue", "--noheader", f"--jobs={job_id}", "--format=%T").strip() == "RUNNING"
+
+
+def _log_to_stderr(level: int) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    logger = logging.getLogger("dccbench")
+    logger.addHandler(handler)
+    logger.setLevel(level)

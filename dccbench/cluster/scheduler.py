@@ -1,0 +1,102 @@
+"""SLURM's own commands. Only squeue is asked about jobs, since many sites have no sacct."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from dccbench.errors import InputError
+
+TIMEOUT_S = 60
+_ENDED = {
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+}
+
+
+@dataclass(frozen=True)
+class QueuedJob:
+    state: str
+    reason: str
+
+    @property
+    def is_active(self) -> bool:
+        return self.state not in _ENDED
+
+
+def job_name(out: Path) -> str:
+    """Jobs are found by a name made from their folder. Ids get reused, and copied with a folder."""
+    return f"dccbench-{hashlib.sha256(os.fsencode(out.resolve())).hexdigest()[:12]}"
+
+
+def is_installed() -> bool:
+    return shutil.which("squeue") is not None
+
+
+def require(*programs: str) -> None:
+    for program in programs:
+        if shutil.which(program) is None:
+            raise InputError(
+                f"{program} is not on PATH. Do this on a SLURM login node, or use `dccbench run`."
+            )
+
+
+def call(*command: str, script: str | None = None) -> str:
+    require(command[0])
+    # These would filter or reshape what squeue and scancel see.
+    environment = {
+        key: value for key, value in os.environ.items() if not key.startswith(("SQUEUE_", "SCANCEL_"))
+    }
+    try:
+        done = subprocess.run(
+            command,
+            input=script or "",
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT_S,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise InputError(
+            f"{command[0]} gave no answer in {TIMEOUT_S} s. Try again when SLURM is back."
+        ) from None
+    if done.returncode:
+        raise InputError(f"{command[0]} failed: {complaint(done.stderr)}")
+    return done.stdout
+
+
+def complaint(stderr: str) -> str:
+    lines = (line.rpartition("error: ")[2].strip() for line in stderr.splitlines())
+    return "; ".join(dict.fromkeys(line for line in lines if line))
+
+
+def queued_jobs(name: str) -> dict[str, QueuedJob]:
+    """Return jobs by id, with those that ended in the last few minutes."""
+    listing = call(
+        "squeue", "--noheader", "--all", "--array", "--states=all", f"--name={name}", "--format=%i|%T|%r"
+    )
+    rows = (line.strip().split("|", 2) for line in listing.splitlines() if line.strip())
+    return {job_id: QueuedJob(state, reason) for job_id, state, reason in rows}
+
+
+def active_ids(out: Path) -> list[str]:
+    return [job_id for job_id, job in queued_jobs(job_name(out)).items() if job.is_active]
+
+
+def cancel(out: Path) -> list[str]:
+    """Cancel this folder's jobs, and return their ids."""
+    if job_ids := active_ids(out):
+        # Waiting jobs go first, or they would start as the running ones ended.
+        for states in (["--state=PENDING"], []):
+            call("scancel", f"--name={job_name(out)}", *states)
+    return job_ids

@@ -1,0 +1,167 @@
+"""Queue a suite's unfinished runs as one job array, followed by a job that writes the tables."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+from dccbench.cluster import job, scheduler
+from dccbench.cluster.script import Executor, tables_executor, training_executor
+from dccbench.errors import InputError
+from dccbench.records import lock
+from dccbench.records.folder import LOCK, is_finished, prepare
+from dccbench.records.formats import Failure, Job, now
+from dccbench.spec.cluster import Profile
+from dccbench.spec.presets import FOLDERS, PACKAGE_FOLDER, presets_root
+from dccbench.training.task import Task
+
+Standing = Literal["finished", "in the queue", "training elsewhere", "to queue"]
+
+SLURM_FOLDER = "slurm"
+
+
+@dataclass(frozen=True)
+class Submission:
+    profile: Profile
+    out: Path
+    folder: Path
+
+    @classmethod
+    def new(cls, profile: Profile, out: Path) -> "Submission":
+        return cls(profile, out, out / SLURM_FOLDER / f"{now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}")
+
+    def training(self) -> Executor:
+        return training_executor(self.profile, self.out, self.folder)
+
+    def tables(self, after: list[str]) -> Executor:
+        return tables_executor(self.profile, self.out, self.folder, after)
+
+    def check_with_slurm(self, origin: str) -> None:
+        """Ask whether the jobs could ever start. sbatch itself accepts some that would wait for good."""
+        scheduler.require("sbatch", "srun", "squeue", "scontrol", "scancel")
+        for executor, fix in (
+            (
+                self.training(),
+                "Check partition, nodes, gpus_per_node, cpus_per_task and time_minutes against `sinfo`.",
+            ),
+            (
+                self.tables([]),
+                "The job that writes the tables has no GPU: set tables_partition to one that takes it.",
+            ),
+        ):
+            try:
+                with _outside_any_job():
+                    # A held job passes the test whatever it asks for.
+                    scheduler.call(
+                        "sbatch", "--test-only", script=executor.script().replace("#SBATCH --hold\n", "")
+                    )
+            except InputError as error:
+                raise InputError(f"{origin}: {error}. {fix}") from None
+
+    def standings(self, tasks: Sequence[Task]) -> list[Standing]:
+        active = scheduler.active_ids(self.out) if scheduler.is_installed() else []
+        return [_standing(task, active) for task in tasks]
+
+    def queue(self, tasks: Sequence[Task]) -> dict[str, str]:
+        """Return the job id of each run that was queued. After an error, nothing new stays in the queue."""
+        (self.out / SLURM_FOLDER).mkdir(parents=True, exist_ok=True)
+        with lock.hold(self.out / SLURM_FOLDER / LOCK, wait=True), _outside_any_job():
+            due = [
+                task
+                for task, standing in zip(tasks, self.standings(tasks), strict=True)
+                if standing == "to queue"
+            ]
+            if not due:
+                return {}
+            earlier = scheduler.active_ids(self.out)
+            waits_for = [_job_making_weights(task, earlier) for task in due]
+            _snapshot_code(self.folder / "code")
+            try:
+                return self._queue(due, waits_for, earlier)
+            except BaseException as error:
+                with suppress(InputError):
+                    if new := sorted(set(scheduler.active_ids(self.out)) - set(earlier)):
+                        scheduler.call("scancel", *new)
+                if isinstance(error, FailedJobError | FailedSubmissionError):
+                    raise InputError(f"sbatch failed: {scheduler.complaint(str(error))}") from None
+                raise
+
+    def _queue(self, tasks: list[Task], waits_for: list[str | None], earlier: list[str]) -> dict[str, str]:
+        jobs = self.training().map_array(job.train, tasks, [self.profile.stage_to] * len(tasks))
+        job_ids = [queued.job_id for queued in jobs]
+        for job_id, source in zip(job_ids, waits_for, strict=True):
+            if source:
+                # Not afterok: if the source failed, this job would wait for good. It fails, and says why.
+                scheduler.call("scontrol", "update", f"JobId={job_id}", f"Dependency=afterany:{source}")
+        arrays = sorted({job_id.partition("_")[0] for job_id in (*earlier, *job_ids)})
+        self.tables(arrays).submit(job.tables, self.out)
+        for task, job_id in zip(tasks, job_ids, strict=True):
+            prepare(task.folder, task.spec)
+            Failure.remove(task.folder)
+            log_prefix = (self.folder / "logs" / f"{job_id}_").relative_to(self.out)
+            Job(job_id=job_id, log_prefix=str(log_prefix)).write(task.folder)
+        scheduler.call("scontrol", "release", job_ids[0].partition("_")[0])
+        return {task.folder.name: job_id for task, job_id in zip(tasks, job_ids, strict=True)}
+
+
+def _standing(task: Task, active_ids: list[str]) -> Standing:
+    if is_finished(task.folder):
+        return "finished"
+    if (queued := Job.read(task.folder)) and queued.job_id in active_ids:
+        return "in the queue"
+    return "training elsewhere" if lock.is_held(task.folder / LOCK) else "to queue"
+
+
+def _job_making_weights(task: Task, active_ids: list[str]) -> str | None:
+    if task.init_weights is None or task.init_weights.is_file():
+        return None
+    source = task.init_weights.parent
+    queued = Job.read(source)
+    if not queued or queued.job_id not in (*active_ids, *scheduler.active_ids(source.parents[1])):
+        raise InputError(
+            f"{source}: neither finished nor queued, so there are no weights to start from. Submit it first."
+        )
+    return queued.job_id
+
+
+def _snapshot_code(folder: Path) -> None:
+    """Copy the package as a wheel lays it out, so that editing the checkout changes no queued job."""
+    package = folder / PACKAGE_FOLDER.name
+    shutil.copytree(
+        PACKAGE_FOLDER,
+        package,
+        ignore=shutil.ignore_patterns("__pycache__", "_presets", ".*"),
+        copy_function=shutil.copyfile,
+    )
+    patterns = [
+        *(f"{name}/*.toml" for name in FOLDERS.values()),
+        "results/paper/*.toml",
+        "results/costs.json",
+    ]
+    for path in (path for pattern in patterns for path in presets_root().glob(pattern)):
+        copy = package / "_presets" / path.relative_to(presets_root())
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """Hide an enclosing job's variables, which srun would obey. submitit's clean_env drops SLURM_CONF too."""
+    hidden = ["PYTHONSAFEPATH"]  # it would keep jobs from importing the snapshot
+    if "SLURM_JOB_ID" in os.environ:
+        hidden += [
+            key
+            for key in os.environ
+            if key.startswith(("SLURM_", "SRUN_")) and not key.startswith("SLURM_CONF")
+        ]
+    saved = {key: os.environ.pop(key) for key in hidden if key in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(saved)
