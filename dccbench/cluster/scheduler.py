@@ -1,7 +1,9 @@
 """SLURM's own commands. Only squeue is asked about jobs, since many sites have no sacct."""
 
 import hashlib
+import math
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -52,9 +54,11 @@ def require(*programs: str) -> None:
 
 def call(*command: str, script: str | None = None) -> str:
     require(command[0])
-    # These would filter or reshape what squeue and scancel see.
+    # These would filter or reshape what the commands see.
     environment = {
-        key: value for key, value in os.environ.items() if not key.startswith(("SQUEUE_", "SCANCEL_"))
+        key: value
+        for key, value in os.environ.items()
+        if not key.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))
     }
     try:
         done = subprocess.run(
@@ -87,6 +91,18 @@ def queued_jobs(name: str) -> dict[str, QueuedJob]:
     )
     rows = (line.strip().split("|", 2) for line in listing.splitlines() if line.strip())
     return {job_id: QueuedJob(state, reason) for job_id, state, reason in rows}
+
+
+def time_limit_minutes(partition: str) -> float:
+    """Return the longest limit among these comma-separated partitions, or the default partition's."""
+    limits = []
+    for line in call("sinfo", "--noheader", "--all", "--format=%P|%l").splitlines():
+        name, _, limit = line.strip().partition("|")
+        if name.rstrip("*") in partition.split(",") if partition else name.endswith("*"):
+            clock = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)
+            days, hours, minutes = map(int, clock.groups("0")) if clock else (math.inf, 0, 0)
+            limits.append(1440 * days + 60 * hours + minutes)
+    return max(limits, default=math.inf)
 
 
 def active_ids(out: Path) -> list[str]:

@@ -1,10 +1,15 @@
 """Turn a profile into submitit executors, and so into sbatch scripts."""
 
 import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import submitit
+from submitit.slurm.slurm import _make_sbatch_string
 
 from dccbench.cluster.scheduler import job_name
 from dccbench.errors import InputError
@@ -21,8 +26,6 @@ class Executor(submitit.SlurmExecutor):
 
     def script(self, array_size: int = 1) -> str:
         """Return the text that submitting this many jobs would give sbatch."""
-        from submitit.slurm.slurm import _make_sbatch_string
-
         map_count = array_size if array_size > 1 else None
         return _make_sbatch_string(
             self._submitit_command_str, self.folder, map_count=map_count, **self.parameters
@@ -94,3 +97,19 @@ def _executor(
         **{key: value for key, value in chosen.items() if value},
     )
     return executor
+
+
+@contextmanager
+def submitting_environment(profile: Profile) -> Iterator[None]:
+    """Hide the variables that would overrule the script. submitit's clean_env would drop SLURM_CONF too."""
+    options = ["job_name", "output", "error", "signal", "no_requeue", "timelimit"]
+    options += [key for key in ("partition", "account", "qos", "constraint") if getattr(profile, key)]
+    # PYTHONSAFEPATH would keep jobs from importing the snapshot.
+    hidden = ["PYTHONSAFEPATH", *(f"SBATCH_{option.upper()}" for option in options)]
+    if "SLURM_JOB_ID" in os.environ:
+        hidden += [key for key in os.environ if re.match("SRUN_|SLURM_(?!CONF)", key)]
+    saved = {key: os.environ.pop(key) for key in hidden if key in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(saved)

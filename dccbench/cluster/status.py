@@ -96,11 +96,11 @@ def _status(out: Path, run: StoredRun, queue: dict[str, QueuedJob] | None) -> Ru
         state, reason = "unknown", "there is no squeue here to ask"
     elif run.failure:
         state, reason = "failed", run.failure.cause
+    elif not progress:
+        state, reason = "pending", "not started"
     else:
         state = "stopped"
-        reason = (
-            f"saved on {progress.stopped_by}" if progress and progress.stopped_by else "its process is gone"
-        )
+        reason = f"saved on {progress.stopped_by}" if progress.stopped_by else "its process is gone"
     if state == "failed" and run.failure and not logs:
         logs = [run.folder / Failure.FILE_NAME]
     return RunStatus(

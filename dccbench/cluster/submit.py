@@ -1,10 +1,9 @@
 """Queue a suite's unfinished runs as one job array, followed by a job that writes the tables."""
 
-import os
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,7 +11,7 @@ from typing import Literal
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from dccbench.cluster import job, scheduler
-from dccbench.cluster.script import Executor, tables_executor, training_executor
+from dccbench.cluster.script import Executor, submitting_environment, tables_executor, training_executor
 from dccbench.errors import InputError
 from dccbench.records import lock
 from dccbench.records.folder import LOCK, is_finished, prepare
@@ -44,7 +43,7 @@ class Submission:
 
     def check_with_slurm(self, origin: str) -> None:
         """Ask whether the jobs could ever start. sbatch itself accepts some that would wait for good."""
-        scheduler.require("sbatch", "srun", "squeue", "scontrol", "scancel")
+        scheduler.require("sbatch", "srun", "squeue", "scontrol", "scancel", "sinfo")
         for executor, fix in (
             (
                 self.training(),
@@ -56,13 +55,21 @@ class Submission:
             ),
         ):
             try:
-                with _outside_any_job():
+                with submitting_environment(self.profile):
                     # A held job passes the test whatever it asks for.
                     scheduler.call(
                         "sbatch", "--test-only", script=executor.script().replace("#SBATCH --hold\n", "")
                     )
             except InputError as error:
                 raise InputError(f"{origin}: {error}. {fix}") from None
+
+        # --test-only lets this one through. A QoS may lift the partition's limit.
+        limit = scheduler.time_limit_minutes(self.profile.partition)
+        if self.profile.time_minutes > limit and not self.profile.qos:
+            raise InputError(
+                f"{origin}: time_minutes is over the partition's time limit, {limit:g}. "
+                "Lower it: a run that needs longer requeues itself."
+            )
 
     def standings(self, tasks: Sequence[Task]) -> list[Standing]:
         active = scheduler.active_ids(self.out) if scheduler.is_installed() else []
@@ -71,7 +78,7 @@ class Submission:
     def queue(self, tasks: Sequence[Task]) -> dict[str, str]:
         """Return the job id of each run that was queued. After an error, nothing new stays in the queue."""
         (self.out / SLURM_FOLDER).mkdir(parents=True, exist_ok=True)
-        with lock.hold(self.out / SLURM_FOLDER / LOCK, wait=True), _outside_any_job():
+        with lock.hold(self.out / SLURM_FOLDER / LOCK, wait=True), submitting_environment(self.profile):
             due = [
                 task
                 for task, standing in zip(tasks, self.standings(tasks), strict=True)
@@ -148,20 +155,3 @@ def _snapshot_code(folder: Path) -> None:
         copy = package / "_presets" / path.relative_to(presets_root())
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
-
-
-@contextmanager
-def _outside_any_job() -> Iterator[None]:
-    """Hide an enclosing job's variables, which srun would obey. submitit's clean_env drops SLURM_CONF too."""
-    hidden = ["PYTHONSAFEPATH"]  # it would keep jobs from importing the snapshot
-    if "SLURM_JOB_ID" in os.environ:
-        hidden += [
-            key
-            for key in os.environ
-            if key.startswith(("SLURM_", "SRUN_")) and not key.startswith("SLURM_CONF")
-        ]
-    saved = {key: os.environ.pop(key) for key in hidden if key in os.environ}
-    try:
-        yield
-    finally:
-        os.environ.update(saved)

@@ -34,8 +34,8 @@ def _equalize(pixels: Tensor, level: Tensor) -> Tensor:
 
 
 def _posterize(pixels: Tensor, level: Tensor) -> Tensor:
-    bucket = 16 << (4 * level.abs()).long()
-    return pixels - pixels.remainder(bucket)
+    bucket = torch.exp2(4 + (4 * level.abs()).floor()).round()
+    return pixels.sub(pixels.remainder(bucket))
 
 
 def _solarize(pixels: Tensor, level: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from dccbench.kernels.autocast import no_autocast
+
 
 class FftFilter(nn.Module):
     def forward(self, x: Tensor, weight: Tensor, gain: Tensor | None) -> Tensor:
@@ -10,7 +12,7 @@ class FftFilter(nn.Module):
         height, width = x.shape[1:3]
         # Half-precision FFTs exist only on CUDA, and there only for powers of two.
         dtype = torch.promote_types(x.dtype, torch.float32)
-        with torch.autocast(x.device.type, enabled=False):
+        with no_autocast(x):
             spectrum = torch.fft.rfft2(x.to(dtype), dim=(1, 2), norm="ortho") * _complex(weight.to(dtype))
             if gain is not None:
                 spectrum = spectrum * _complex(gain.to(dtype))[:, None, None]

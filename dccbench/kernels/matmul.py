@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from dccbench.kernels.autocast import no_autocast, requested_dtype
 from dccbench.kernels.constant import Constant
 
 
@@ -30,13 +31,11 @@ class MatmulFilter(nn.Module):
 
     def forward(self, x: Tensor, weight: Tensor, gain: Tensor | None) -> Tensor:
         """Filter x (B, H, W, C) by weight (H, W//2+1, C, 2) times gain (B, C, 2)."""
-        batch, device_type = x.shape[0], x.device.type
-        autocast = torch.is_autocast_enabled(device_type) and x.dtype != torch.float64
-        requested = torch.get_autocast_dtype(device_type) if autocast else x.dtype
+        batch, requested = x.shape[0], requested_dtype(x)
         # The filtered spectrum starts near 1e-4, where fp16 has few digits left. bf16 keeps its range.
         matmul_dtype = torch.float32 if requested == torch.float16 else requested
         filter_dtype = torch.promote_types(matmul_dtype, torch.float32)
-        with torch.autocast(device_type, enabled=False):
+        with no_autocast(x):
             transform = self.transform.values.to(matmul_dtype).expand(batch, -1, -1)
             real, imag = torch.bmm(transform, x.flatten(1, 2).to(matmul_dtype)).chunk(2, dim=1)
             real, imag = _multiply(real, imag, weight.flatten(0, 1).to(filter_dtype))

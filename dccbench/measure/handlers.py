@@ -81,7 +81,10 @@ def _fft(name: str) -> Handler:
         shape, sizes = list(get_shape(outputs[0])), _constants(inputs[1])
         axes = _constants(inputs[2]) or list(range(-len(sizes or shape), 0))
         if real_side_is_input:
-            shape[axes[-1]] = sizes[-1] if sizes and sizes[-1] > 0 else get_shape(inputs[0])[axes[-1]]
+            bins = shape[axes[-1]]
+            length = sizes[-1] if sizes and sizes[-1] > 0 else get_shape(inputs[0])[axes[-1]]
+            # A padded length that was computed from a shape shows only in the number of bins.
+            shape[axes[-1]] = length if length // 2 + 1 == bins else 2 * (bins - 1)
         points = math.prod(shape[axis] for axis in axes)
         return Counter({FFT: round(math.prod(shape) * math.log2(points) * (1 if is_real else 2))})
 

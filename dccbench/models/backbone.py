@@ -63,6 +63,8 @@ class MixerNet(nn.Module):
         for name, value in (("patch_size", patch_size), ("embed_dim", embed_dim), ("depth", depth)):
             if type(value) is not int or value < 1:
                 raise ValueError(f"{name} must be a whole number above 0, not {value!r}")
+        if not isinstance(mlp_ratio, int | float) or mlp_ratio * embed_dim < 1:
+            raise ValueError(f"mlp_ratio must be a number above 0, not {mlp_ratio!r}")
         height, width = to_2tuple(img_size)
         grid = (height // patch_size, width // patch_size)
         self.num_features = self.embed_dim = embed_dim

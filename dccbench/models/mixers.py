@@ -6,6 +6,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
+from dccbench.kernels.autocast import no_autocast
 from dccbench.kernels.choice import Backend, make_filter
 from dccbench.kernels.constant import Constant
 
@@ -66,8 +67,8 @@ class DynamicCircularConv(FourierMixer):
         super().__init__(dim, grid, backend=backend)
         _check_choice("gate", gate, get_args(Gate))
         _check_choice("squeeze", squeeze, get_args(Squeeze))
-        if reduction < 1 or dim % reduction:
-            raise ValueError(f"reduction must divide the width, {dim}, and {reduction} does not")
+        if not isinstance(reduction, int) or reduction < 1 or dim % reduction:
+            raise ValueError(f"reduction must be a whole number that divides {dim}, not {reduction!r}")
         self.gate = gate
         self.squeeze = squeeze
         self.w1 = _complex_parameter(dim, dim // reduction)
@@ -77,7 +78,7 @@ class DynamicCircularConv(FourierMixer):
     def _gain(self, x: Tensor) -> Tensor:
         """Return the gate as (B, C, 2), in fp32 or better because α starts near 0.005."""
         dtype = torch.promote_types(x.dtype, torch.float32)
-        with torch.autocast(x.device.type, enabled=False):
+        with no_autocast(x):
             if self.squeeze == "spectrum":
                 real, imag = (self._top_row_weights.values.to(dtype) @ x[:, 0].to(dtype)).unbind(1)
             else:

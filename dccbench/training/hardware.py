@@ -23,7 +23,21 @@ def choose_device(requested: DeviceType | None) -> DeviceType:
         raise InputError(
             "--device cuda: PyTorch sees no GPU here. Use --device cpu, or submit to a GPU node."
         )
-    return requested or ("cuda" if torch.cuda.is_available() else "cpu")
+    device_type = requested or ("cuda" if torch.cuda.is_available() else "cpu")
+    if device_type == "cuda":
+        _check_gpu_is_supported()
+    return device_type
+
+
+def _check_gpu_is_supported() -> None:
+    """PyTorch's CUDA 13 builds have no kernels for the paper's V100, and would fail at the first one."""
+    major, minor = torch.cuda.get_device_capability()
+    built_for = [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    if built_for and 10 * major + minor < min(built_for):
+        raise InputError(
+            f"torch {torch.__version__} was not built for this GPU (compute capability {major}.{minor}). "
+            "Install a build that was, such as one for CUDA 12.6."
+        )
 
 
 def choose_precision(requested: Precision | str, device: torch.device) -> Precision:

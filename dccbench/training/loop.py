@@ -121,7 +121,7 @@ class Training:
         save_every_s = 60 * self._task.options.checkpoint_minutes
         first_step, saved_at = self._step, time.monotonic()
         with closing(self._batches.at_steps(range(first_step, spec.steps), self._positions)) as batches:
-            for batch in batches:
+            for batch in self._monitor.timing(batches):
                 seed_everything(spec.seed, 1 + self._step, ranks.rank)
                 lr = learning_rate(spec.budget, self._step, spec.warmup_steps, spec.steps)
                 self._fingerprint.add(batch)
@@ -194,12 +194,9 @@ class Training:
 
     def _stop(self, number: int, saved: bool) -> Outcome:
         name = signal.Signals(number).name
-        if not saved:
-            raise InputError(
-                f"stopped by {name} at step {self._step}, and could not save. Free some disk space."
-            )
-        self._monitor.publish(now_too=True, stopped_by=name)
-        return Outcome("stopped", f"stopped by {name} and saved at step {self._step}", number)
+        self._monitor.publish(now_too=True, stopped_by=name if saved else None)
+        kept = f"and saved at step {self._step}" if saved else "without saving. Free some disk space"
+        return Outcome("stopped", f"stopped by {name} {kept}", number)
 
     def _finish(self) -> Outcome:
         task, state, last = self._task, self._state(), self._epochs[-1]

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import TypeVar
 
 from dccbench.records.clock import clock_text
 from dccbench.records.formats import Progress, now
@@ -12,7 +13,11 @@ from dccbench.training.task import Task
 
 Listener = Callable[[Task, Progress], None]
 
+T = TypeVar("T")
+
 FILE_EVERY_S = 2.0
+DATA_WAIT_AFTER_S = 20.0
+DATA_WAIT_SHARE = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +51,27 @@ class Monitor:
         if not self.timed_steps:
             return self._progress.step * self._task.spec.budget.batch_size / self.wall_time_s
         return self.timed_steps * self._task.spec.budget.batch_size / self.timed_seconds
+
+    def timing(self, batches: Iterator[T]) -> Iterator[T]:
+        """Pass batches through, and say once if fetching them takes much of the run's time."""
+        waited, since, warned = 0.0, None, False
+        while True:
+            asked = time.monotonic()
+            if (batch := next(batches, None)) is None:
+                return
+            if since is None:
+                since = time.monotonic()  # the first batch starts the workers
+            else:
+                waited += time.monotonic() - asked
+            elapsed = time.monotonic() - since
+            if not warned and elapsed > DATA_WAIT_AFTER_S and waited > DATA_WAIT_SHARE * elapsed:
+                warned = True
+                log.warning(
+                    "This run spends %.0f%% of its time waiting on data. "
+                    "More --workers, more CPUs or `dccbench data pack` would speed it up.",
+                    100 * waited / elapsed,
+                )
+            yield batch
 
     def trained(self, step: int, loss: float) -> None:
         """Call this once the device has caught up with `step`."""

@@ -1,6 +1,7 @@
 """Turn a suite into tasks, finding every mistake that can be found before training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from dccbench.records.formats import Cost, Result
 from dccbench.records.provenance import current_code
 from dccbench.spec.model import ModelSpec
 from dccbench.spec.options import Options
+from dccbench.spec.presets import is_path
 from dccbench.spec.run import DataSpec, RunSpec
 from dccbench.spec.suite import Suite
 from dccbench.training.init import Init, find_init
@@ -40,11 +42,11 @@ def plan(
     if suite.budget.batch_size < 2 * ranks and ranks > 1:
         raise InputError(f"{suite.path}: {ranks} ranks need a batch_size of {2 * ranks} or more. Raise it.")
     models = _resolve_models(suite)
-    place = init.absolute() if init else out if suite.init_suite else None
+    place, source_suite = (init.absolute(), None) if init else (suite.init_suite and out, suite.init_suite)
     inits = {
-        (model.name, seed): find_init(place, suite.init_suite, model.name, seed) if place else None
+        (model.name, seed): find_init(place, source_suite, model.name, seed) if place else None
         for seed in suite.seeds
-        for model in models
+        for model in models.values()
     }
     dataset = open_dataset(suite.data)
     _check_budget_fits(suite, dataset.spec)
@@ -52,7 +54,7 @@ def plan(
     tasks, code = [], current_code()
     costs: dict[str, Cost] = {}
     for seed in suite.seeds:
-        for model in models:
+        for reference, model in models.items():
             start = inits[model.name, seed]
             spec = RunSpec(
                 suite=suite.name,
@@ -65,7 +67,8 @@ def plan(
             _check_same_network(spec)
             folder = run_folder(out, spec)
             if model.name not in costs:
-                costs[model.name] = _recorded_cost(folder) or _try_model(spec, start)
+                with _naming_its_file(reference):
+                    costs[model.name] = _recorded_cost(folder) or _try_model(spec, start)
             tasks.append(
                 Task(
                     spec=spec,
@@ -88,16 +91,26 @@ def check_weights_exist(tasks: Sequence[Task]) -> None:
             raise InputError(f"{task.init_weights} does not exist yet. Finish the run that makes it first.")
 
 
-def _resolve_models(suite: Suite) -> list[ModelSpec]:
+def _resolve_models(suite: Suite) -> dict[str, ModelSpec]:
+    """Return each model by the name or path that it was given as."""
     models: dict[str, ModelSpec] = {}
     for reference in suite.models:
         try:
             model = resolve_model(reference, suite.budget.image_size)
         except InputError as error:
-            raise InputError(f"{suite.models_origin}: {error}") from None
-        if models.setdefault(model.name, model) != model:
+            raise error if is_path(reference) else InputError(f"{suite.models_origin}: {error}") from None
+        if model.name in (other.name for other in models.values()):
             raise InputError(f"{suite.models_origin}: two models are named {model.name!r}. Rename one file.")
-    return list(models.values())
+        models[reference] = model
+    return models
+
+
+@contextmanager
+def _naming_its_file(reference: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{reference}: {error}") if is_path(reference) else error from None
 
 
 def _check_budget_fits(suite: Suite, data: DataSpec) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
@@ -13,6 +14,9 @@ from torch import Tensor
 from dccbench.spec.options import DeviceType
 
 T = TypeVar("T")
+
+# One node may take far longer than another to stage its data or compile.
+PATIENCE = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ def join_ranks(device_type: DeviceType) -> Iterator[Ranks]:
     if rank_count() == 1:
         yield Ranks(device)
         return
-    dist.init_process_group("cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo")
+    dist.init_process_group("cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo", timeout=PATIENCE)
     yield Ranks(device, dist.get_rank(), dist.get_world_size())
     # Not after an error: the other ranks may be in a collective, and this would wait for them.
     dist.destroy_process_group()
