@@ -1,0 +1,158 @@
+"""Faults on a real SLURM. A run that survives one must end exactly as an unbroken run does."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from dccbench.cluster import scheduler
+from tests.cluster.local_slurm import CPUS, NODES, slurm
+from tests.support import BRAKED, TINY, outcome, results, statuses, succeed, wait_until
+
+pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("cluster")]
+
+# Streamed through a worker, since workers get SLURM's signals too.
+RUN = (
+    *(TINY, "--models", BRAKED, "--workers", "1"),
+    *("--set", "steps=900", "--set", "batch_size=4", "--set", "crop=random_resized"),
+)
+
+
+class Submitted:
+    """Runs that crawl until `finish`."""
+
+    def __init__(self, folder, *flags):
+        self.out, self._brake, self._flags = folder / "out", folder / "brake", flags
+        self._brake.touch()
+        self.submit()
+
+    def submit(self):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("BRAKE", str(self._brake))
+            succeed(
+                "submit",
+                *RUN,
+                "--cluster",
+                "cpu",
+                "--slurm",
+                "cpus_per_task=1",
+                "--out",
+                self.out,
+                *self._flags,
+            )
+
+    def status(self, seed=0):
+        return statuses(self.out)[seed]
+
+    def wait_for_training(self, seed=0, restarts=0):
+        def is_training():
+            status = self.status(seed)
+            assert status["state"] in ("pending", "running"), status
+            return status["restarts"] >= restarts and status["seconds_left"] and status
+
+        return wait_until(is_training, 400)
+
+    def wait_for_the_end(self):
+        wait_until(lambda: not scheduler.active_ids(self.out), 300)
+
+    def finish(self):
+        self._brake.unlink()
+        self.wait_for_the_end()
+        return outcome(self.out)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    succeed("run", *RUN, "--seeds", "0,1", "--out", out)
+    return outcome(out).items()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def timed_out(cluster, tmp_path_factory):
+    """SLURM's shortest limit is a minute, so this job starts first and runs beside the other tests."""
+    node = f'sbatch={{nodelist="{NODES[0]}"}}'
+    return Submitted(
+        tmp_path_factory.mktemp("limit"),
+        "--slurm",
+        "time_minutes=1",
+        "--slurm",
+        "warning_seconds=30",
+        "--slurm",
+        node,
+    )
+
+
+def first_steps(result):
+    return [launch["first_step"] for launch in result["launches"]]
+
+
+def rank_processes(job_id):
+    """Return {rank: pid} for one of the test cluster's jobs. Loader workers are a rank's children."""
+    ranks = {}
+    for line in slurm("scontrol", "listpids", job_id, NODES[1]).splitlines()[1:]:
+        pid, _, step, _, rank = line.split()
+        if step == "0" and rank.isdigit():
+            ranks[int(rank)] = int(pid)
+    return ranks
+
+
+def test_requeue_resumes_one_task_and_leaves_the_other_alone(tmp_path, unbroken):
+    runs = Submitted(tmp_path, "--seeds", "0,1")
+    runs.wait_for_training(0)
+    slurm("scontrol", "requeue", runs.wait_for_training(1)["job_id"])
+    runs.wait_for_training(1, restarts=1)
+    # The array's last task has the array's own id, so its warning must not requeue the others.
+    slurm("scancel", "--signal=USR2", runs.status(1)["job_id"])
+    runs.wait_for_training(1, restarts=2)
+    assert not (runs.out / "tables").exists()
+
+    assert runs.finish().items() == unbroken
+    untouched, requeued = results(runs.out)
+    assert first_steps(untouched) == [0]
+    assert 0 < first_steps(requeued)[1] < first_steps(requeued)[2]
+
+
+def test_a_pre_empted_job_resumes(tmp_path, unbroken):
+    node = f'sbatch={{nodelist="{NODES[1]}"}}'
+    runs = Submitted(tmp_path, "--slurm", "partition=scavenge", "--slurm", node)
+    runs.wait_for_training()
+    slurm("sbatch", f"--nodelist={NODES[1]}", f"--cpus-per-task={CPUS}", "--output=/dev/null", "--wrap=true")
+    runs.wait_for_training(restarts=1)
+
+    assert runs.finish().items() < unbroken
+    assert first_steps(results(runs.out)[0])[1] > 0
+
+
+def test_a_cancelled_job_stays_cancelled_and_can_be_submitted_again(tmp_path, unbroken):
+    runs = Submitted(tmp_path)
+    slurm("scancel", runs.wait_for_training()["job_id"])
+    runs.wait_for_the_end()
+    assert runs.status()["state"] == "cancelled"
+    saved_at = runs.status()["step"]
+
+    runs.submit()
+    assert runs.finish().items() < unbroken
+    assert first_steps(results(runs.out)[0]) == [0, saved_at]
+
+
+def test_a_dead_rank_ends_the_job_and_is_named(tmp_path):
+    node = f'sbatch={{nodelist="{NODES[1]}"}}'
+    runs = Submitted(tmp_path, "--slurm", "cpu_tasks_per_node=2", "--slurm", node)
+    os.kill(rank_processes(runs.wait_for_training()["job_id"])[1], signal.SIGKILL)
+
+    # The brake is still on, so only the fault can end the job.
+    runs.wait_for_the_end()
+    status = runs.status()
+    assert (status["state"], status["reason"]) == ("failed", f"rank 1 on {NODES[1]}: Killed")
+    assert "Killed" in Path(status["log"]).read_text()
+
+
+def test_a_job_outlasts_four_time_limits(timed_out, unbroken):
+    timed_out.wait_for_training(restarts=4)
+
+    assert timed_out.finish().items() < unbroken
+    steps = first_steps(results(timed_out.out)[0])
+    assert len(steps) >= 5
+    assert steps == sorted(set(steps))

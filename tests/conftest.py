@@ -1,0 +1,21 @@
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def digit_folders(tmp_path_factory):
+    """Real digits as class folders: 150 to train on and 45 held out."""
+    from dccbench.data.dataset import open_dataset
+
+    root, digits = tmp_path_factory.mktemp("digit folders"), open_dataset("digits")
+    for name, split, count in (("train", digits.train, 150), ("val", digits.held_out, 45)):
+        for index in (number * len(split) // count for number in range(count)):
+            folder = root / name / str(split.labels[index])
+            folder.mkdir(parents=True, exist_ok=True)
+            split.image(index).save(folder / f"{index}.png")
+    return root

@@ -1,0 +1,49 @@
+"""Records with invented scores, for testing what is done with records."""
+
+from dccbench.records.folder import prepare, run_folder
+from dccbench.records.formats import Failure, Result
+from dccbench.spec.model import load_model
+from dccbench.spec.paper import load_paper
+from dccbench.spec.run import DataSpec, RunSpec
+from dccbench.spec.suite import load_suite
+
+
+def standard_data(suite):
+    standard = load_paper().protocols[suite].data
+    return DataSpec(
+        name="data",
+        layout="folders",
+        classes=tuple(map(str, range(standard.classes))),
+        train_images=standard.train_images,
+        held_out_images=standard.held_out_images,
+        fingerprint=standard.fingerprint or "f" * 64,
+    )
+
+
+def spec(suite, model, seed=0, settings=(), **changes):
+    budget = load_suite(suite, settings=settings).budget
+    fields = {"suite": suite, "model": load_model(model, budget.image_size), "data": standard_data(suite)}
+    return RunSpec(seed=seed, budget=budget, **fields | changes)
+
+
+def store(out, run, top1, **changes):
+    """`top1` is a score, "failed" or "unfinished"."""
+    folder = run_folder(out, run)
+    prepare(folder, run)
+    if top1 == "failed":
+        Failure(cause="made up").write(folder)
+    elif top1 != "unfinished":
+        fields = {
+            **{"suite": run.suite, "model": run.model.name, "seed": run.seed, "steps": run.steps},
+            **{
+                "top1": top1,
+                "top5": min(top1 + 15, 100),
+                "evaluated": run.data.held_out_images,
+                "train_loss": 1,
+            },
+            **{"params": 1, "macs": 2, "macs_without_fft": 1, "precision": "bf16"},
+            **{"batch_fingerprint": str(run.seed), "pixel_checksum": "0"},
+            **{"images_per_second": 1, "wall_time_s": 1, "launches": (), "spec": run},
+        }
+        Result(**fields | changes).write(folder)
+    return folder

@@ -1,0 +1,74 @@
+import json
+
+import pytest
+
+from dccbench.measure.audit import audit
+from dccbench.records.costs import read_costs
+from dccbench.report.groups import merge_folders
+from tests.made_up_runs import spec, store
+from tests.support import read_csv, succeed
+
+
+def stored_cost(model, size, classes):
+    """Saves counting again. Where the class count was not stored, it barely changes the MACs."""
+    matching = [cost for cost in read_costs([]) if (cost.model, cost.image_size) == (model, size)]
+    return min(matching, key=lambda cost: abs(cost.num_classes - classes))
+
+
+def verdicts(out, cost_of=stored_cost):
+    return {row["claim"]: row["verdict"] for row in audit(merge_folders([out]), cost_of).rows}
+
+
+def test_the_audit_without_data_or_runs(tmp_path):
+    rows = {
+        row["claim"]: row for row in json.loads(succeed("audit", tmp_path, "--json", "--out", tmp_path).out)
+    }
+
+    def shown(claim):
+        return rows[claim]["paper"], rows[claim]["measured"], rows[claim]["verdict"]
+
+    assert sum(claim.startswith("Table") and claim.endswith(("(M)", "GMACs")) for claim in rows) == 2 * (
+        9 + 4 + 3
+    )
+    assert shown("Table 1, DCCNet: parameters (M)") == ("7.7", "7.708", "agrees")
+    assert shown("Table 1, gMLP-Ti: parameters (M)") == ("7.0", "5.867", "differs")
+    assert shown("Table 1, ViTAE: GFLOPs, as GMACs") == ("1.5", "1.769", "differs")
+    assert shown("Table 1: GFLOPs of GFNet-Ti minus DCCNet") == ("0.1", "-0.0005", "differs")
+    assert shown("Table 3: GFLOPs of r = 8 minus r = 16") == ("0.1", "0.0004", "differs")
+    assert shown("Section 4.2 and Table 1 give DCCNet the same top-5") == ("92.2 and 92.7", "", "differs")
+    assert shown("Section 4.2 and Table 1 give DCCNet the same top-1")[2] == "agrees"
+    assert "Swin-T 32 px, DCCNet 224 px" in shown("Table 2 compares models at one input size")[1]
+    assert shown("Eq. 5: the squeeze summarises the whole token grid")[1].startswith("1 of 14 rows")
+    assert "0.19" in rows["Table 3: top-1 is alike for every r"]["note"]
+    assert shown("Table 1, DCCNet: top-1") == ("75.5", "", "not measured")
+    assert len(read_csv(tmp_path / "tables" / "audit.csv")) == len(rows)
+
+
+def test_verdicts_follow_the_counts(tmp_path):
+    def shrunk(model, size, classes):
+        cost = stored_cost(model, size, classes)
+        return cost.model_copy(update={"macs_without_fft": 1_210_000_000}) if model == "dccnet_ti" else cost
+
+    before, after = verdicts(tmp_path), verdicts(tmp_path, shrunk)
+
+    for claim in ("Table 1, DCCNet: GFLOPs, as GMACs", "Table 1: GFLOPs of GFNet-Ti minus DCCNet"):
+        assert (before[claim], after[claim]) == ("differs", "agrees")
+
+
+@pytest.mark.parametrize(
+    ("dccnet", "cell", "lead"), [(75.2, "agrees", "agrees"), (74.0, "differs", "differs")]
+)
+def test_verdicts_follow_full_runs_alone(tmp_path, dccnet, cell, lead):
+    store(tmp_path, spec("imagenet", "dccnet_ti"), dccnet)
+    store(tmp_path, spec("imagenet", "gfnet_ti"), 74.6)
+    store(tmp_path, spec("imagenet", "deit_ti", settings=["epochs=1"]), 72.2)
+
+    found = verdicts(tmp_path)
+
+    assert found["Table 1, DCCNet: top-1"] == cell
+    assert found["Table 1: DCCNet's top-1 is above GFNet-Ti"] == lead
+    assert (
+        found["Table 1, DeiT-Ti: top-1"]
+        == found["Table 1: DCCNet's top-1 is above every other row"]
+        == "not measured"
+    )

@@ -1,0 +1,193 @@
+import shutil
+import subprocess
+
+import pytest
+
+from dccbench.spec.model import load_model
+from dccbench.spec.run import CheckpointSpec
+from tests.made_up_runs import spec, standard_data, store
+from tests.support import needs_program, read_csv, refused, succeed
+
+HOSTILE = "=1+1|<b>*x*</b> & 50% #_{\\input{x}}$~^"
+
+
+def table(out, name):
+    succeed("tables", out)
+    return read_csv(out / "tables" / f"{name}.csv")
+
+
+def filled(out, name):
+    return {row["method"]: float(row["top1"]) for row in table(out, name) if row["top1"]}
+
+
+def test_with_no_runs_every_cost_is_measured_and_every_accuracy_is_empty(tmp_path):
+    tables = [table(tmp_path, f"table{number}") for number in (1, 2, 3)]
+
+    assert [[row["method"] for row in rows] for rows in tables] == [
+        ["T2T-ViT-7", "DeiT-Ti", "gMLP-Ti", "PiT-Ti", "TNT-Ti", "GFNet-Ti", "LocalViT-T", "ViTAE", "DCCNet"],
+        ["DeiT-T", "PVT-T", "Swin-T", "DCCNet"],
+        ["r = 8", "r = 16", "r = 32"],
+    ]
+    for row in (row for rows in tables for row in rows):
+        assert all(row[key] for key in ("params", "gmacs", "paper_top1", "paper_params_m", "paper_gflops"))
+        assert not any(row[key] for key in ("top1", "top5", "seeds"))
+    dccnet = tables[0][-1]
+    assert (dccnet["params"], dccnet["paper_top1"], dccnet["paper_gflops"]) == ("7708392", "75.5", "1.2")
+    assert float(dccnet["gmacs"]) > float(dccnet["gmacs_without_fft"]) == pytest.approx(1.2787, abs=1e-4)
+    assert [row["protocol"][:6] for row in tables[1]] == ["32 px,"] * 3 + ["224 px"]
+
+
+def test_full_runs_fill_their_own_tables_rows(tmp_path):
+    pretraining = spec("imagenet", "dccnet_ti")
+    store(tmp_path, pretraining, 70)
+    store(tmp_path, spec("imagenet", "dccnet_ti", seed=1), 72)
+    store(tmp_path, spec("cifar100", "deit_ti"), 60)
+    store(tmp_path, spec("cifar100", "dccnet_ti"), 61)
+    store(tmp_path, spec("cifar100-finetune", "dccnet_ti", init=pretraining), 80)
+
+    assert filled(tmp_path, "table1") == {"DCCNet": 71}
+    assert filled(tmp_path, "table2") == {"DeiT-T": 60, "DCCNet": 80, "DCCNet (not in the paper)": 61}
+    assert filled(tmp_path, "table3") == {"r = 16": 71}
+    row = table(tmp_path, "table1")[-1]
+    assert (row["seeds"], row["top1_std"], row["top5"]) == ("2", "1.414214", "86.0")
+    assert (
+        "| DCCNet | 71.00 ± 1.41 | 86.00 | 2 | 7.71 | 1.291 | 75.5 |"
+        in (tmp_path / "tables" / "table1.md").read_text()
+    )
+
+
+def changed(value, **changes):
+    return value.model_copy(update=changes)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        spec("cifar100", "deit_ti", settings=["epochs=99"]),
+        spec("cifar100", "deit_ti", settings=["mixup=0"]),
+        spec("cifar100", "deit_ti", data=changed(standard_data("cifar100"), fingerprint="altered")),
+        spec("imagenet", "deit_ti", data=changed(standard_data("imagenet"), train_images=1_281_166)),
+        spec("imagenet", "deit_ti", data=standard_data("cifar100")),
+        changed(
+            spec("cifar100", "deit_ti"), model=changed(load_model("deit_ti", 32), arguments={"depth": 2})
+        ),
+        spec("cifar100", "deit_ti", init=CheckpointSpec(name="x.pth", sha256="0")),
+        spec("cifar100-finetune", "dccnet_ti"),
+        spec("cifar100-finetune", "dccnet_ti", init=CheckpointSpec(name="x.pth", sha256="0")),
+        spec("cifar100-finetune", "dccnet_ti", init=spec("imagenet", "dccnet_ti", settings=["epochs=1"])),
+    ],
+)
+def test_any_other_run_is_in_the_summary_alone(tmp_path, run):
+    store(tmp_path, run, 50)
+    assert [row["top1"] for row in table(tmp_path, "summary")] == ["50.0"]
+    assert [filled(tmp_path, f"table{number}") for number in (1, 2, 3)] == [{}, {}, {}]
+
+
+def test_budgets_and_precisions_are_never_averaged_or_mixed_in_a_table(tmp_path):
+    store(tmp_path, spec("cifar100", "deit_ti", 0), 60)
+    store(tmp_path, spec("cifar100", "deit_ti", 1), 62)
+    store(tmp_path, spec("cifar100", "deit_ti", 2), 50, precision="fp16")
+    store(tmp_path, spec("cifar100", "deit_ti", 3, ["epochs=1"]), 10)
+
+    assert sorted(float(row["top1"]) for row in table(tmp_path, "summary")) == [10, 50, 61]
+    assert filled(tmp_path, "table2") == {"DeiT-T": 61}
+    assert "1 more differ in precision" in succeed("tables", tmp_path).err
+
+
+def test_failed_and_unfinished_seeds_are_shown(tmp_path):
+    for seed, top1 in enumerate([70, "failed", "unfinished"]):
+        store(tmp_path, spec("cifar100", "deit_ti", seed), top1)
+
+    for row in (table(tmp_path, "summary")[0], table(tmp_path, "table2")[0]):
+        assert [row[key] for key in ("top1", "top1_std", "seeds", "failed", "unfinished")] == [
+            "70.0",
+            "",
+            "1",
+            "1",
+            "1",
+        ]
+    assert "1 (1 failed, 1 unfinished)" in (tmp_path / "tables" / "table2.tex").read_text()
+
+
+def test_folders_merge_and_a_run_in_both_counts_once(tmp_path):
+    for folder, seed, top1 in (("a", 0, 60), ("a", 1, "failed"), ("b", 0, 99), ("b", 1, 70)):
+        store(tmp_path / folder, spec("cifar100", "deit_ti", seed), top1)
+
+    done = succeed("tables", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "both")
+
+    (row,) = read_csv(tmp_path / "both" / "tables" / "summary.csv")
+    assert (row["top1"], row["seeds"], row["failed"]) == ("65.0", "2", "0")
+    assert "with another score" in done.err
+
+
+def test_unequal_batches_under_one_budget_are_reported(tmp_path):
+    store(tmp_path, spec("cifar100", "deit_ti"), 60)
+    assert succeed("tables", tmp_path).err == ""
+    store(tmp_path, spec("cifar100", "gfnet_ti"), 60, batch_fingerprint="other")
+    assert "different batches" in succeed("tables", tmp_path).err
+
+
+@pytest.fixture
+def hostile(tmp_path):
+    run = spec("cifar100", "deit_ti")
+    for name in (HOSTILE, "001234e5", "None", "[red]a\nb"):
+        store(tmp_path, changed(run, suite=name, model=changed(run.model, name=name, label=name)), 60)
+    return succeed("tables", tmp_path).out, tmp_path / "tables"
+
+
+def test_users_text_stays_text(hostile):
+    printed, folder = hostile
+
+    assert [row["model"] for row in read_csv(folder / "summary.csv")] == [
+        "001234e5",
+        f"'{HOSTILE}",
+        "None",
+        "[red]a b",
+    ]
+    assert r"| =1+1\|\<b\>\*x\*\</b\> \& 50% #\_{\\input{x}}\$\~^ |" in (folder / "summary.md").read_text()
+    assert "[red]a b" in printed
+
+
+@needs_program("pdflatex")
+def test_the_latex_compiles(hostile):
+    _, folder = hostile
+    inputs = "".join(rf"\input{{{path.name}}}" for path in sorted(folder.glob("*.tex")))
+    (folder / "page.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{inputs}\end{{document}}"
+    )
+
+    done = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "page.tex"], cwd=folder, capture_output=True, text=True
+    )
+
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:100], "not a whole dccbench record"),
+        (lambda text: "[]", "not a whole dccbench record"),
+        (lambda text: text.replace('"top1": 60.0', '"top1": NaN'), "damaged at top1"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "Upgrade dccbench"),
+    ],
+)
+def test_a_damaged_record_is_named_and_the_old_tables_are_kept(tmp_path, damage, message):
+    record = store(tmp_path, spec("cifar100", "deit_ti"), 60) / "result.json"
+    before = table(tmp_path, "summary")
+    record.write_text(damage(record.read_text()))
+
+    refusal = refused("tables", tmp_path)
+
+    assert str(record) in refusal
+    assert message in refusal
+    assert read_csv(tmp_path / "tables" / "summary.csv") == before
+
+
+def test_a_folder_one_level_too_deep_is_explained(tmp_path):
+    folder = store(tmp_path, spec("cifar100", "deit_ti"), 60)
+    for inner in (folder, folder.parent):
+        assert "the folder that holds runs/" in refused("tables", inner)
+    shutil.copytree(folder, folder.with_name(folder.name + " copy"))
+    (tmp_path / "runs" / ".DS_Store").touch()
+    assert [row["seeds"] for row in table(tmp_path, "summary")] == ["1"]

@@ -1,0 +1,51 @@
+"""The clocks, driven by a made-up time so that nothing here is timed."""
+
+import logging
+from types import SimpleNamespace
+
+import pytest
+
+from dccbench.training import monitor
+from dccbench.training.checkpoints import LoopState
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(monitor, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(logging.getLogger("dccbench"), "propagate", True)
+    return clock
+
+
+def watch(folder, heard):
+    task = SimpleNamespace(
+        folder=folder, job_id=None, spec=SimpleNamespace(steps=100, budget=SimpleNamespace(batch_size=50))
+    )
+    state = LoopState(precision="fp32", batch_fingerprint="")
+    return monitor.Monitor(task, state, lambda task, progress: heard.append(progress), started=0)
+
+
+def test_throughput_leaves_out_compiling_and_evaluation_but_time_left_counts_evaluation(tmp_path, clock):
+    heard = []
+    watching = watch(tmp_path, heard)
+    for clock.now, step in ((60, 1), (70, 11)):
+        watching.trained(step, loss=1.0)
+    clock.now = 90
+    watching.publish(top1=50.0)
+    clock.now = 100
+    watching.trained(21, loss=1.0)
+
+    assert (heard[-1].images_per_second, heard[-1].seconds_left, watching.wall_time_s) == (50, 2 * 79, 100)
+
+
+@pytest.mark.parametrize(("fetch_s", "warnings"), [(0.1, 0), (1.0, 1)])
+def test_a_run_says_once_when_it_waits_on_data(tmp_path, clock, caplog, fetch_s, warnings):
+    def batches():
+        for number in range(1, 100):
+            clock.now += fetch_s
+            yield number
+
+    for _ in watch(tmp_path, []).timing(batches()):
+        clock.now += 1
+
+    assert caplog.text.count("waiting on data") == warnings

@@ -1,0 +1,201 @@
+"""Faults on one machine. A run that survives one must end exactly as an unbroken run does."""
+
+import os
+import resource
+import signal
+
+import pytest
+
+from dccbench.training.step import Stepper
+from tests.support import (
+    BRAKED,
+    ROOT,
+    TINY,
+    TORCHRUN,
+    cli,
+    outcome,
+    results,
+    start,
+    statuses,
+    succeed,
+    wait_until,
+)
+
+RUN = ("run", TINY, "--models", BRAKED, "--set", "crop=random_resized")
+EVERY_STEP = ("--checkpoint-minutes", "0")
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    succeed(*RUN, "--out", out)
+    return outcome(out)
+
+
+@pytest.fixture
+def during_step(monkeypatch):
+    """Schedule actions by the number of steps that this process has taken."""
+    actions, taken, real = {}, [], Stepper.__call__
+
+    def step(self, *arguments):
+        taken.append(None)
+        actions.get(len(taken), lambda: None)()
+        return real(self, *arguments)
+
+    monkeypatch.setattr(Stepper, "__call__", step)
+    return actions
+
+
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+
+def first_steps(out):
+    return [launch["first_step"] for launch in results(out)[0]["launches"]]
+
+
+def start_braked(tmp_path, *flags, **options):
+    """Start a slow run in a process group of its own, and return once it has a checkpoint."""
+    (tmp_path / "brake").touch()
+    before = set(tmp_path.glob("runs/*/checkpoint-*"))
+    process = start(
+        *RUN,
+        "--out",
+        tmp_path,
+        *EVERY_STEP,
+        *flags,
+        env={"BRAKE": str(tmp_path / "brake")},
+        start_new_session=True,
+        **options,
+    )
+    wait_until(lambda: set(tmp_path.glob("runs/*/checkpoint-*")) - before or process.poll() is not None)
+    assert process.poll() is None, process.stdout.read()
+    return process
+
+
+def test_stopping_mid_epoch_and_at_an_epochs_end(tmp_path, unbroken, during_step):
+    during_step.update({1: ctrl_c, 11: ctrl_c, 15: lambda: signal.raise_signal(signal.SIGTERM), 23: ctrl_c})
+    codes = [cli(*RUN, "--out", tmp_path, "--workers", workers).code for workers in (0, 2, 0, 1, 0)]
+
+    assert codes == [130, 130, 143, 130, 0]
+    assert outcome(tmp_path) == unbroken
+    assert first_steps(tmp_path) == [0, 1, 11, 15, 23]
+    assert statuses(tmp_path)[0]["restarts"] == 4
+    assert not list(tmp_path.glob("runs/*/checkpoint-*"))
+
+
+@pytest.mark.parametrize(
+    "flags", [("--set", "precision=fp16"), ("--models", "test_resnet", "--set", "drop_path=0.2")]
+)
+def test_the_loss_scale_and_batch_norm_resume_too(tmp_path, during_step, flags):
+    during_step[5] = ctrl_c
+    short = (*RUN, *flags, "--set", "steps=9", "--set", "batch_size=16")
+    assert cli(*short, "--out", tmp_path / "broken").code == 130
+    for name in ("broken", "whole"):
+        succeed(*short, "--out", tmp_path / name)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
+
+
+def test_a_resumed_run_keeps_its_precision_on_another_machine(tmp_path, during_step, monkeypatch):
+    during_step[2] = ctrl_c
+    auto = (*RUN, "--set", "precision=auto", "--set", "steps=4", "--out", tmp_path)
+    for flags in ("avx2", "avx512_bf16"):
+        monkeypatch.setattr("dccbench.training.hardware._cpu_fact", lambda key, flags=flags: flags)
+        cli(*auto)
+    assert (results(tmp_path)[0]["precision"], first_steps(tmp_path)) == ("fp32", [0, 2])
+
+
+def test_ctrl_c_to_the_whole_process_group_saves_and_says_how_to_go_on(tmp_path, unbroken):
+    process = start_braked(tmp_path, "--workers", "2")
+    assert statuses(tmp_path)[0]["state"] == "running"
+    os.killpg(process.pid, signal.SIGINT)
+    output = process.communicate(timeout=60)[0]
+
+    assert process.returncode == 130
+    assert "launch the same command again" in output
+    assert "Traceback" not in output
+    assert (statuses(tmp_path)[0]["state"], statuses(tmp_path)[0]["reason"]) == ("stopped", "saved on SIGINT")
+    succeed(*RUN, "--out", tmp_path)
+    assert outcome(tmp_path) == unbroken
+
+
+def test_a_live_owners_lock_blocks_and_a_killed_ones_does_not(tmp_path, unbroken):
+    process = start_braked(tmp_path, "--workers", "2")
+    process.send_signal(signal.SIGSTOP)
+    second = cli(*RUN, "--out", tmp_path)
+    assert second.code == 2
+    assert "another process is training" in second.err
+
+    process.kill()  # its workers live on for a moment
+    process.wait()
+    assert statuses(tmp_path)[0]["state"] == "stopped"
+    assert "resuming from step" in succeed(*RUN, "--out", tmp_path).err
+    assert outcome(tmp_path) == unbroken
+
+
+@pytest.mark.parametrize(("target", "resumes_at"), [("checkpoint-000000013", 12), ("result.json", 23)])
+def test_kill_9_in_the_middle_of_writing(tmp_path, unbroken, target, resumes_at):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, signal\n"
+        "def fsync(descriptor):\n"
+        f"    if {target!r} in os.readlink(f'/proc/self/fd/{{descriptor}}'):\n"
+        "        os.ftruncate(descriptor, 100)\n"
+        "        os.kill(os.getpid(), signal.SIGKILL)\n"
+        "os.fsync = fsync\n"
+    )
+    process = start(*RUN, "--out", tmp_path, *EVERY_STEP, env={"PYTHONPATH": f"{tmp_path}:{ROOT}"})
+    assert process.wait() == -signal.SIGKILL
+    assert not results(tmp_path)
+
+    succeed(*RUN, "--out", tmp_path)
+    assert outcome(tmp_path) == unbroken
+    assert first_steps(tmp_path) == [0, resumes_at]
+    assert not list(tmp_path.glob("runs/*/.*.safetensors.*"))
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 100, -1])
+def test_a_checkpoint_cut_short_falls_back_and_says_so(tmp_path, unbroken, during_step, kept_bytes):
+    during_step[13] = ctrl_c
+    cli(*RUN, "--out", tmp_path, *EVERY_STEP)
+    _, newest = sorted(tmp_path.glob("runs/*/checkpoint-*"))
+    newest.write_bytes(newest.read_bytes()[:kept_bytes])
+
+    message = succeed(*RUN, "--out", tmp_path).err
+
+    assert f"{newest.name} is damaged" in message
+    assert "resuming from step 12" in message
+    assert outcome(tmp_path) == unbroken
+
+
+def test_a_full_disk_keeps_the_last_whole_checkpoint_and_says_so(tmp_path, unbroken, during_step):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    # The kernel then cuts each write short, as a full disk does.
+    during_step.update({6: lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limits[1])), 9: ctrl_c})
+    try:
+        done = cli(*RUN, "--out", tmp_path, *EVERY_STEP)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    assert done.code == 130
+    assert "Could not save a checkpoint at step 6" in done.err
+    assert "The last whole one is checkpoint-000000005" in done.err
+    assert "saved at step 9" not in done.err
+    assert "resuming from step 5" in succeed(*RUN, "--out", tmp_path).err
+    assert outcome(tmp_path) == unbroken
+
+
+def test_a_run_resumes_on_another_number_of_ranks(tmp_path, during_step):
+    plain = ("run", TINY, "--out")
+    during_step[7] = ctrl_c
+    assert cli(*plain, tmp_path / "moved").code == 130
+    succeed(*plain, tmp_path / "whole")
+    process = start(*plain, tmp_path / "moved", launcher=TORCHRUN)
+    assert process.wait() == 0, process.stdout.read()
+
+    (whole,), (moved,) = results(tmp_path / "whole"), results(tmp_path / "moved")
+    assert [launch["hardware"]["ranks"] for launch in moved["launches"]] == [1, 2]
+    assert (moved["batch_fingerprint"], moved["pixel_checksum"]) == (
+        whole["batch_fingerprint"],
+        whole["pixel_checksum"],
+    )
+    assert moved["train_loss"] == pytest.approx(whole["train_loss"], rel=1e-4)
