@@ -1,5 +1,6 @@
 """Training and held-out batches, from the device's memory when the split is small."""
 
+import math
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from torch import Tensor
 
 from dccbench.data.augment import Augmenter, Normaliser
 from dccbench.data.draws import Draws, draw
-from dccbench.data.loader import Framing, Request, load
+from dccbench.data.framing import Framing
+from dccbench.data.loader import Request, load
 from dccbench.data.splits import DecodedSplit, Split
 from dccbench.data.transfer import upload
 from dccbench.spec.budget import Budget
@@ -26,13 +28,13 @@ class _Images:
     def __init__(self, split: Split, framing: Framing, device: torch.device, workers: int) -> None:
         self._split, self._framing, self._device, self._workers = split, framing, device, workers
         self._resident: Tensor | None = None
-        if framing.min_area is None and len(split) * 3 * framing.size**2 <= MAX_RESIDENT_BYTES:
+        if framing.min_area is None and len(split) * 3 * math.prod(framing.shape) <= MAX_RESIDENT_BYTES:
             self._resident = self._load_all()
 
     def _load_all(self) -> Tensor:
-        split, size = self._split, self._framing.size
+        split, shape = self._split, self._framing.shape
         whole = self._framing.centre_share == 1
-        if isinstance(split, DecodedSplit) and whole and split.pixels.shape[1:3] == (size, size):
+        if isinstance(split, DecodedSplit) and whole and split.pixels.shape[1:3] == shape:
             return torch.from_numpy(split.pixels).to(self._device).permute(0, 3, 1, 2).contiguous()
         (images,) = self.serve([(np.arange(len(split)), None)])
         return images

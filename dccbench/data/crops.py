@@ -1,30 +1,14 @@
-"""Bring one decoded image to the training size, on the host."""
+"""Choose the box of a random resized crop."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 ATTEMPTS = 10
 MAX_ASPECT = 4 / 3
 # Uniform numbers that each kind of crop needs for one image: a position, then each attempt's area and aspect.
 CROP_DRAWS = {"none": 0, "pad": 2, "random_resized": 2 + 2 * ATTEMPTS}
-
-
-def centre_crop(image: Image.Image, size: int, share: float) -> Image.Image:
-    """Resize the short side to size / share, then cut out the middle."""
-    short_side = math.floor(size / share)
-    width, height = (int(short_side * side / min(image.size)) for side in image.size)
-    left, top = round((width - size) / 2), round((height - size) / 2)
-    return image.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + size, top + size))
-
-
-def random_resized_crop(
-    image: Image.Image, size: int, min_area: float, uniform: NDArray[np.float64]
-) -> Image.Image:
-    box = random_box(*image.size, min_area, uniform)
-    return image.crop(box).resize((size, size), Image.Resampling.BICUBIC)
 
 
 def random_box(

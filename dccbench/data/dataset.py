@@ -1,23 +1,21 @@
-"""Open what `--data` names, and fingerprint it."""
+"""Open what `--data` names, ready to train on or to score."""
 
-import hashlib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from dccbench.data.canonical import MAX_DECODED_BYTES, canonical
+from dccbench.data.classes import with_sorted_classes
 from dccbench.data.digits import open_digits
-from dccbench.data.folders import open_folders, split_folders
-from dccbench.data.parquet import open_parquet, parquet_files
-from dccbench.data.splits import DecodedSplit, EncodedSplit, Source, Split
+from dccbench.data.sources.recognise import open_path
+from dccbench.data.splits import EncodedSplit, Source, Split
 from dccbench.errors import InputError
 from dccbench.spec.files import digest
 from dccbench.spec.run import DataSpec
 from dccbench.spec.suite import DIGITS
-
-# These two decide which fingerprint a data set gets, so changing either would rename runs.
-MAX_DECODED_BYTES = 2**30
-MAX_HASHED_FILES = 5_000
 
 
 @dataclass(frozen=True)
@@ -28,76 +26,60 @@ class Dataset:
 
 
 def open_dataset(location: str) -> Dataset:
-    try:
-        source = open_digits() if location == DIGITS else _open_path(Path(location))
-        train, train_fingerprint = _settle(source.train)
-        held_out, held_out_fingerprint = _settle(source.held_out)
-    except OSError as error:
-        raise InputError(f"{error.filename!s}: {error.strerror}. Check the data at {location}.") from None
-    spec = DataSpec(
-        name=Path(location).resolve().name if location != DIGITS else DIGITS,
+    return as_dataset(location, open_source(location))
+
+
+def open_held_out(location: str) -> Source:
+    """Open the held-out split alone, in the order in which a run scores it."""
+    source = open_source(location, with_train=False)
+    split = source.held_out
+    if isinstance(split, EncodedSplit) and split.sequential_bytes > MAX_DECODED_BYTES:
+        return source  # that order is not worth gigabytes of memory
+    with _naming_files(location):
+        return replace(source, held_out=canonical(split).split)
+
+
+def open_source(location: str, *, with_train: bool = True) -> Source:
+    """Find the images and their labels, in stored order. No image is decoded."""
+    with _naming_files(location):
+        found = open_digits() if location == DIGITS else open_path(Path(location).expanduser(), with_train)
+        return with_sorted_classes(found)
+
+
+def as_dataset(location: str, source: Source) -> Dataset:
+    if source.train is None:
+        raise InputError(
+            f"{location}: has no train split. Point --data at the folder that holds train and val."
+        )
+    with _naming_files(location):
+        train, held_out = canonical(source.train), canonical(source.held_out)
+    parts = [len(source.classes), train.fingerprint, held_out.fingerprint]
+    fingerprint = digest([*parts, source.resized_to] if source.resized_to else parts)
+    spec = describe(location, source, fingerprint, train.file_bytes, held_out.file_bytes)
+    return Dataset(spec, train.split, held_out.split)
+
+
+def describe(
+    location: str, source: Source, fingerprint: str, train_bytes: int | None, held_out_bytes: int | None
+) -> DataSpec:
+    per_class = np.bincount(source.held_out.labels, minlength=len(source.classes))
+    return DataSpec(
+        name=DIGITS if location == DIGITS else Path(location).resolve().name,
         layout=source.layout,
         classes=source.classes,
-        train_images=len(train),
-        held_out_images=len(held_out),
-        fingerprint=digest([len(source.classes), train_fingerprint, held_out_fingerprint]),
-    )
-    return Dataset(spec, train, held_out)
-
-
-def _open_path(root: Path) -> Source:
-    if not root.is_dir():
-        problem = "is a file" if root.exists() else "does not exist"
-        raise InputError(f"the data folder {root} {problem}. Point --data at a folder, or use --data digits.")
-    folders = split_folders(root)
-    # Asked first, so that a million class-folder images are not searched for parquet files.
-    if "train" in folders and not any(folders["train"].glob("*.parquet")):
-        return open_folders(root)
-    if files := parquet_files(root):
-        return open_parquet(root, files)
-    raise InputError(
-        f"the data folder {root} has no train folder and no parquet files. "
-        "Point --data at a folder with train/CLASS/ and val/CLASS/, or with Hugging Face parquet files."
+        train_images=0 if source.train is None else len(source.train),
+        held_out_images=len(source.held_out),
+        fingerprint=fingerprint,
+        train_bytes=train_bytes,
+        held_out_bytes=held_out_bytes,
+        held_out_balanced=bool(per_class.min() == per_class.max()),
+        resized_to=source.resized_to,
     )
 
 
-def _settle(split: Split) -> tuple[Split, str]:
-    """Return the split in the form that runs read, and its fingerprint."""
-    if isinstance(split, EncodedSplit):
-        decoded = _decode_if_small(split)
-        if decoded is None:
-            if len(split) <= MAX_HASHED_FILES:
-                for index in range(len(split)):
-                    split.image(index)  # a bad file is better found now than in the middle of a run
-            return split, _file_fingerprint(split)
-        split = decoded
-    assert isinstance(split, DecodedSplit)
-    # Ordering by content gives the same images the same run, whatever layout or file names they came in.
-    keys = [
-        int(label).to_bytes(4, "big") + hashlib.sha256(image.tobytes()).digest()
-        for image, label in zip(split.pixels, split.labels, strict=True)
-    ]
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    content = hashlib.sha256(b"".join(keys[index] for index in order)).hexdigest()
-    return DecodedSplit(split.pixels[order], split.labels[order]), digest([split.pixels.shape, content])
-
-
-def _decode_if_small(split: EncodedSplit) -> DecodedSplit | None:
-    width, height = split.image(0).size
-    if len(split) * height * width * 3 > MAX_DECODED_BYTES:
-        return None
-    pixels = np.empty((len(split), height, width, 3), dtype=np.uint8)
-    for index in range(len(split)):
-        image = split.image(index)
-        if image.size != (width, height):
-            return None
-        pixels[index] = np.asarray(image)
-    return DecodedSplit(pixels, split.labels)
-
-
-def _file_fingerprint(split: EncodedSplit) -> str:
-    """Hash every label and file size, and the bytes of evenly spaced files: all of them in a small split."""
-    content = hashlib.sha256(np.stack([split.labels, split.encoded_sizes()]).astype("<i8").tobytes())
-    for index in range(0, len(split), -(-len(split) // MAX_HASHED_FILES)):
-        content.update(split.encoded(index))
-    return content.hexdigest()
+@contextmanager
+def _naming_files(location: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{error.filename or location!s}: {error.strerror}. Check the data there.") from None

@@ -1,8 +1,13 @@
 """Decode and crop images on the host, in worker processes, and hand them over as uint8."""
 
+import functools
+import multiprocessing
+import multiprocessing.util
+import os
 import signal
+import threading
 from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass
+from multiprocessing.connection import Connection
 
 import numpy as np
 import torch
@@ -10,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from dccbench.data.crops import centre_crop, random_resized_crop
+from dccbench.data.framing import Framing, evaluation_crop, random_resized_crop
 from dccbench.data.splits import Split
 from dccbench.data.transfer import upload
 from dccbench.errors import InputError
@@ -23,15 +28,6 @@ CHUNKS_AHEAD = 32
 Request = tuple[NDArray[np.int64], NDArray[np.float64] | None]
 
 
-@dataclass(frozen=True)
-class Framing:
-    """A centre crop of `centre_share`, or a random resized crop where `min_area` is set."""
-
-    size: int
-    centre_share: float = 1.0
-    min_area: float | None = None
-
-
 class _Reader(Dataset[tuple[Tensor | InputError, bool]]):
     def __init__(self, split: Split, framing: Framing) -> None:
         self._split = split
@@ -39,16 +35,16 @@ class _Reader(Dataset[tuple[Tensor | InputError, bool]]):
 
     def __getitem__(self, chunk: tuple[Request, bool]) -> tuple[Tensor | InputError, bool]:
         (indices, crops), ends_batch = chunk
-        framing = self._framing
-        pixels = torch.empty(len(indices), 3, framing.size, framing.size, dtype=torch.uint8)
+        split, framing = self._split, self._framing
+        pixels = torch.empty(len(indices), *framing.shape, 3, dtype=torch.uint8)
         try:
             for row, index in enumerate(indices.tolist()):
-                image = self._split.image(index)
                 if framing.min_area is None or crops is None:
-                    image = centre_crop(image, framing.size, framing.centre_share)
+                    pixels[row] = evaluation_crop(split.image(index), framing)
                 else:
-                    image = random_resized_crop(image, framing.size, framing.min_area, crops[row])
-                pixels.numpy()[row] = np.asarray(image).transpose(2, 0, 1)
+                    pixels[row] = random_resized_crop(
+                        split, index, framing.size, framing.min_area, crops[row]
+                    )
         except InputError as error:
             # Raised in a worker, it would come back wrapped in a traceback.
             return error, ends_batch
@@ -58,7 +54,7 @@ class _Reader(Dataset[tuple[Tensor | InputError, bool]]):
 def load(
     split: Split, framing: Framing, requests: Iterable[Request], device: torch.device, workers: int
 ) -> Generator[Tensor, None, None]:
-    """Yield one batch (B, 3, S, S) on the device for each request, in order."""
+    """Yield one batch (B, 3, H, W) on the device for each request, in order."""
     loader = DataLoader(
         _Reader(split, framing),
         sampler=_in_chunks(requests),
@@ -66,7 +62,7 @@ def load(
         num_workers=workers,
         prefetch_factor=max(2, CHUNKS_AHEAD // workers) if workers else None,
         pin_memory=device.type == "cuda",
-        worker_init_fn=_leave_signals_to_the_trainer,
+        worker_init_fn=functools.partial(_start_worker, _exit_notice(os.getpid())) if workers else None,
         generator=torch.Generator(),
     )
     chunks = []
@@ -75,7 +71,7 @@ def load(
             raise pixels
         chunks.append(upload(pixels, device))
         if ends_batch:
-            yield torch.cat(chunks)
+            yield torch.cat(chunks).permute(0, 3, 1, 2).contiguous()
             chunks.clear()
 
 
@@ -86,7 +82,24 @@ def _in_chunks(requests: Iterable[Request]) -> Iterator[tuple[Request, bool]]:
             yield (indices[rows], None if crops is None else crops[rows]), rows.stop >= len(indices)
 
 
-def _leave_signals_to_the_trainer(worker: int) -> None:
-    """SLURM and terminals signal every process, and a dead worker would stop the trainer before it saved."""
+@functools.cache
+def _exit_notice(process_id: int) -> Connection:
+    """Return a pipe that becomes readable when this process starts to exit.
+
+    On exit, multiprocessing sends its children SIGTERM and waits for them, which would be for ever.
+    """
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    multiprocessing.util.Finalize(None, writer.send_bytes, [b"exit"], exitpriority=0)
+    return reader
+
+
+def _start_worker(exit_notice: Connection, worker: int) -> None:
+    # SLURM and terminals signal every process, and a dead worker would stop the trainer before it saved.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
+
+    def exit_with_the_trainer() -> None:
+        exit_notice.poll(None)
+        os._exit(0)
+
+    threading.Thread(target=exit_with_the_trainer, daemon=True).start()

@@ -1,19 +1,16 @@
 """What every source gives: labelled images with random access."""
 
-import io
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
+from dccbench.data.decode import MAX_FILE_BYTES, BadImageError, decode
 from dccbench.errors import InputError
-
-# In order of preference: where both exist, as in ImageNet, `test` has no labels.
-HELD_OUT_NAMES = ("val", "validation", "valid", "test")
 
 
 class Split(ABC):
@@ -26,20 +23,37 @@ class Split(ABC):
     def image(self, index: int) -> Image.Image:
         """Return one image in RGB."""
 
+    def where(self, index: int) -> str:
+        """Name the file, and the place in it, for an error message."""
+        return f"image {index}"
+
+    def relabelled(self, new_labels: NDArray[np.int64]) -> Self:
+        """Return the same images, with each label `n` replaced by `new_labels[n]`."""
+        other = copy.copy(self)
+        other.labels = new_labels[self.labels]
+        return other
+
 
 class DecodedSplit(Split):
     """Images of one size, held as pixels (N, H, W, 3)."""
 
-    def __init__(self, pixels: NDArray[np.uint8], labels: NDArray[np.int64]) -> None:
+    def __init__(self, pixels: NDArray[np.uint8], labels: NDArray[np.int64], origin: str = "") -> None:
         self.pixels = pixels
         self.labels = labels
+        self._origin = origin
 
     def image(self, index: int) -> Image.Image:
         return Image.fromarray(self.pixels[index])
 
+    def where(self, index: int) -> str:
+        return f"{self._origin}, image {index}" if self._origin else super().where(index)
+
 
 class EncodedSplit(Split):
     """Image files, decoded when they are read."""
+
+    # Where the format is quick to read only in stored order: the memory that any other order takes.
+    sequential_bytes = 0
 
     @abstractmethod
     def encoded(self, index: int) -> bytes: ...
@@ -48,38 +62,39 @@ class EncodedSplit(Split):
     def encoded_sizes(self) -> NDArray[np.int64]: ...
 
     @abstractmethod
-    def where(self, index: int) -> str:
-        """Name the file, and the row if there is one, for an error message."""
+    def stamp(self, rows: slice) -> str:
+        """Return a digest that changes when these rows' files do, without reading the images."""
+
+    def with_random_access(self) -> "EncodedSplit":
+        return self
 
     def image(self, index: int) -> Image.Image:
+        return self.decode(index, self.encoded(index))
+
+    def decode(self, index: int, content: bytes) -> Image.Image:
         try:
-            return Image.open(io.BytesIO(self.encoded(index))).convert("RGB")
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            cause = "not a known image format" if isinstance(error, UnidentifiedImageError) else error
-            raise InputError(
-                f"{self.where(index)}: cannot be read ({cause}). Replace or remove it."
-            ) from None
+            return decode(content)
+        except BadImageError as cause:
+            raise self.unreadable(index, cause) from None
+
+    def unreadable(self, index: int, cause: object) -> InputError:
+        return InputError(f"{self.where(index)}: cannot be read ({cause}). Replace or remove it.")
+
+    def check_file_size(self, index: int, size: int) -> None:
+        if size > MAX_FILE_BYTES:
+            raise self.unreadable(index, f"over the limit of {MAX_FILE_BYTES >> 20} MiB")
 
 
 @dataclass(frozen=True)
 class Source:
+    """`train` is None where the data has none, or where it was not asked for."""
+
     layout: str
     classes: tuple[str, ...]
-    train: Split
+    train: Split | None
     held_out: Split
+    resized_to: int | None = None
 
-
-def held_out_name(root: Path, split_names: Iterable[str]) -> str:
-    """Choose the held-out split among lower-case names, checking that a training split is there too."""
-    found = set(split_names)
-    if "train" not in found:
-        raise InputError(f"{root}: has no train split. Point --data at the folder that holds train and val.")
-    for name in HELD_OUT_NAMES:
-        if name in found:
-            return name
-    raise InputError(f"{root}: has no held-out split. Add one named val, validation or test.")
-
-
-def is_stray(name: str) -> bool:
-    """Whether a file or folder was left by an operating system or an editor."""
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")
+    @property
+    def splits(self) -> dict[str, Split]:
+        return ({} if self.train is None else {"train": self.train}) | {"held-out": self.held_out}

@@ -1,21 +1,54 @@
 """The figures that the paper prints, from results/paper/."""
 
-from dccbench.spec.files import Items, Spec, SpecFile, read_toml, validate
+from dccbench.spec.files import Items, Spec, SpecFile, digest, read_toml, validate
 from dccbench.spec.presets import presets_root
 from dccbench.spec.run import DataSpec
 
+# Mirrors differ in a few files. Resizing or re-encoding a whole split moves its size by much more.
+BYTES_TOLERANCE = 0.01
+
 
 class StandardData(Spec):
+    """What a complete, unaltered copy looks like. A field that is None is not checked."""
+
     name: str
     classes: int
     train_images: int
     held_out_images: int
     fingerprint: str | None = None
+    class_names_digest: str | None = None
+    train_bytes: int | None = None
+    held_out_bytes: int | None = None
+    held_out_balanced: bool | None = None
 
     def matches(self, data: DataSpec) -> bool:
-        counts = (len(data.classes), data.train_images, data.held_out_images)
-        same_counts = counts == (self.classes, self.train_images, self.held_out_images)
-        return same_counts and self.fingerprint in (None, data.fingerprint)
+        return not self.differences(data)
+
+    def differences(self, data: DataSpec) -> list[str]:
+        counts = {
+            "classes": (len(data.classes), self.classes),
+            "training images": (data.train_images, self.train_images),
+            "held-out images": (data.held_out_images, self.held_out_images),
+        }
+        found = [f"{own:,} {name}, not {full:,}" for name, (own, full) in counts.items() if own != full]
+        if data.resized_to:
+            found.append(f"resized to {data.resized_to} px")
+        if found:
+            return found  # the finer differences would follow from these
+        if self.class_names_digest not in (None, digest(data.classes)):
+            found.append("the classes do not have the standard WordNet ids")
+        if self.held_out_balanced not in (None, data.held_out_balanced):
+            found.append("the classes differ in their numbers of held-out images")
+        sizes = {
+            "training": (data.train_bytes or 0, self.train_bytes),
+            "held-out": (data.held_out_bytes or 0, self.held_out_bytes),
+        }
+        for name, (own, full) in sizes.items():
+            if full and abs(own - full) > BYTES_TOLERANCE * full:
+                found.append(f"the {name} files take {own / 1e9:.2f} GB, not {full / 1e9:.2f} GB")
+        if self.fingerprint not in (None, data.fingerprint):
+            found.append("another fingerprint")
+        return found
 
 
 class Protocol(Spec):

@@ -16,6 +16,13 @@ class DataSpec(Spec):
     train_images: int
     held_out_images: int
     fingerprint: str
+    # The total size of a split's image files. None for a split that is fingerprinted by its pixels.
+    train_bytes: int | None = None
+    held_out_bytes: int | None = None
+    # Whether every class has as many held-out images as every other.
+    held_out_balanced: bool | None = None
+    # The short side that `data pack --resize` shrank the images to.
+    resized_to: int | None = None
 
 
 class CheckpointSpec(Spec):

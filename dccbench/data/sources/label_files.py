@@ -1,0 +1,94 @@
+"""Labels for a flat folder of held-out images: Kaggle's CSV, Tiny-ImageNet's list, or the devkit."""
+
+import io
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from dccbench.data.classes import WORDNET_ID
+from dccbench.data.sources.archives import read_named
+from dccbench.errors import InputError, one_line
+
+log = logging.getLogger(__name__)
+
+MAX_BYTES = 2**25
+KAGGLE_LABELS = "LOC_val_solution.csv"
+TINY_IMAGENET_LABELS = "val_annotations.txt"
+DEVKIT = "ILSVRC2012_devkit_t12"
+_DEVKIT_CLASSES, _DEVKIT_LABELS = "meta.mat", "ILSVRC2012_validation_ground_truth.txt"
+
+
+def find_devkit(folder: Path) -> Path | None:
+    places = (folder / f"{DEVKIT}{suffix}" for suffix in ("", ".tar.gz", ".tar"))
+    return next((path for path in places if path.exists()), None)
+
+
+def classes_of(images: Sequence[str], label_file: Path, place: Path) -> list[str]:
+    """Return the WordNet id of each image, which are named as they are in `place`."""
+    keys = [_key(image) for image in images]
+    listed = (
+        _read_devkit(label_file) if label_file.name.startswith(DEVKIT) else _read_table(label_file, set(keys))
+    )
+    for image, key in zip(images, keys, strict=True):
+        if key not in listed:
+            raise InputError(
+                f"{place / image}: {label_file} gives it no WordNet id. Add its row, or remove the image."
+            )
+    if absent := listed.keys() - keys:
+        log.warning(
+            "%s lists %d images that are not in %s, such as %s.", label_file, len(absent), place, min(absent)
+        )
+    return [listed[key] for key in keys]
+
+
+def read_text(file: Path) -> str:
+    if file.stat().st_size > MAX_BYTES:
+        raise InputError(f"{file}: over the limit of {MAX_BYTES >> 20} MiB. Check that it is the right file.")
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{file}: not UTF-8 text. Save it as UTF-8 (in a spreadsheet, CSV UTF-8).") from None
+
+
+def _key(image: str) -> str:
+    return image.rpartition("/")[2].partition(".")[0].lower()
+
+
+def _read_table(file: Path, images: set[str]) -> dict[str, str]:
+    """A row is a line with an image's name and a WordNet id, so separators and headers do not matter."""
+    listed: dict[str, str] = {}
+    for number, line in enumerate(read_text(file).splitlines(), 1):
+        words = re.findall(r"[\w./-]+", line.lower())
+        # Kaggle repeats the id for each box in the image.
+        wordnet_id = next(filter(WORDNET_ID.fullmatch, words), None)
+        others = [_key(word) for word in words if not WORDNET_ID.fullmatch(word)]
+        if wordnet_id is None or not others:
+            continue
+        # A plain number may be a row number or a box's corner, so it is the last choice for the name.
+        named = (word for word in others if word in images and not word.isdecimal())
+        image = next(named, next((word for word in others if not word.isdecimal()), others[0]))
+        if listed.setdefault(image, wordnet_id) != wordnet_id:
+            raise InputError(
+                f"{file}, line {number}: {image} is {wordnet_id} here and {listed[image]} above. Keep one."
+            )
+    return listed
+
+
+def _read_devkit(devkit: Path) -> dict[str, str]:
+    """Line n holds image n's class, in the devkit's own numbering, which is not the sorted one."""
+    from scipy.io import loadmat  # type: ignore[import-untyped]
+    from scipy.io.matlab import MatReadError  # type: ignore[import-untyped]
+
+    files = read_named(devkit / "data" if devkit.is_dir() else devkit, (_DEVKIT_CLASSES, _DEVKIT_LABELS))
+    for name in {_DEVKIT_CLASSES, _DEVKIT_LABELS} - files.keys():
+        raise InputError(f"{devkit}: has no data/{name}. Download the devkit again.")
+    try:
+        synsets = loadmat(io.BytesIO(files[_DEVKIT_CLASSES]), squeeze_me=True)["synsets"].reshape(-1)
+        id_of = {int(row["ILSVRC2012_ID"]): str(row["WNID"]) for row in synsets if row["num_children"] == 0}
+        numbers = files[_DEVKIT_LABELS].decode("utf-8-sig").split()
+        return {f"ilsvrc2012_val_{line:08}": id_of[int(number)] for line, number in enumerate(numbers, 1)}
+    except (LookupError, MatReadError, OSError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{devkit}: not the ILSVRC2012 devkit ({one_line(error)}). Download it again."
+        ) from None

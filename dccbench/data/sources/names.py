@@ -1,0 +1,49 @@
+"""What a file's name says about it."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from dccbench.errors import InputError
+
+# In order of preference: where both exist, as in ImageNet, `test` has no labels.
+HELD_OUT_NAMES = ("val", "validation", "valid", "test")
+SPLIT_NAMES = ("train", *HELD_OUT_NAMES)
+
+IMAGE_SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".heic", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
+    *(".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+)
+# Annotations and notes, which data sets keep beside their images.
+NOTE_SUFFIXES = (".csv", ".json", ".md", ".txt", ".xml")
+
+_STRAY_NAMES = frozenset(
+    {
+        *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
+        *("lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
+    }
+)
+
+
+def is_stray(path: str) -> bool:
+    """Whether a relative path, or a folder on it, was left by an operating system or an editor."""
+    for name in path.lower().split("/"):
+        if name in _STRAY_NAMES or (name.startswith((".", "~$")) and name not in (".", "..")):
+            return True
+    return path.endswith(("~", ":Zone.Identifier"))
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def split_named_in(path: str) -> str | None:
+    words = [word for word in re.split(r"[^a-z]+", path.lower()) if word in SPLIT_NAMES]
+    return words[-1] if words else None
+
+
+def held_out_name(root: Path, split_names: Collection[str]) -> str:
+    for name in HELD_OUT_NAMES:
+        if name in split_names:
+            return name
+    raise InputError(f"{root}: has no held-out split. Add one named val, validation or test.")

@@ -1,0 +1,114 @@
+"""What `data pack` writes: a manifest, and uncompressed Arrow IPC files of images and labels."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import Field
+
+from dccbench.data.sources.label_files import read_text
+from dccbench.data.sources.ranges import RangeSplit
+from dccbench.data.splits import Source
+from dccbench.errors import InputError, one_line
+from dccbench.spec.files import Items, Spec, validate
+
+PACK_VERSION = 1
+MANIFEST = "pack.json"
+# The packer's lock. It stays behind when packing is interrupted.
+UNFINISHED = "pack.unfinished"
+SCHEMA = pa.schema([("image", pa.large_binary()), ("label", pa.int64())])
+
+
+class Shard(Spec):
+    images: Annotated[int, Field(ge=1)]
+    bytes: int
+
+
+class Manifest(Spec):
+    format_version: int = PACK_VERSION
+    resized_to: int | None
+    # Lets `data pack` tell whether it has already written this very source. No fingerprint uses it.
+    source_stamp: str
+    train: Items[Shard]
+    held_out: Annotated[Items[Shard], Field(min_length=1)]
+    classes: Items[str]
+
+
+def shard_path(root: Path, split_name: str, number: int) -> Path:
+    return root / f"{split_name}-{number:05}.arrow"
+
+
+def read_manifest(root: Path) -> Manifest:
+    path = root / MANIFEST
+    if not path.exists():
+        raise InputError(f"{root}: this pack is unfinished. Run the same `dccbench data pack` again.")
+    try:
+        values = json.loads(read_text(path))
+        version = values["format_version"]
+    except (json.JSONDecodeError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: not a pack's manifest ({one_line(error)}). Pack the data again.") from None
+    if version != PACK_VERSION:
+        raise InputError(
+            f"{path}: is version {version}; this release reads {PACK_VERSION}. Upgrade dccbench."
+        )
+    return validate(Manifest, values, path)
+
+
+def open_packed(root: Path, with_train: bool) -> Source:
+    manifest = read_manifest(root)
+    class_count = len(manifest.classes)
+    train = _open_split(root, "train", manifest.train, class_count) if with_train and manifest.train else None
+    held_out = _open_split(root, "held-out", manifest.held_out, class_count)
+    return Source("packed", manifest.classes, train, held_out, manifest.resized_to)
+
+
+def _open_split(root: Path, name: str, shards: Sequence[Shard], class_count: int) -> RangeSplit:
+    files = [shard_path(root, name, number) for number in range(len(shards))]
+    tables = []
+    for number, (file, shard) in enumerate(zip(files, shards, strict=True)):
+        try:
+            if (size := file.stat().st_size) != shard.bytes:
+                raise ValueError(f"it has {size:,} bytes, not {shard.bytes:,}")
+            table = _locate_images(file, number)
+            if len(table) != shard.images or not ((table[:, 3] >= 0) & (table[:, 3] < class_count)).all():
+                raise ValueError(f"its rows are not those that {MANIFEST} describes")
+        except (OSError, ValueError, pa.ArrowException) as error:
+            cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+            raise InputError(
+                f"{file}: this shard is missing or damaged ({cause}). Copy or pack it again."
+            ) from None
+        tables.append(table)
+    whole = np.concatenate(tables)
+    return RangeSplit(files, whole[:, :3].copy(), whole[:, 3].copy())
+
+
+def _locate_images(file: Path, number: int) -> NDArray[np.int64]:
+    """Return rows of (`number`, offset, size, label), touching none of the images.
+
+    The mapping is not kept: every page read through it would count as the process's own memory.
+    """
+    rows = []
+    with pa.memory_map(str(file)) as mapped:
+        whole = mapped.read_buffer()
+        reader = pa.ipc.open_file(whole)
+        if not reader.schema.equals(SCHEMA):
+            raise ValueError("it has other columns")
+        for batch in map(reader.get_batch, range(reader.num_record_batches)):
+            _, offsets, content = batch["image"].buffers()
+            if not 0 <= (start := content.address - whole.address) < whole.size:
+                raise ValueError("it is compressed")
+            edges = np.frombuffer(offsets, np.int64, len(batch) + 1)
+            if edges[0] < 0 or edges[-1] > content.size or (np.diff(edges) < 0).any():
+                raise ValueError("its offsets are out of order")
+            columns = [
+                np.full(len(batch), number),
+                start + edges[:-1],
+                np.diff(edges),
+                batch["label"].to_numpy(),
+            ]
+            rows.append(np.stack(columns, axis=1))
+    return np.concatenate(rows)
