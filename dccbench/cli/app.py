@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from dccbench import __version__
-from dccbench.cli import cluster, evaluate, inspect, run, tables
+from dccbench.cli import cluster, data, evaluate, inspect, run, tables
 from dccbench.cli.console import errors, show_log
 from dccbench.errors import InputError
 
@@ -23,6 +23,7 @@ app.command("audit")(tables.audit)
 app.command("profile")(inspect.profile)
 app.command("eval")(evaluate.evaluate)
 app.command("list")(inspect.list_presets)
+app.add_typer(data.commands, name="data")
 
 
 def _print_version(asked: bool) -> None:

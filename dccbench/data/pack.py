@@ -1,0 +1,187 @@
+"""Write a source once as a few Arrow files. sources/packed.py reads them."""
+
+import hashlib
+import io
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import simplejpeg  # type: ignore[import-untyped]
+from PIL import Image
+
+from dccbench.data.check import WINDOW_IMAGES, OnProgress
+from dccbench.data.dataset import open_source
+from dccbench.data.sources.names import is_stray
+from dccbench.data.sources.packed import (
+    MANIFEST,
+    SCHEMA,
+    UNFINISHED,
+    Manifest,
+    Shard,
+    read_manifest,
+    shard_path,
+)
+from dccbench.data.splits import DecodedSplit, EncodedSplit, Source, Split
+from dccbench.errors import InputError
+from dccbench.records import lock
+from dccbench.records.atomic import PARTIAL_SUFFIX, write_atomically
+from dccbench.spec.files import digest
+
+# About 1 GB of ImageNet, which is the most that an interruption loses.
+SHARD_IMAGES = 8192
+JPEG_QUALITY = 90
+_STAMP_KEY = b"dccbench.source"
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One shard. `stamp` changes when anything that goes into it does."""
+
+    path: Path
+    split: Split
+    rows: range
+    stamp: str
+
+
+def pack(location: str, out: Path, short_side: int | None, workers: int, on_progress: OnProgress) -> Manifest:
+    """Write `out`, or finish it. The manifest comes last, so a reader never takes a part for the whole."""
+    _check_target(location, out)
+    source = open_source(location)
+    jobs = {name: list(_jobs(out, name, split, short_side)) for name, split in source.splits.items()}
+    every_job = [job for split_jobs in jobs.values() for job in split_jobs]
+    stamp = digest([source.classes, [job.stamp for job in every_job]])
+    if finished := _finished(out, stamp, every_job):
+        return finished
+    out.mkdir(parents=True, exist_ok=True)
+    with lock.hold(out / UNFINISHED) as acquired:
+        if not acquired:
+            raise InputError(f"{out}: another process is packing into it. Wait for that one.")
+        # That process may have ended since the look above.
+        if not (manifest := _finished(out, stamp, every_job)):
+            _write_shards(out, every_job, short_side, workers, on_progress)
+            manifest = _manifest(source, jobs, short_side, stamp)
+            write_atomically(out / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
+        (out / UNFINISHED).unlink(missing_ok=True)
+    return manifest
+
+
+def _check_target(location: str, out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: is a file. Give --out a new folder.")
+    if out.resolve().is_relative_to(Path(location).expanduser().resolve()):
+        raise InputError(f"{out}: is inside the data. Give --out a folder outside {location}.")
+    names = {path.name for path in out.glob("*") if not is_stray(path.name)}
+    if names and not names & {MANIFEST, UNFINISHED}:
+        raise InputError(f"{out}: holds other files. Give --out a new or empty folder.")
+
+
+def _jobs(out: Path, name: str, split: Split, short_side: int | None) -> Iterator[_Job]:
+    for number, start in enumerate(range(0, len(split), SHARD_IMAGES)):
+        rows = slice(start, start + SHARD_IMAGES)
+        content = hashlib.sha256(split.labels[rows].tobytes())
+        if isinstance(split, EncodedSplit):
+            content.update(split.stamp(rows).encode())
+        elif isinstance(split, DecodedSplit):
+            content.update(split.pixels[rows].tobytes())
+        stamp = digest([content.hexdigest(), short_side])
+        yield _Job(shard_path(out, name, number), split, range(len(split))[rows], stamp)
+
+
+def _finished(out: Path, stamp: str, jobs: list[_Job]) -> Manifest | None:
+    if not (out / MANIFEST).exists():
+        return None
+    manifest = read_manifest(out)
+    if manifest.source_stamp != stamp:
+        # Jobs may be reading it, so it is never replaced.
+        raise InputError(f"{out}: holds a pack of other data or another size. Remove it, or change --out.")
+    return manifest if all(map(_is_written, jobs)) else None
+
+
+def _is_written(job: _Job) -> bool:
+    try:
+        with pa.OSFile(str(job.path)) as file:
+            metadata = pa.ipc.open_file(file).schema.metadata or {}
+    except (OSError, pa.ArrowException):
+        return False
+    return bool(metadata.get(_STAMP_KEY) == job.stamp.encode())
+
+
+def _write_shards(
+    out: Path, jobs: list[_Job], short_side: int | None, workers: int, on_progress: OnProgress
+) -> None:
+    left_over = {*out.glob("*-[0-9]*.arrow"), *out.glob(f".*{PARTIAL_SUFFIX}")} - {job.path for job in jobs}
+    for path in left_over:
+        path.unlink()
+    total = sum(len(job.rows) for job in jobs)
+    to_write = [job for job in jobs if not _is_written(job)]
+    done = total - sum(len(job.rows) for job in to_write)
+
+    def advance(images: int) -> None:
+        nonlocal done
+        done += images
+        on_progress(done, total)
+
+    # Threads are enough: reading, decoding, resizing and encoding all release the interpreter's lock.
+    with ThreadPoolExecutor(workers) as pool:
+        for job in to_write:
+            _write_shard(job, short_side, pool, advance)
+
+
+def _write_shard(
+    job: _Job, short_side: int | None, pool: ThreadPoolExecutor, advance: Callable[[int], None]
+) -> None:
+    schema = SCHEMA.with_metadata({_STAMP_KEY: job.stamp})
+    unfinished = job.path.with_name(f".{job.path.name}{PARTIAL_SUFFIX}")
+    try:
+        with unfinished.open("wb") as file:
+            with pa.ipc.new_file(file, schema) as writer:
+                for start in range(0, len(job.rows), WINDOW_IMAGES):
+                    rows = job.rows[start : start + WINDOW_IMAGES]
+                    images = list(pool.map(partial(_file_to_store, job.split, short_side), rows))
+                    labels = job.split.labels[rows.start : rows.stop]
+                    writer.write_batch(pa.record_batch([images, labels], schema=schema))
+                    advance(len(rows))
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(job.path)
+    except OSError as error:
+        raise InputError(f"{job.path}: {error.strerror}. Mend that, and run this again to go on.") from None
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def _file_to_store(split: Split, short_side: int | None, index: int) -> bytes:
+    """Every image is decoded, so that a finished pack holds no bad file."""
+    if isinstance(split, EncodedSplit):
+        content = split.encoded(index)
+        image = split.decode(index, content)
+    else:
+        content, image = None, split.image(index)
+    if short_side and min(image.size) > short_side:
+        width, height = (round(side * short_side / min(image.size)) for side in image.size)
+        smaller = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
+        jpeg: bytes = simplejpeg.encode_jpeg(smaller, JPEG_QUALITY, colorsubsampling="420")
+        return jpeg
+    if content is None:
+        lossless = io.BytesIO()
+        image.save(lossless, "PNG")
+        return lossless.getvalue()
+    return content
+
+
+def _manifest(source: Source, jobs: dict[str, list[_Job]], short_side: int | None, stamp: str) -> Manifest:
+    def shards(name: str) -> tuple[Shard, ...]:
+        return tuple(Shard(images=len(job.rows), bytes=job.path.stat().st_size) for job in jobs.get(name, []))
+
+    return Manifest(
+        resized_to=min(filter(None, (short_side, source.resized_to)), default=None),
+        source_stamp=stamp,
+        train=shards("train"),
+        held_out=shards("held-out"),
+        classes=source.classes,
+    )
