@@ -1,0 +1,120 @@
+import hashlib
+import json
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import pytest
+
+from dccbench.data import download
+from tests.data import layouts
+from tests.data.layouts import IDS, Pictures, encode, made_up, picture, write
+from tests.support import cli, refused, succeed
+
+
+def test_check_says_what_it_found(tmp_path):
+    out = succeed("data", "check", layouts.kaggle(tmp_path, made_up())).out
+    for fact in ("LOC_val_solution.csv", f"3 ({', '.join(IDS)})", "12 images", "6 images", "bad files    0"):
+        assert fact in out
+    assert "not the complete ImageNet-1k: 3 classes, not 1,000" in out
+
+
+def test_check_recognises_a_standard_set(monkeypatch):
+    from dccbench.spec.paper import Protocol, StandardData, load_paper
+
+    digits = StandardData(name="Digits", classes=10, train_images=1437, held_out_images=360)
+    assert "not ImageNet-1k or CIFAR-100" in succeed("data", "check", "digits").out
+    paper = load_paper().model_copy(update={"protocols": {"digits": Protocol(label="", data=digits)}})
+    monkeypatch.setattr("dccbench.spec.paper.load_paper", lambda: paper)
+    assert json.loads(succeed("data", "check", "digits", "--json").out)["standard"] == "Digits"
+
+
+def test_check_lists_every_bad_file_with_progress(tmp_path, monkeypatch):
+    monkeypatch.setattr("dccbench.cli.data.LINE_EVERY_S", 0)
+    root = layouts.folders(tmp_path, made_up())
+    bad = [
+        write(root / "train" / IDS[0] / "cut.jpg", encode(picture(0, 200, 200))[:-400]),
+        write(root / "train" / IDS[1] / "empty.jpg", b""),
+        root / "val" / IDS[2] / "link.jpg",
+    ]
+    bad[-1].symlink_to(root / "gone.jpg")
+    done = cli("data", "check", root, "--json")
+    assert done.code == 2
+    assert [line.partition(":")[0] for line in json.loads(done.out)["bad_files"]] == list(map(str, bad))
+    assert "21 of 21 images checked" in done.err
+    assert all(str(file) in cli("data", "check", root).out for file in bad)
+
+
+def test_check_takes_a_held_out_split_alone(tmp_path):
+    out = succeed("data", "check", layouts.ilsvrc(tmp_path, Pictures([], made_up().val))).out
+    assert "no train split" in out
+
+
+def test_pack_then_check(tmp_path):
+    source = layouts.webdataset(tmp_path / "source", made_up())
+    assert "18 images in 2 files" in succeed("data", "pack", source, "--out", tmp_path / "same").out
+    succeed("data", "pack", source, "--out", tmp_path / "small", "--resize", 16, "--workers", 2)
+    before, same, small = (
+        json.loads(succeed("data", "check", tmp_path / name, "--json").out)
+        for name in ("source", "same", "small")
+    )
+    assert before["fingerprint"] == same["fingerprint"] != small["fingerprint"]
+    assert (same["resized_to"], small["resized_to"]) == (None, 16)
+
+
+def test_packing_nothing_leaves_nothing(tmp_path):
+    assert "does not exist" in refused("data", "pack", tmp_path / "absent", "--out", tmp_path / "pack")
+    assert not list(tmp_path.iterdir())
+
+
+CONTENT = b"stands in for the archive" * 1000
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """The file behind a loopback server that takes the place of CIFAR's host."""
+
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *arguments):
+            pass
+
+    file = write(tmp_path / "served" / "cifar-100-python.tar.gz", CONTENT)
+    with HTTPServer(("127.0.0.1", 0), partial(Quiet, directory=file.parent)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/{file.name}"
+        archive = download.Archive(url, len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
+        monkeypatch.setitem(download.ARCHIVES, "cifar100", archive)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield file
+        server.shutdown()
+
+
+def test_download_fetches_once(served, tmp_path):
+    target = tmp_path / "data" / served.name
+    assert succeed("data", "download", "cifar100", "--out", target.parent).out == f"{target}\n"
+    assert target.read_bytes() == CONTENT
+    served.unlink()
+    assert succeed("data", "download", "cifar100", "--out", target.parent).out == f"{target}\n"
+    write(target, "something else")
+    assert "wrong checksum" in refused("data", "download", "cifar100", "--out", target.parent)
+
+
+def test_download_from_a_mirror(served, tmp_path):
+    served.rename(served.with_name("mirror"))
+    url = download.ARCHIVES["cifar100"].url.replace(served.name, "mirror")
+    assert "404" in refused("data", "download", "cifar100", "--out", tmp_path)
+    succeed("data", "download", "cifar100", "--out", tmp_path, "--url", url)
+    assert (tmp_path / served.name).read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize(
+    "content", [CONTENT[:-1], CONTENT.upper(), CONTENT * 99], ids=["cut", "altered", "long"]
+)
+def test_a_wrong_download_is_not_kept(served, tmp_path, content):
+    write(served, content)
+    assert "wrong checksum" in refused("data", "download", "cifar100", "--out", tmp_path / "data")
+    assert not list((tmp_path / "data").iterdir())
+
+
+def test_download_names_its_choices(served):
+    assert "Choose from: cifar100" in refused("data", "download", "imagenet")

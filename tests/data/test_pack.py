@@ -1,0 +1,113 @@
+import json
+import shutil
+
+import pyarrow.feather
+import pytest
+
+from dccbench.data.dataset import open_dataset
+from dccbench.data.pack import pack
+from dccbench.errors import InputError
+from tests.data import layouts
+from tests.data.layouts import IDS, encode, made_up, picture, write
+from tests.support import FIXTURES
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.setattr("dccbench.data.pack.SHARD_IMAGES", 5)
+    return layouts.folders(tmp_path / "source", made_up())
+
+
+def run(source, out, short_side=None, workers=1, on_progress=lambda done, total: None):
+    pack(str(source), out, short_side, workers, on_progress)
+    return out
+
+
+def files(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def stop_after(images):
+    def on_progress(done, total):
+        if done > images:
+            raise KeyboardInterrupt
+
+    return on_progress
+
+
+def test_a_pack_keeps_the_files_and_the_fingerprint(source, tmp_path):
+    out = run(source, tmp_path / "pack", workers=3)
+    assert open_dataset(str(out)).spec.fingerprint == open_dataset(str(source)).spec.fingerprint
+    rows = [row for file in out.glob("train-*") for row in pyarrow.feather.read_table(file).to_pylist()]
+    assert sorted((IDS[row["label"]], row["image"]) for row in rows) == sorted(made_up().train)
+
+
+def test_resizing_shrinks_the_short_side_and_marks_the_data_for_good(source, tmp_path):
+    small = run(source, tmp_path / "small", 31)
+    dataset = open_dataset(str(small))
+    assert {min(dataset.train.image(index).size) for index in range(12)} == {30, 31}
+    assert dataset.spec.fingerprint != open_dataset(str(source)).spec.fingerprint
+    again = open_dataset(str(run(small, tmp_path / "again"))).spec
+    assert (again.resized_to, again.fingerprint) == (31, dataset.spec.fingerprint)
+
+
+def test_an_interrupted_pack_is_unusable_and_resumes_to_the_same_bytes(source, tmp_path):
+    out = tmp_path / "pack"
+    with pytest.raises(KeyboardInterrupt):
+        run(source, out, 20, on_progress=stop_after(10))
+    with pytest.raises(InputError, match="unfinished"):
+        open_dataset(str(out))
+    write(out / ".train-00002.arrow.partial", "left by a kill")
+    progress = []
+    run(source, out, 20, on_progress=lambda done, total: progress.append(done))
+    assert progress == [12, 17, 18]
+    assert files(out) == files(run(source, tmp_path / "unbroken", 20, workers=3))
+
+
+def test_resuming_rewrites_shards_whose_source_or_size_changed(source, tmp_path):
+    out = tmp_path / "pack"
+    with pytest.raises(KeyboardInterrupt):
+        run(source, out, 20, on_progress=stop_after(10))
+    with pytest.raises(KeyboardInterrupt):
+        run(source, out, on_progress=stop_after(5))
+    write(source / "train" / IDS[0] / "2.JPEG", encode(picture(99)))
+    assert files(run(source, out)) == files(run(source, tmp_path / "unbroken"))
+
+
+def test_a_bad_image_stops_the_pack_until_it_is_mended(source, tmp_path):
+    bad = write(source / "val" / IDS[2] / "bad.jpg", "no image")
+    with pytest.raises(InputError, match=r"bad\.jpg"):
+        run(source, tmp_path / "pack")
+    bad.unlink()
+    assert len(open_dataset(str(run(source, tmp_path / "pack"))).held_out) == 6
+
+
+def test_a_finished_pack_is_left_alone_mended_but_never_replaced(source, tmp_path):
+    out = run(source, tmp_path / "pack")
+    before = files(out)
+    run(source, out, on_progress=stop_after(0))
+    with pytest.raises(InputError, match="holds a pack of other data"):
+        run(source, out, 20)
+    (out / "train-00001.arrow").unlink()
+    assert files(run(source, out)) == before
+
+
+def test_other_folders_are_not_written_to(source, tmp_path):
+    with pytest.raises(InputError, match="holds other files"):
+        run(source, write(tmp_path / "mine" / "thesis.tex", "").parent)
+    with pytest.raises(InputError, match="inside the data"):
+        run(source, source / "train" / "pack")
+
+
+def test_a_version_1_pack_still_opens():
+    """Made from synthetic pixels by the first release. Its bytes and this fingerprint must never change."""
+    spec = open_dataset(str(FIXTURES / "packed-v1")).spec
+    assert (spec.classes, spec.train_images, spec.held_out_images) == (IDS, 6, 3)
+    assert spec.fingerprint == "213a2d32b5bc20272c74691b8ef25fde6b2fe98c0dc349e2aff949a342f3c0ab"
+
+
+def test_a_later_version_asks_for_an_upgrade(tmp_path):
+    manifest = shutil.copytree(FIXTURES / "packed-v1", tmp_path / "pack") / "pack.json"
+    write(manifest, json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
+    with pytest.raises(InputError, match="Upgrade dccbench"):
+        open_dataset(str(manifest.parent))
