@@ -40,7 +40,7 @@ def decode(content: bytes) -> Image.Image:
         raise BadImageError("not a known image format" if content else "it is empty") from None
     except Image.DecompressionBombError:
         raise BadImageError(_TOO_MANY_PIXELS) from None
-    except (EOFError, OSError, SyntaxError, ValueError) as error:
+    except (EOFError, OSError, RuntimeError, SyntaxError, ValueError) as error:
         raise BadImageError(error) from None
 
 

@@ -98,6 +98,19 @@ def test_kaggles_inner_folders_find_the_labels(tmp_path, inside):
     assert sorted(contents(source.held_out)) == expected(pictures.val, IDS)
 
 
+def test_tars_left_where_they_were_unpacked_change_nothing(tmp_path):
+    root = layouts.flat_with_devkit(tmp_path, made_up())
+    before = open_dataset(str(root)).spec
+    write(root / "val" / "ILSVRC2012_img_val.tar", b"")
+    write(root / "train" / f"{IDS[0]}.tar", b"")
+    assert open_dataset(str(root)).spec == before
+
+
+def test_an_empty_train_folder_does_not_stop_eval(tmp_path):
+    (layouts.folders(tmp_path, Pictures([], made_up().val)) / "train").mkdir()
+    assert open_held_out(str(tmp_path)).classes == IDS
+
+
 def test_folders_named_by_id_and_word_are_keyed_by_id(tmp_path):
     root = layouts.folders(tmp_path, made_up([f"{name}_crane" for name in IDS]))
     assert open_dataset(str(root)).spec.classes == IDS

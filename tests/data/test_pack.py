@@ -9,7 +9,7 @@ from dccbench.data.pack import pack
 from dccbench.errors import InputError
 from tests.data import layouts
 from tests.data.layouts import IDS, encode, made_up, picture, write
-from tests.support import FIXTURES
+from tests.support import FIXTURES, start
 
 
 @pytest.fixture
@@ -90,6 +90,18 @@ def test_a_finished_pack_is_left_alone_mended_but_never_replaced(source, tmp_pat
         run(source, out, 20)
     (out / "train-00001.arrow").unlink()
     assert files(run(source, out)) == before
+
+
+def test_a_second_packer_is_kept_out(source, tmp_path):
+    others = []
+
+    def start_another(done, total):
+        if not others:
+            others.append(start("data", "pack", source, "--out", tmp_path / "pack"))
+            assert "another process is packing" in others[0].communicate(timeout=120)[0]
+
+    run(source, tmp_path / "pack", on_progress=start_another)
+    assert others[0].returncode == 2
 
 
 def test_other_folders_are_not_written_to(source, tmp_path):

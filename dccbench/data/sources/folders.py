@@ -66,9 +66,10 @@ def split_folders(root: Path) -> dict[str, Path]:
 def open_folders(root: Path, folders: dict[str, Path], with_train: bool) -> Source:
     held_out_folder, train_folder = folders[held_out_name(root, folders)], folders.get("train")
     paths, names, layout = _held_out_images(held_out_folder)
-    class_folders = _class_folders(train_folder) if train_folder else sorted(set(names))
-    if not class_folders:
+    class_folders = _class_folders(train_folder) if train_folder else []
+    if train_folder and with_train and not class_folders:
         raise _unlabelled(train_folder)
+    class_folders = class_folders or sorted(set(names))
     classes = as_wordnet_ids(class_folders)
     label_of = {name: label for known in (classes, class_folders) for label, name in enumerate(known)}
     for path, name in zip(paths, names, strict=True):
@@ -109,7 +110,7 @@ def _find_label_file(folder: Path) -> Path | None:
     return next((path for path in places if path.is_file()), None) or find_devkit(root)
 
 
-def _unlabelled(folder: Path | None, other_fix: str = "") -> InputError:
+def _unlabelled(folder: Path, other_fix: str = "") -> InputError:
     return InputError(
         f"{folder}: has no class folders, so no labels. Put each class's images in a folder{other_fix}."
     )

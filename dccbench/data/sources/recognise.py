@@ -1,12 +1,13 @@
 """Tell a data set's layout from its path alone."""
 
+import os
 from pathlib import Path
 
 from dccbench.data.sources.archives import ARCHIVE_SUFFIXES
 from dccbench.data.sources.cifar import find_cifar, open_cifar
 from dccbench.data.sources.folders import KAGGLE_NESTING, open_folders, split_folders
 from dccbench.data.sources.ilsvrc import HELD_OUT_TAR, TRAIN_TAR, open_ilsvrc
-from dccbench.data.sources.names import HELD_OUT_NAMES, split_named_in
+from dccbench.data.sources.names import HELD_OUT_NAMES, is_image, is_stray, split_named_in
 from dccbench.data.sources.packed import MANIFEST, UNFINISHED, open_packed
 from dccbench.data.sources.parquet import open_parquet
 from dccbench.data.sources.shards import find_shards
@@ -67,4 +68,13 @@ def _is_one_split(folder: Path) -> bool:
 
 
 def _holds_shards(folder: Path) -> bool:
-    return any(any(folder.glob(f"[!.]*{suffix}")) for suffix in (".parquet", ".tar", ".tar.gz"))
+    """A tar that was left where it was unpacked does not count."""
+    found = False
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if is_stray(entry.name):
+                continue
+            if entry.is_dir() or is_image(entry.name):
+                return False
+            found |= entry.name.endswith((".parquet", ".tar", ".tar.gz"))
+    return found
