@@ -1,5 +1,7 @@
 """Records with invented scores, for testing what is done with records."""
 
+from timm.data import ImageNetInfo
+
 from dccbench.records.folder import prepare, run_folder
 from dccbench.records.formats import Failure, Result
 from dccbench.spec.model import load_model
@@ -10,13 +12,14 @@ from dccbench.spec.suite import load_suite
 
 def standard_data(suite):
     standard = load_paper().protocols[suite].data
+    names = ImageNetInfo().label_names() if standard.class_names_digest else map(str, range(standard.classes))
     return DataSpec(
         name="data",
         layout="folders",
-        classes=tuple(map(str, range(standard.classes))),
-        train_images=standard.train_images,
-        held_out_images=standard.held_out_images,
+        classes=tuple(names),
         fingerprint=standard.fingerprint or "f" * 64,
+        held_out_balanced=True,
+        **standard.model_dump(include={"train_images", "held_out_images", "train_bytes", "held_out_bytes"}),
     )
 
 

@@ -81,6 +81,7 @@ def submit(
     if dry_run:
         _print_dry_run(submission, tasks)
         return
+    scheduler.wait_for_ending_jobs(submission.out)
     standings = submission.standings(tasks)
     queued = submission.queue(tasks)
     names = [task.folder.name for task in tasks]

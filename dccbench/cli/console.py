@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -42,7 +42,9 @@ def print_json(value: object) -> None:
 def print_grid(headings: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[str] = ()) -> None:
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
-        grid.add_column(heading, justify="right" if heading in numeric else "left", overflow="fold")
+        # A folder's name is no use in two pieces.
+        justify: JustifyMethod = "right" if heading in numeric else "left"
+        grid.add_column(heading, justify=justify, overflow="fold", no_wrap=heading in ("Run", *numeric))
     for row in rows:
         grid.add_row(*map(Text, row))
     Console(width=None if sys.stdout.isatty() else PIPE_WIDTH).print(grid)

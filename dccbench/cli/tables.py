@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dccbench.cli import options as o
-from dccbench.cli.console import errors, print_json, print_table
+from dccbench.cli.console import errors, print_grid, print_json, print_table
 
 
 def write_and_print(folders: Sequence[Path], out: Path) -> None:
@@ -53,5 +53,13 @@ def audit(
         table.write(out / TABLES)
     if as_json:
         print_json(table.rows)
-    else:
-        print_table(table)
+        return
+    # As footnotes, since a fifth column would not fit a terminal.
+    notes = list(dict.fromkeys(row["note"] for row in table.rows if row["note"]))
+    marks = {note: f" [{number}]" for number, note in enumerate(notes, start=1)}
+    rows = [
+        [row["claim"], row["paper"], row["measured"], row["verdict"] + marks.get(row["note"], "")]
+        for row in table.rows
+    ]
+    print_grid(["Claim", "Paper", "Measured", "Verdict"], rows)
+    print("", *(f"{mark.strip()} {note}" for note, mark in marks.items()), "", *table.notes, sep="\n")

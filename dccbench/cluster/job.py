@@ -15,6 +15,7 @@ from dccbench.training.signals import StopSignals
 from dccbench.training.task import Outcome, Task
 
 LOG_EVERY_S = 60
+RETRY_S = 5
 
 log = logging.getLogger(__name__)
 
@@ -72,14 +73,22 @@ def _hand_back(job_id: str, outcome: Outcome, stop: StopSignals) -> None:
     After TERM, SLURM has already decided. Requeuing would revive a cancelled job, and exiting during
     a pre-emption's grace time would end the job for good, so the job waits to be killed.
     """
-    terminated = signal.SIGTERM in (outcome.signal, stop.received)
-    if outcome.signal == signal.SIGUSR2 and not terminated and _is_running(job_id):
-        log.info("The time limit is near: requeuing job %s.", job_id)
-        # The array task's own id. SLURM_JOB_ID can name the whole array.
-        scheduler.call("scontrol", "requeue", job_id)
-    elif terminated:
-        while True:
-            time.sleep(1)
+
+    def terminated() -> bool:
+        return signal.SIGTERM in (outcome.signal, stop.received)
+
+    while outcome.signal == signal.SIGUSR2 and not terminated():
+        try:
+            if _is_running(job_id):
+                log.info("The time limit is near: requeuing job %s.", job_id)
+                # The array task's own id. SLURM_JOB_ID can name the whole array.
+                scheduler.call("scontrol", "requeue", job_id)
+            return
+        except InputError as error:
+            log.warning("%s. Trying again until the time limit.", error)
+            time.sleep(RETRY_S)
+    while terminated():
+        time.sleep(1)
 
 
 def _is_running(job_id: str) -> bool:

@@ -1,17 +1,22 @@
 """SLURM's own commands. Only squeue is asked about jobs, since many sites have no sacct."""
 
 import hashlib
+import logging
 import math
 import os
 import re
 import shutil
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from dccbench.errors import InputError
 
+log = logging.getLogger(__name__)
+
 TIMEOUT_S = 60
+ENDING_PATIENCE_S = 600
 _ENDED = {
     "BOOT_FAIL",
     "CANCELLED",
@@ -107,6 +112,18 @@ def time_limit_minutes(partition: str) -> float:
 
 def active_ids(out: Path) -> list[str]:
     return [job_id for job_id, job in queued_jobs(job_name(out)).items() if job.is_active]
+
+
+def wait_for_ending_jobs(out: Path) -> None:
+    """A cancelled job and a requeued one both pass through COMPLETING, and only time tells them apart."""
+    for waited_s in range(ENDING_PATIENCE_S):
+        ending = [job_id for job_id, job in queued_jobs(job_name(out)).items() if job.state == "COMPLETING"]
+        if not ending:
+            return
+        if not waited_s:
+            log.info("Waiting for %d job(s) to end.", len(ending))
+        time.sleep(1)
+    raise InputError(f"job {ending[0]} is still ending. Submit again once it has left the queue.")
 
 
 def cancel(out: Path) -> list[str]:

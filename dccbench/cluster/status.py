@@ -46,7 +46,12 @@ class RunStatus:
 def read_status(out: Path) -> list[RunStatus]:
     # The queue is read first: a job that ends in between has its result by the time its folder is read.
     submitted = any(not (job.parent / "result.json").exists() for job in out.glob(f"runs/*/{Job.FILE_NAME}"))
-    queue = scheduler.queued_jobs(scheduler.job_name(out)) if submitted and scheduler.is_installed() else None
+    queue = None
+    if submitted and scheduler.is_installed():
+        try:
+            queue = scheduler.queued_jobs(scheduler.job_name(out))
+        except InputError as error:
+            log.warning("%s", error)
     return [_status(out, run, queue) for run in read_runs(out)]
 
 
@@ -93,7 +98,7 @@ def _status(out: Path, run: StoredRun, queue: dict[str, QueuedJob] | None) -> Ru
     elif job and (queue is not None or run.failure):
         state, reason = _ended_job(run.failure, queued, logs)
     elif job:
-        state, reason = "unknown", "there is no squeue here to ask"
+        state, reason = "unknown", "squeue is missing here, or did not answer"
     elif run.failure:
         state, reason = "failed", run.failure.cause
     elif not progress:

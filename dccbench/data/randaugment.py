@@ -35,7 +35,7 @@ def _equalize(pixels: Tensor, level: Tensor) -> Tensor:
 
 def _posterize(pixels: Tensor, level: Tensor) -> Tensor:
     bucket = torch.exp2(4 + (4 * level.abs()).floor()).round()
-    return pixels.sub(pixels.remainder(bucket))
+    return pixels - pixels % bucket
 
 
 def _solarize(pixels: Tensor, level: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ def _solarize_add(pixels: Tensor, level: Tensor) -> Tensor:
 
 def _grey(pixels: Tensor) -> Tensor:
     red, green, blue = pixels.split(1, dim=1)
-    return (0.299 * red + 0.587 * green + 0.114 * blue).round()
+    return torch.round(0.299 * red + 0.587 * green + 0.114 * blue)
 
 
 def _mean_grey(pixels: Tensor) -> Tensor:

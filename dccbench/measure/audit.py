@@ -10,6 +10,7 @@ from typing import Literal
 import torch
 
 from dccbench.measure.cost import profile_model
+from dccbench.models import create_model
 from dccbench.records.costs import ModelCost
 from dccbench.records.folder import StoredRun
 from dccbench.report.protocols import Eligible
@@ -46,10 +47,11 @@ def audit(runs: Sequence[StoredRun], cost_of: CostOf = _count) -> Table:
     cost_of = functools.cache(cost_of)
     claims = [
         *_count_cells(eligible, cost_of),
+        _pvt_with_large_tables(eligible.paper),
         *_own_figures(eligible.paper, cost_of),
         *_relative_costs(eligible, cost_of),
         _squeeze(),
-        _reductions_alike(eligible.paper),
+        *_reductions_alike(eligible),
         *_rankings(eligible),
         *_accuracy_cells(eligible),
     ]
@@ -87,13 +89,20 @@ def _count_cells(eligible: Eligible, cost_of: CostOf) -> Iterator[Claim]:
         yield _count_claim(f"{place}: GFLOPs, as GMACs", _given(row.gflops), cost.macs_without_fft / 1e9)
 
 
+def _pvt_with_large_tables(paper: Paper) -> Claim:
+    model = create_model("pvt_t", img_size=32, num_classes=100, table_size=224)
+    measured = sum(parameter.numel() for parameter in model.parameters()) / 1e6
+    claim = "Table 2, PVT-T with position tables built for 224 px: parameters (M)"
+    return _count_claim(claim, _given(paper.row(2, "pvt_t").params_m), measured)
+
+
 def _own_figures(paper: Paper, cost_of: CostOf) -> Iterator[Claim]:
     """Where the paper gives one figure twice, the two are compared with each other."""
     row = paper.row(1, "dccnet_ti")
     for source, printed in (("The abstract", paper.abstract), ("Section 4.2", paper.results_text)):
         for key, name in (("top1", "top-1"), ("top5", "top-5"), ("params_m", "parameters (M)")):
             if (value := getattr(printed, key)) is not None:
-                both = f"{value} and {getattr(row, key)}"
+                both = f"{value}, {getattr(row, key)}"
                 claim = f"{source} and Table 1 give DCCNet the same {name}"
                 yield Claim(claim, both, "", _verdict(value == getattr(row, key)), "the paper against itself")
     measured = cost_of("dccnet_ti", 224, 1000).params / 1e6
@@ -123,10 +132,11 @@ def _relative_costs(eligible: Eligible, cost_of: CostOf) -> Iterator[Claim]:
     sizes = {row.method: nearest_size(row) for row in paper.tables[1].rows if not row.added}
     yield Claim(
         "Table 2 compares models at one input size",
-        "sizes not given",
-        ", ".join(f"{method} {size} px" for method, size in sizes.items()),
+        "not given",
+        " and ".join(map(str, sorted(set(sizes.values())))) + " px",
         _verdict(len(set(sizes.values())) == 1),
-        "the size whose GMACs are nearest to the printed figure",
+        "by the size whose GMACs are nearest to the printed figure: "
+        + ", ".join(f"{method} {size} px" for method, size in sizes.items()),
     )
 
 
@@ -141,10 +151,10 @@ def _squeeze() -> Claim:
     rows = int((influence > 1e-9 * influence.max()).sum())
     return Claim(
         "Eq. 5: the squeeze summarises the whole token grid",
-        "a mean over the spectrum",
-        f"{rows} of {len(tokens)} rows of tokens has any effect",
+        "a mean",
+        f"{rows} of {len(tokens)} rows",
         _verdict(rows == len(tokens)),
-        "from the gradient of the half spectrum's mean",
+        "the rows of tokens that the gradient of the half spectrum's mean reaches",
     )
 
 
@@ -152,18 +162,30 @@ def _standard_error(percent: float, images: int) -> float:
     return math.sqrt(percent * (100 - percent) / images)
 
 
-def _reductions_alike(paper: Paper) -> Claim:
-    rows = paper.tables[2].rows
-    scores = [_given(row.top1) for row in rows]
-    images = paper.protocols[rows[0].suite].data.held_out_images
-    span, error = max(scores) - min(scores), _standard_error(statistics.fmean(scores), images)
-    return Claim(
-        "Table 3: top-1 is alike for every r",
-        f"spans {span:.1f} points",
-        "",
-        _verdict(span <= Z_95 * math.sqrt(2) * error),
-        f"one standard error on {images:,} images is {error:.2f}, so the printed scores do not rank r",
+def _reductions_alike(eligible: Eligible) -> Iterator[Claim]:
+    rows = eligible.paper.tables[2].rows
+    printed = [_given(row.top1) for row in rows]
+    images = eligible.paper.protocols[rows[0].suite].data.held_out_images
+    error = _standard_error(statistics.fmean(printed), images)
+    margin, paper = Z_95 * math.sqrt(2) * error, f"span {max(printed) - min(printed):.1f}"
+    note = (
+        f"one standard error on {images:,} images is {error:.2f}, so a span under {margin:.2f} ranks nothing"
     )
+    verdict = _verdict(max(printed) - min(printed) <= margin)
+    yield Claim("Table 3: the printed top-1 is alike for every r", paper, "", verdict, note)
+    claim = "Table 3: top-1 is alike for every r"
+    if scores := _mean_scores(eligible, rows):
+        span = max(scores) - min(scores)
+        yield Claim(claim, paper, f"span {span:.2f}", _verdict(span <= margin), note)
+    else:
+        yield Claim(claim, paper, "", "not measured")
+
+
+def _mean_scores(eligible: Eligible, rows: Sequence[PaperRow]) -> list[float]:
+    """Return each row's top-1, or nothing unless every row has one."""
+    groups = [eligible.group(row.suite, row.model) for row in rows]
+    scores = [group.top1 for group in groups if group and group.top1 is not None]
+    return scores if len(scores) == len(rows) else []
 
 
 def _rankings(eligible: Eligible) -> Iterator[Claim]:
@@ -175,9 +197,7 @@ def _rankings(eligible: Eligible) -> Iterator[Claim]:
     for name, rivals in (("GFNet-Ti", [paper.row(1, "gfnet_ti")]), ("every other row", others)):
         claim = f"Table 1: DCCNet's top-1 is above {name}"
         printed = f"by {_given(ours.top1) - max(_given(row.top1) for row in rivals):.1f}"
-        groups = [eligible.group(row.suite, row.model) for row in (ours, *rivals)]
-        scores = [group.top1 for group in groups if group and group.top1 is not None]
-        if len(scores) < len(groups):
+        if not (scores := _mean_scores(eligible, [ours, *rivals])):
             yield Claim(claim, printed, "", "not measured", "the paper's baselines had other recipes")
         else:
             lead = scores[0] - max(scores[1:])

@@ -19,10 +19,15 @@ from dccbench.spec.model import ModelSpec
 
 # The first pattern that matches a module's or parameter's dotted name gives its part.
 _PART_PATTERNS: tuple[tuple[Part, str], ...] = (
-    ("embedding", r"(^|\.)(patch_embed|pixel_embed|stem|downsample|pool|pos_embed|cls_token)(\.|$)"),
+    ("embedding", r"(^|\.)(patch_embed|pixel_embed|stem|pos_embed|cls_token)(\.|$)"),
+    (
+        "embedding",
+        r"^(stages|layers|transformers)\.\d+\.(downsample|pool)(\.|$)|^(conv1|bn1|conv_stem)(\.|$)",
+    ),
     ("embedding", r"^(pixel_pos|patch_pos|norm[12]_proj|proj)(\.|$)"),
     ("head", r"^(norm|fc_norm|head|fc|classifier)(\.|$)"),
     ("mixer", r"\.(mixer|attn|attn_in|attn_out|norm1|norm_in|norm_out|mlp_channels\.gate)(\.|$)"),
+    ("mixer", r"\.(token_mixer|mlp_tokens|linear_tokens|conv_dw|xca|rnn_tokens)(\.|$)"),
     ("mixer", r"^blocks\.\d+\.(conv|proj|norm[12]_proj)(\.|$)"),
     ("mlp", r"\.(mlp\w*|norm2|norm_mlp\w*|norm)(\.|$)"),
 )
@@ -47,7 +52,7 @@ def add_up(parts: dict[Part, Cost]) -> Cost:
 
 def count_parts(model: nn.Module, name: str, image_size: int) -> dict[Part, Cost]:
     """The model is left as it was: a copy is traced, on the CPU and in eval mode."""
-    traced = copy.deepcopy(model).to("cpu", torch.float32).eval()
+    traced = copy.deepcopy(model).cpu().float().eval()
     _use_reference_backend(traced)
     try:
         by_module, uncounted = analyse(traced, torch.zeros(1, 3, image_size, image_size))

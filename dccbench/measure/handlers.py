@@ -67,9 +67,25 @@ def _attention(inputs: list[Any], outputs: list[Any]) -> Counter[str]:
 
 
 def _elementwise_product(inputs: list[Any], outputs: list[Any]) -> Counter[str]:
-    if not (_is_complex(inputs[0]) and _is_complex(inputs[1])):
+    if not all(value.isCompleteTensor() for value in (*inputs, *outputs)):
         return Counter()
-    return Counter({FILTER: COMPLEX_PRODUCT_MACS * math.prod(get_shape(outputs[0]))})
+    products = math.prod(get_shape(outputs[0]))
+    if _is_complex(inputs[0]) and _is_complex(inputs[1]):
+        return Counter({FILTER: COMPLEX_PRODUCT_MACS * products})
+    # Broadcast beyond both factors, it is a matrix product that is waiting for its sum.
+    is_outer = products > max(math.prod(get_shape(value)) for value in inputs)
+    return Counter(matmul=products * (2 if _is_complex(outputs[0]) else 1) if is_outer else 0)
+
+
+def _padded_convolution(inputs: list[Any], outputs: list[Any]) -> Counter[str]:
+    return Counter(conv=math.prod(get_shape(outputs[0])) * math.prod(get_shape(inputs[1])[1:]))
+
+
+def _recurrent(inputs: list[Any], outputs: list[Any]) -> Counter[str]:
+    """Each weight matrix is applied once to each position of each sequence."""
+    shapes = [get_shape(weight) for weight in inputs[2].node().inputs()]
+    weights = sum(math.prod(shape) for shape in shapes if len(shape) == 2)
+    return Counter(matmul=math.prod(get_shape(inputs[0])[:-1]) * weights)
 
 
 def _fft(name: str) -> Handler:
@@ -107,6 +123,8 @@ HANDLERS: dict[str, Handler] = {
     **{f"aten::{name}": _product(0, 1) for name in ("matmul", "mm", "bmm", "mv", "linear")},
     **{f"aten::{name}": _product(1, 2) for name in ("addmm", "baddbmm")},
     **{f"aten::fft_{name}": _fft(name) for name in _FFT_NAMES},
+    **{f"aten::{name}": _recurrent for name in ("gru", "lstm", "rnn_relu", "rnn_tanh")},
+    "aten::_convolution_mode": _padded_convolution,
     "aten::einsum": _einsum,
     "aten::mul": _elementwise_product,
     "aten::mul_": _elementwise_product,
@@ -119,4 +137,10 @@ def analyse(model: nn.Module, *inputs: Tensor) -> tuple[dict[str, Counter[str]],
     """Return each module's MACs by kind, its children's included, and the operations left uncounted."""
     analysis = FlopCountAnalysis(model, inputs).set_op_handle(**HANDLERS)
     analysis.unsupported_ops_warnings(False).uncalled_modules_warnings(False).tracer_warnings("none")
-    return analysis.by_module_and_operator(), list(analysis.unsupported_ops())
+    # nn.MultiheadAttention's fast path is one opaque operation.
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        return analysis.by_module_and_operator(), list(analysis.unsupported_ops())
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)

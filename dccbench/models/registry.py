@@ -82,7 +82,7 @@ def build_model(
             model = ARCHITECTURES[spec.architecture](img_size=img_size, **arguments)
         else:
             model = _build_with_timm(spec.architecture, img_size, arguments)
-    except (AssertionError, TypeError, ValueError) as error:
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"model {spec.name}: {_explain(spec, error)}") from error
     for name in PATCH_LAYERS:
         _check_patch_layer(spec, img_size, getattr(model, name, None))
@@ -117,6 +117,8 @@ def _explain(spec: ModelSpec, error: Exception) -> str:
     if (key := _unexpected_keyword(error)) is None:
         return f"{error}." if type(error) is ValueError else one_line(error)
     builder = ARCHITECTURES.get(spec.architecture, MixerNet)
+    if key == "drop_path_rate":
+        return f"{spec.architecture} has no drop path. Use --set drop_path=0, or leave this model out."
     builders = (builder,) if inspect.isclass(builder) else (builder, MixerNet)
     known = {name for builder in builders for name in inspect.signature(builder).parameters} - {key}
     return f"{spec.architecture} has no argument {key!r}. {suggest(key, known, 'Remove it.')}"

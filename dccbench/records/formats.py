@@ -164,6 +164,14 @@ class Progress(Stored):
     job_id: str | None = None
     time: datetime = Field(default_factory=now)
 
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """This file is written too often to be flushed, so a crash can leave it empty. Nothing needs it."""
+        try:
+            return super().read(folder)
+        except InputError:
+            return None
+
 
 class Job(Stored):
     FILE_NAME = "job.json"

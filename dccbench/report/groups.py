@@ -67,7 +67,9 @@ def _split_by_precision(runs: list[StoredRun]) -> list[Group]:
     """`precision = "auto"` can resolve differently from one machine to the next."""
     results: dict[str, list[Result]] = defaultdict(list)
     for run in runs:
-        if run.result:
+        if run.result and any(other.seed == run.spec.seed for other in results[run.result.precision]):
+            log.warning("%s repeats a seed from other starting weights, and is left out.", run.folder)
+        elif run.result:
             results[run.result.precision].append(run.result)
     failed = tuple(run.spec.seed for run in runs if run.failure)
     unfinished = tuple(run.spec.seed for run in runs if not run.result and not run.failure)

@@ -11,7 +11,17 @@ from dccbench.spec.presets import locate
 
 # Resuming, status and cancel depend on these, or a profile key of their own sets them.
 _MANAGED_OPTIONS = {
-    *("account", "array", "chdir", "constraint", "cpus-per-task", "dependency", "error", "gpus"),
+    *(
+        "account",
+        "array",
+        "chdir",
+        "constraint",
+        "cpus-per-task",
+        "cpus-per-gpu",
+        "dependency",
+        "error",
+        "gpus",
+    ),
     *("gpus-per-node", "hold", "job-name", "mem", "no-requeue", "nodes", "ntasks", "ntasks-per-node"),
     *("open-mode", "output", "partition", "qos", "requeue", "signal", "time", "wait", "wrap"),
 }

@@ -10,7 +10,7 @@ from dccbench.data.batches import HeldOutBatches
 from dccbench.spec.budget import Precision
 from dccbench.training.hardware import autocast
 from dccbench.training.ranks import Ranks
-from dccbench.training.task import DivergedError
+from dccbench.training.task import RunFailedError
 
 BATCH_IMAGES = 128
 
@@ -45,7 +45,7 @@ def evaluate(
     model.train(was_training)
     top1, top5, evaluated, not_finite = ranks.add_up(totals).tolist()
     if not_finite:
-        raise DivergedError(f"the logits are NaN or infinite for {not_finite} held-out images")
+        raise RunFailedError(f"the logits are NaN or infinite for {not_finite} held-out images")
     return Score(100 * top1 / evaluated, 100 * top5 / evaluated, evaluated)
 
 

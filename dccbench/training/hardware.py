@@ -59,9 +59,10 @@ def autocast(precision: Precision, device: torch.device) -> torch.autocast:
 
 def own_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if "SLURM_CPUS_PER_TASK" in os.environ:
-        return min(cores, int(os.environ["SLURM_CPUS_PER_TASK"]))
-    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    cores = min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
+    # torchrun's ranks share one task's cores. Those that srun starts each have their own.
+    sharing = 1 if "SUBMITIT_EXECUTOR" in os.environ else int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return max(1, cores // sharing)
 
 
 def default_workers(device: torch.device) -> int:

@@ -1,6 +1,5 @@
 """Find the weights that a fine-tuning run starts from."""
 
-import functools
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +25,14 @@ def find_init(place: Path, suite: str | None, model: str, seed: int) -> Init:
     return Init(run.spec, run.folder / WEIGHTS, ready=run.result is not None)
 
 
-@functools.cache
+def check_unchanged(spec: RunSpec, weights: Path) -> None:
+    """A run may start days after it was planned."""
+    if not weights.is_file():
+        raise InputError(f"{weights} does not exist. Finish the run that makes it, then launch again.")
+    if isinstance(spec.init, CheckpointSpec) and _describe_file(weights).sha256 != spec.init.sha256:
+        raise InputError(f"{weights} has changed since this run was planned. Launch again.")
+
+
 def _describe_file(path: Path) -> CheckpointSpec:
     with path.open("rb") as file:
         return CheckpointSpec(name=path.name, sha256=hashlib.file_digest(file, "sha256").hexdigest())

@@ -15,7 +15,7 @@ from dccbench.training.loop import Training
 from dccbench.training.monitor import Listener
 from dccbench.training.ranks import Ranks
 from dccbench.training.signals import StopSignals
-from dccbench.training.task import DivergedError, Outcome, Task
+from dccbench.training.task import Outcome, RunFailedError, Task
 
 
 def launch(
@@ -29,7 +29,7 @@ def launch(
         except Exception as error:
             cause = record_failure(task, error)
             # The other ranks are waiting in a collective. Only this process's exit releases them.
-            if ranks.count > 1 and not isinstance(error, DivergedError):
+            if ranks.count > 1 and not isinstance(error, RunFailedError):
                 raise
             return Outcome("failed", cause)
         finally:
@@ -38,7 +38,7 @@ def launch(
 
 def record_failure(task: Task, error: Exception) -> str:
     """Keep the first cause: when one rank fails, the others fail too, for want of it."""
-    expected = isinstance(error, DivergedError | InputError)
+    expected = isinstance(error, RunFailedError | InputError)
     cause = str(error) if expected else one_line(error)
     if not (task.folder / Failure.FILE_NAME).exists():
         with suppress(OSError):

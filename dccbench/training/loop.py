@@ -15,7 +15,6 @@ from dccbench.data.batches import HeldOutBatches, Preprocessing, TrainingBatches
 from dccbench.data.dataset import Dataset
 from dccbench.data.draws import rank_positions
 from dccbench.data.fingerprint import BatchFingerprint
-from dccbench.errors import InputError
 from dccbench.models.checkpoint import load_checkpoint
 from dccbench.models.registry import build_model
 from dccbench.records.folder import write_metrics
@@ -25,12 +24,13 @@ from dccbench.spec.run import RunSpec
 from dccbench.training import checkpoints, hardware
 from dccbench.training.checkpoints import LoopState
 from dccbench.training.evaluation import evaluate
+from dccbench.training.init import check_unchanged
 from dccbench.training.monitor import Listener, Monitor
 from dccbench.training.optimiser import learning_rate
 from dccbench.training.ranks import Ranks
 from dccbench.training.signals import StopSignals
 from dccbench.training.step import Stepper, cpu_micro_batch
-from dccbench.training.task import DivergedError, Outcome, Task
+from dccbench.training.task import Outcome, RunFailedError, Task
 
 # Reading the loss makes the host wait for a GPU, so there it is read only this often.
 GPU_STEPS_PER_READING = 25
@@ -66,8 +66,7 @@ class Training:
 
         model = starting_model(spec)
         if task.init_weights and not checkpoint:
-            if not task.init_weights.exists():
-                raise InputError(f"{task.init_weights} does not exist. Finish the run that makes it first.")
+            check_unchanged(spec, task.init_weights)
             load_checkpoint(model, spec.model, task.init_weights)
         self._positions = rank_positions(spec.budget.batch_size, ranks.rank, ranks.count)
         fitting = options.micro_batch or (
@@ -93,7 +92,7 @@ class Training:
         )
         self._held_out = HeldOutBatches(dataset.held_out, Preprocessing.of(spec.budget), device, workers)
 
-        self._step = state.step
+        self._step = self._saved_step = state.step
         self._epochs = list(state.epochs)
         self._epoch_loss_sum = torch.tensor(state.epoch_loss_sum, dtype=torch.float64, device=device)
         self._last_reading = (state.step, state.epoch_loss_sum)
@@ -148,7 +147,7 @@ class Training:
     def _read_loss(self) -> None:
         loss_sum = self._epoch_loss_sum.item()
         if not math.isfinite(loss_sum):
-            raise DivergedError(f"the loss is NaN or infinite by step {self._step}. Try a lower lr")
+            raise RunFailedError(f"the loss is NaN or infinite by step {self._step}. Try a lower lr")
         last_step, last_sum = self._last_reading
         self._last_reading = (self._step, loss_sum)
         self._monitor.trained(self._step, (loss_sum - last_sum) / (self._step - last_step))
@@ -190,10 +189,15 @@ class Training:
         state = self._state()
         saved = self._ranks.is_first and checkpoints.save_checkpoint(self._task.folder, self._stepper, state)
         self._monitor.publish()
-        return self._ranks.from_first(saved)
+        if saved := self._ranks.from_first(saved):
+            self._saved_step = self._step
+        return saved
 
     def _stop(self, number: int, saved: bool) -> Outcome:
         name = signal.Signals(number).name
+        if number == signal.SIGUSR2 and self._saved_step == self._launch.first_step:
+            # Requeued, it would train and lose the same steps for ever.
+            raise RunFailedError("reached the time limit without saving a checkpoint. Free some disk space")
         self._monitor.publish(now_too=True, stopped_by=name if saved else None)
         kept = f"and saved at step {self._step}" if saved else "without saving. Free some disk space"
         return Outcome("stopped", f"stopped by {name} {kept}", number)

@@ -145,6 +145,8 @@ def _recorded_cost(folder: Path) -> Cost | None:
 def _try_model(spec: RunSpec, start: Init | None) -> Cost:
     """Counting runs the model on an image, which also shows that it works at this size."""
     model = starting_model(spec)
+    if names := [name for name, parameter in model.named_parameters() if parameter.is_complex()]:
+        raise InputError(f"{names[0]} is complex, which fused AdamW cannot train. Store it as real pairs.")
     if start and start.ready:
         load_checkpoint(model, spec.model, start.weights)
     return add_up(count_parts(model, spec.model.name, spec.budget.image_size))

@@ -72,6 +72,8 @@ def join_ranks(device_type: DeviceType) -> Iterator[Ranks]:
         yield Ranks(device)
         return
     dist.init_process_group("cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo", timeout=PATIENCE)
+    # NCCL allocates its buffers on first use. That must come before training has filled the card.
+    dist.all_reduce(torch.zeros(1, device=device))
     yield Ranks(device, dist.get_rank(), dist.get_world_size())
     # Not after an error: the other ranks may be in a collective, and this would wait for them.
     dist.destroy_process_group()

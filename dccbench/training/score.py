@@ -28,7 +28,7 @@ from dccbench.spec.suite import load_suite
 from dccbench.training import hardware
 from dccbench.training.evaluation import Score, evaluate
 from dccbench.training.ranks import Ranks
-from dccbench.training.task import DivergedError
+from dccbench.training.task import RunFailedError
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +128,7 @@ def score(
         return evaluate(
             subject.model.to(device), batches, subject.precision, Ranks(device), on_batch=on_batch
         )
-    except DivergedError as error:
+    except RunFailedError as error:
         raise InputError(f"these weights cannot be scored: {error}. Give other weights.") from None
 
 

@@ -70,6 +70,7 @@ class Stepper:
             except torch.OutOfMemoryError:
                 if parts == len(inputs):
                     raise
+            torch.cuda.empty_cache()
             self.micro_batch = math.ceil(len(inputs) / (2 * parts))
             log.warning("Out of memory: accumulating the batch %d images at a time.", self.micro_batch)
 

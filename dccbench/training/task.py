@@ -29,5 +29,5 @@ class Outcome:
     signal: int = 0
 
 
-class DivergedError(Exception):
-    """The loss or the logits are no longer numbers. Every rank finds this at the same step."""
+class RunFailedError(Exception):
+    """A failure that every rank finds at the same step, such as a loss that is no longer a number."""

@@ -43,6 +43,7 @@ def nothing_is_written(tmp_path, monkeypatch):
         ("submit demo --cluster cpu --device cuda", ["gpus_per_node is 0"]),
         ("submit demo --cluster cpu --out 50%j", ["--out"]),
         ("profile dccnet", ["Did you mean 'dccnet_ti'"]),
+        ("profile resnet18.nope", ["resnet18.nope", "tag"]),
         ("tables gone", ["gone: no such folder"]),
         ("status gone", ["gone: no such folder"]),
         ("cancel gone", ["gone: no such folder"]),

@@ -1,6 +1,7 @@
 """Faults on a real SLURM. A run that survives one must end exactly as an unbroken run does."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -99,13 +100,18 @@ def rank_processes(job_id):
 
 
 def test_requeue_resumes_one_task_and_leaves_the_other_alone(tmp_path, unbroken):
-    runs = Submitted(tmp_path, "--seeds", "0,1")
+    # The jobs' scontrol fails the first time, as it can when the controller is busy.
+    flaky = tmp_path / "scontrol"
+    flaky.write_text(f'#!/bin/sh\nmkdir {tmp_path}/failed && exit 1\nexec {shutil.which("scontrol")} "$@"\n')
+    flaky.chmod(0o755)
+    runs = Submitted(tmp_path, "--seeds", "0,1", "--slurm", f"setup=['export PATH={tmp_path}:$PATH']")
     runs.wait_for_training(0)
     slurm("scontrol", "requeue", runs.wait_for_training(1)["job_id"])
     runs.wait_for_training(1, restarts=1)
     # The array's last task has the array's own id, so its warning must not requeue the others.
     slurm("scancel", "--signal=USR2", runs.status(1)["job_id"])
     runs.wait_for_training(1, restarts=2)
+    assert (tmp_path / "failed").exists()
     assert not (runs.out / "tables").exists()
 
     assert runs.finish().items() == unbroken
@@ -133,8 +139,12 @@ def test_a_cancelled_job_stays_cancelled_and_can_be_submitted_again(tmp_path, un
     saved_at = runs.status()["step"]
 
     runs.submit()
+    runs.wait_for_training(restarts=1)
+    # Straight after `cancel` the job is still in the queue, waiting to be killed.
+    succeed("cancel", runs.out)
+    runs.submit()
     assert runs.finish().items() < unbroken
-    assert first_steps(results(runs.out)[0]) == [0, saved_at]
+    assert first_steps(results(runs.out)[0])[:2] == [0, saved_at]
 
 
 def test_a_dead_rank_ends_the_job_and_is_named(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from dccbench.measure.audit import audit
 from dccbench.records.costs import read_costs
 from dccbench.report.groups import merge_folders
+from dccbench.spec.paper import load_paper
 from tests.made_up_runs import spec, store
 from tests.support import read_csv, succeed
 
@@ -27,19 +28,23 @@ def test_the_audit_without_data_or_runs(tmp_path):
     def shown(claim):
         return rows[claim]["paper"], rows[claim]["measured"], rows[claim]["verdict"]
 
-    assert sum(claim.startswith("Table") and claim.endswith(("(M)", "GMACs")) for claim in rows) == 2 * (
-        9 + 4 + 3
-    )
+    for cell in (": parameters (M)", ": GFLOPs, as GMACs"):
+        for table in load_paper().tables:
+            assert {
+                f"Table {table.number}, {row.method}{cell}" for row in table.rows if not row.added
+            } <= rows.keys()
     assert shown("Table 1, DCCNet: parameters (M)") == ("7.7", "7.708", "agrees")
     assert shown("Table 1, gMLP-Ti: parameters (M)") == ("7.0", "5.867", "differs")
     assert shown("Table 1, ViTAE: GFLOPs, as GMACs") == ("1.5", "1.769", "differs")
     assert shown("Table 1: GFLOPs of GFNet-Ti minus DCCNet") == ("0.1", "-0.0005", "differs")
     assert shown("Table 3: GFLOPs of r = 8 minus r = 16") == ("0.1", "0.0004", "differs")
-    assert shown("Section 4.2 and Table 1 give DCCNet the same top-5") == ("92.2 and 92.7", "", "differs")
+    assert shown("Section 4.2 and Table 1 give DCCNet the same top-5") == ("92.2, 92.7", "", "differs")
     assert shown("Section 4.2 and Table 1 give DCCNet the same top-1")[2] == "agrees"
-    assert "Swin-T 32 px, DCCNet 224 px" in shown("Table 2 compares models at one input size")[1]
+    assert "Swin-T 32 px, DCCNet 224 px" in rows["Table 2 compares models at one input size"]["note"]
     assert shown("Eq. 5: the squeeze summarises the whole token grid")[1].startswith("1 of 14 rows")
-    assert "0.19" in rows["Table 3: top-1 is alike for every r"]["note"]
+    assert "0.19" in rows["Table 3: the printed top-1 is alike for every r"]["note"]
+    assert shown("Table 3: top-1 is alike for every r")[2] == "not measured"
+    assert shown("Table 2, PVT-T with position tables built for 224 px: parameters (M)")[2] == "agrees"
     assert shown("Table 1, DCCNet: top-1") == ("75.5", "", "not measured")
     assert len(read_csv(tmp_path / "tables" / "audit.csv")) == len(rows)
 
@@ -60,12 +65,13 @@ def test_verdicts_follow_the_counts(tmp_path):
 )
 def test_verdicts_follow_full_runs_alone(tmp_path, dccnet, cell, lead):
     store(tmp_path, spec("imagenet", "dccnet_ti"), dccnet)
-    store(tmp_path, spec("imagenet", "gfnet_ti"), 74.6)
+    for model, top1 in (("gfnet_ti", 74.6), ("dccnet_ti_r8", 75.4), ("dccnet_ti_r32", 75.0)):
+        store(tmp_path, spec("imagenet", model), top1)
     store(tmp_path, spec("imagenet", "deit_ti", settings=["epochs=1"]), 72.2)
 
     found = verdicts(tmp_path)
 
-    assert found["Table 1, DCCNet: top-1"] == cell
+    assert found["Table 1, DCCNet: top-1"] == found["Table 3: top-1 is alike for every r"] == cell
     assert found["Table 1: DCCNet's top-1 is above GFNet-Ti"] == lead
     assert (
         found["Table 1, DeiT-Ti: top-1"]

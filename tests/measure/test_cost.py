@@ -66,6 +66,8 @@ def cost(name, size=224, **arguments):
         (torch.baddbmm, [real(2, 3, 7), real(2, 3, 5), real(2, 5, 7)], 210),
         (torch.mul, [complex_(3, 5, 7), complex_(7)], 4 * 105),
         (torch.mul, [real(3, 5), real(3, 5)], 0),
+        (lambda x, w: (x[:, None] * w).sum(2), [real(3, 5), real(7, 5)], 105),
+        (nn.Conv2d(4, 6, 3, padding="same", groups=2), [real(1, 4, 5, 5)], 6 * 25 * 2 * 9),
         (lambda x: x * 2, [complex_(3, 5)], 0),
         (
             lambda a, b: torch.einsum("bij,jk->bik", a, b),
@@ -111,6 +113,38 @@ def test_the_fourier_mixers_cost_what_the_docs_say():
     assert gfnet.macs - gfnet.macs_without_fft == depth * (transforms + product)
     assert dccnet.macs - gfnet.macs == depth * (gate + product)
     assert dccnet.macs_without_fft - gfnet.macs_without_fft == depth * gate
+
+
+class Tokens(nn.Module):
+    """Runs a layer on an 8 px image's 24 rows, as tokens of width 8."""
+
+    def __init__(self, layer, inputs=1):
+        super().__init__()
+        self.layer, self.inputs = layer, inputs
+
+    def forward(self, images):
+        return self.layer(*[images.flatten(1, 2)] * self.inputs)[0]
+
+
+def test_pytorchs_own_sequence_layers():
+    attention = Tokens(nn.MultiheadAttention(8, 2, batch_first=True), inputs=3)
+    lstm = Tokens(nn.LSTM(8, 5, batch_first=True, bidirectional=True))
+    assert add_up(count_parts(attention, "net", 8)).macs == 24 * 4 * 8 * 8 + 2 * 24 * 24 * 8
+    assert add_up(count_parts(lstm, "net", 8)).macs == 2 * 24 * 4 * 5 * (8 + 5)
+
+
+class ComplexLinear(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(complex_(8, 3))
+
+    def forward(self, images):
+        return (torch.complex(images, images) @ self.weight).abs()
+
+
+def test_complex_weights_count_as_pairs_and_their_products_as_four():
+    counted = add_up(count_parts(ComplexLinear(), "net", 8))
+    assert (counted.params, counted.macs) == (2 * 24, 4 * 24 * 24)
 
 
 def test_the_count_is_the_same_on_every_back_end():

@@ -120,6 +120,17 @@ def test_folders_merge_and_a_run_in_both_counts_once(tmp_path):
     assert "with another score" in done.err
 
 
+def test_one_seed_from_two_starting_points_is_not_two_seeds(tmp_path):
+    for source_seed in (0, 1):
+        store(
+            tmp_path,
+            spec("cifar100-finetune", "dccnet_ti", init=spec("imagenet", "dccnet_ti", source_seed)),
+            80,
+        )
+    assert [row["seeds"] for row in table(tmp_path, "summary")] == ["1"]
+    assert "repeats a seed" in succeed("tables", tmp_path).err
+
+
 def test_unequal_batches_under_one_budget_are_reported(tmp_path):
     store(tmp_path, spec("cifar100", "deit_ti"), 60)
     assert succeed("tables", tmp_path).err == ""

@@ -184,6 +184,36 @@ def test_a_full_disk_keeps_the_last_whole_checkpoint_and_says_so(tmp_path, unbro
     assert outcome(tmp_path) == unbroken
 
 
+def test_a_launch_that_could_save_nothing_fails_at_the_time_limit(tmp_path, during_step, monkeypatch):
+    monkeypatch.setattr("dccbench.training.checkpoints.save_checkpoint", lambda *arguments: False)
+    during_step[3] = lambda: signal.raise_signal(signal.SIGUSR2)
+    cli(*RUN, "--out", tmp_path)
+    (status,) = statuses(tmp_path)
+    assert status["state"] == "failed"
+    assert "without saving" in status["reason"]
+
+
+def test_a_progress_file_emptied_by_a_crash_stops_nothing(tmp_path, unbroken, during_step):
+    during_step[3] = ctrl_c
+    cli(*RUN, "--out", tmp_path)
+    next(tmp_path.glob("runs/*/progress.json")).write_text("")
+
+    assert len(statuses(tmp_path)) == 1
+    succeed(*RUN, "--out", tmp_path)
+    assert outcome(tmp_path) == unbroken
+
+
+def test_starting_weights_that_changed_after_planning_fail_the_run(tmp_path, during_step):
+    succeed(*RUN, "--set", "steps=1", "--out", tmp_path / "source")
+    (weights,) = tmp_path.glob("source/runs/*/weights.safetensors")
+    during_step[2] = lambda: weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+
+    done = cli(*RUN, "--set", "steps=1", "--seeds", "0,1", "--init", weights, "--out", tmp_path)
+
+    assert [status["state"] for status in statuses(tmp_path)] == ["finished", "failed"]
+    assert "has changed" in done.err
+
+
 def test_a_run_resumes_on_another_number_of_ranks(tmp_path, during_step):
     plain = ("run", TINY, "--out")
     during_step[7] = ctrl_c

@@ -125,6 +125,14 @@ def test_a_gpus_default_precision(monkeypatch, capability, expected):
             hardware.choose_precision("bf16", torch.device("cuda"))
 
 
+@pytest.mark.parametrize(("launcher", "cores"), [("TORCHELASTIC_RUN_ID", 4), ("SUBMITIT_EXECUTOR", 8)])
+def test_torchruns_ranks_share_a_tasks_cores_and_sruns_do_not(monkeypatch, launcher, cores):
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(64))
+    for name, value in ((launcher, "x"), ("SLURM_CPUS_PER_TASK", "8"), ("LOCAL_WORLD_SIZE", "2")):
+        monkeypatch.setenv(name, value)
+    assert hardware.own_cores() == cores
+
+
 def test_a_gpu_older_than_the_torch_build_is_refused(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (7, 0))
