@@ -97,12 +97,19 @@ class HeldOutBatches:
         self._normalise = Normaliser(preprocessing.mean, preprocessing.std, device)
         self._image_count = len(split)
 
+    def __len__(self) -> int:
+        return self._image_count
+
+    def indices(self, batch_size: int, rank: int, rank_count: int) -> list[NDArray[np.int64]]:
+        """Return the images in each batch that `share` yields."""
+        every = np.split(np.arange(self._image_count), range(batch_size, self._image_count, batch_size))
+        return every[rank::rank_count]
+
     def share(
         self, batch_size: int, rank: int, rank_count: int
     ) -> Generator[tuple[Tensor, Tensor], None, None]:
         """Yield one rank's inputs and labels. Together the ranks see each image once, with no padding."""
-        every = np.split(np.arange(self._image_count), range(batch_size, self._image_count, batch_size))
-        own = every[rank::rank_count]
+        own = self.indices(batch_size, rank, rank_count)
         with closing(self._images.serve((indices, None) for indices in own)) as served:
             for images, indices in zip(served, own, strict=True):
                 yield self._normalise(images), self._images.labels(indices)

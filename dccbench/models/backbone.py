@@ -7,7 +7,7 @@ from timm.layers import DropPath, Mlp, PatchEmbed, to_2tuple, trunc_normal_
 from torch import Tensor, nn
 
 # Called with the width and the token grid; its module maps (B, H, W, C) to the same shape.
-MixerFactory = Callable[[int, tuple[int, int]], nn.Module]
+MixerFactory = Callable[[int, tuple[int, int]], nn.Module | None]
 
 NORM_EPS = 1e-6
 INIT_STD = 0.02
@@ -15,11 +15,11 @@ INIT_STD = 0.02
 
 class Block(nn.Module):
     def __init__(
-        self, mixer: nn.Module, dim: int, mlp_ratio: float, residuals: int, drop_path: float
+        self, mixer: nn.Module | None, dim: int, mlp_ratio: float, residuals: int, drop_path: float
     ) -> None:
         super().__init__()
         self.residuals = residuals
-        self.norm1 = nn.LayerNorm(dim, eps=NORM_EPS)
+        self.norm1 = nn.Identity() if mixer is None else nn.LayerNorm(dim, eps=NORM_EPS)
         self.mixer = mixer
         self.norm2 = nn.LayerNorm(dim, eps=NORM_EPS)
         self.mlp = Mlp(dim, int(dim * mlp_ratio))
@@ -28,9 +28,11 @@ class Block(nn.Module):
         _init_linear(self.mlp.fc2)
 
     def forward(self, x: Tensor) -> Tensor:
-        mixed = self.mixer(self.norm1(x))
-        if self.residuals == 2:
-            x = mixed = x + self.drop_path(mixed)
+        mixed = x
+        if self.mixer is not None:
+            mixed = self.mixer(self.norm1(x))
+            if self.residuals == 2:
+                x = mixed = x + self.drop_path(mixed)
         update: Tensor = self.drop_path(self.mlp(self.norm2(mixed)))
         return x + update
 
@@ -39,7 +41,7 @@ class MixerNet(nn.Module):
     """Patches, a position table, `depth` blocks, the token mean and a linear head.
 
     With `residuals=2` a block is `x += mix(LN x); x += MLP(LN x)`, as DCCNet's paper describes.
-    With `residuals=1` it is `x += MLP(LN(mix(LN x)))`, as in GFNet.
+    With `residuals=1` it is `x += MLP(LN(mix(LN x)))`, as in GFNet. With no mixer it is `x += MLP(LN x)`.
     """
 
     def __init__(

@@ -22,3 +22,8 @@ def dccnet(
 
 def gfnet(*, residuals: int = 1, backend: Backend = "auto", **backbone: Any) -> MixerNet:
     return MixerNet(partial(GlobalFilter, backend=backend), residuals=residuals, **backbone)
+
+
+def no_mixer(**backbone: Any) -> MixerNet:
+    """The control: tokens meet only in the final mean."""
+    return MixerNet(lambda dim, grid: None, **backbone)

@@ -18,7 +18,7 @@ from dccbench.models.baselines.pvt import PVT
 from dccbench.models.baselines.t2t_vit import T2TViT
 from dccbench.models.baselines.vitae import ViTAE
 from dccbench.models.checkpoint import checkpoint_classes, load_checkpoint
-from dccbench.models.fourier_nets import dccnet, gfnet
+from dccbench.models.fourier_nets import dccnet, gfnet, no_mixer
 from dccbench.models.own_mixer import own_mixer_net
 from dccbench.spec.model import ModelSpec, load_model
 from dccbench.spec.presets import bundled, is_path
@@ -28,6 +28,7 @@ ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
     "dccnet": dccnet,
     "gfnet": gfnet,
     "localvit": LocalViT,
+    "no_mixer": no_mixer,
     "pvt": PVT,
     "t2t_vit": T2TViT,
     "vitae": ViTAE,

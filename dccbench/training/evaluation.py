@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dccbench.data.batches import HeldOutBatches
+from dccbench.data.transfer import upload
 from dccbench.spec.budget import Precision
 from dccbench.training.hardware import autocast
 from dccbench.training.ranks import Ranks
@@ -20,6 +23,7 @@ class Score:
     top1: float
     top5: float
     evaluated: int
+    correct: NDArray[np.bool_]  # at top-1, for each image
 
 
 @torch.no_grad()
@@ -37,19 +41,22 @@ def evaluate(
             ranks.copy_from_first(buffer)
     was_training = model.training
     model.eval()
-    totals = torch.zeros(4, dtype=torch.int64, device=ranks.device)
-    for inputs, labels in batches.share(min(micro_batch, BATCH_IMAGES), ranks.rank, ranks.count):
+    share = (min(micro_batch, BATCH_IMAGES), ranks.rank, ranks.count)
+    marks = torch.zeros(len(batches), 4, dtype=torch.int64, device=ranks.device)
+    for (inputs, labels), indices in zip(batches.share(*share), batches.indices(*share), strict=True):
         with autocast(precision, ranks.device):
-            totals += _tally(model(inputs).float(), labels)
+            marks[upload(indices, ranks.device)] += _mark(model(inputs).float(), labels)
         on_batch(len(labels))
     model.train(was_training)
-    top1, top5, evaluated, not_finite = ranks.add_up(totals).tolist()
+    marks = ranks.add_up(marks).cpu()
+    top1, top5, evaluated, not_finite = marks.sum(dim=0).tolist()
     if not_finite:
         raise RunFailedError(f"the logits are NaN or infinite for {not_finite} held-out images")
-    return Score(100 * top1 / evaluated, 100 * top5 / evaluated, evaluated)
+    return Score(100 * top1 / evaluated, 100 * top5 / evaluated, evaluated, marks[:, 0].bool().numpy())
 
 
-def _tally(logits: Tensor, labels: Tensor) -> Tensor:
+def _mark(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return a row for each image: right at top-1, right at top-5, seen, and not finite."""
     hits = logits.topk(min(5, logits.shape[1])).indices == labels[:, None]
-    rows = [hits[:, 0], hits.any(dim=1), torch.ones_like(hits[:, 0]), ~logits.isfinite().all(dim=1)]
-    return torch.stack(rows).sum(dim=1)
+    columns = [hits[:, 0], hits.any(dim=1), torch.ones_like(hits[:, 0]), ~logits.isfinite().all(dim=1)]
+    return torch.stack(columns, dim=1)

@@ -15,8 +15,10 @@ from dccbench.data.batches import HeldOutBatches, Preprocessing, TrainingBatches
 from dccbench.data.dataset import Dataset
 from dccbench.data.draws import rank_positions
 from dccbench.data.fingerprint import BatchFingerprint
+from dccbench.measure.allocator import keep_freed_memory
 from dccbench.models.checkpoint import load_checkpoint
 from dccbench.models.registry import build_model
+from dccbench.records.correct import Correct
 from dccbench.records.folder import write_metrics
 from dccbench.records.formats import Epoch, Launch, Result, now
 from dccbench.records.provenance import library_versions
@@ -49,6 +51,8 @@ class Training:
         # The thread count changes the order of sums, so it is set here and recorded.
         torch.set_num_threads(options.threads or (1 if on_gpu else hardware.own_cores()))
         torch.backends.cudnn.benchmark = on_gpu
+        if not on_gpu:
+            keep_freed_memory()
 
         checkpoint = ranks.from_first(
             checkpoints.newest_whole_checkpoint(task.folder) if ranks.is_first else None
@@ -156,6 +160,7 @@ class Training:
         stepper = self._stepper
         micro_batch = -self._ranks.largest([-stepper.micro_batch])[0]  # the smallest: ranks must cut alike
         score = evaluate(stepper.model, self._held_out, stepper.precision, self._ranks, micro_batch)
+        self._correct = score.correct
         steps = self._step - (self._epochs[-1].step if self._epochs else 0)
         train_loss = self._epoch_loss_sum.item() / steps
         self._epochs.append(
@@ -207,6 +212,7 @@ class Training:
         if self._ranks.is_first:
             checkpoints.save_weights(task.folder, self._stepper.model)
             write_metrics(task.folder, self._epochs)
+            Correct.of(self._correct).write(task.folder)
             self._monitor.publish(now_too=True)
             Result(
                 suite=task.spec.suite,
