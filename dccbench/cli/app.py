@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from dccbench import __version__
-from dccbench.cli import cluster, data, evaluate, inspect, run, tables
+from dccbench.cli import audit, cluster, data, evaluate, inspect, run, tables
 from dccbench.cli.console import errors, show_log
 from dccbench.errors import InputError
 
@@ -19,7 +19,7 @@ app.command("submit")(cluster.submit)
 app.command("status")(cluster.status)
 app.command("cancel")(cluster.cancel)
 app.command("tables")(tables.tables)
-app.command("audit")(tables.audit)
+app.command("audit")(audit.audit)
 app.command("profile")(inspect.profile)
 app.command("eval")(evaluate.evaluate)
 app.command("list")(inspect.list_presets)

@@ -1,0 +1,42 @@
+"""`dccbench audit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dccbench.cli import options as o
+from dccbench.cli.console import errors, print_grid, print_json
+
+
+def audit(
+    folders: Annotated[
+        list[Path] | None, Argument(metavar="[DIR]...", help="Folders with runs to use.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Also write the audit under DIR/tables.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Check the paper's claims against fresh counts and any stored runs."""
+    from dccbench.report.groups import merge_folders
+    from dccbench.report.write import TABLES
+
+    runs = merge_folders(folders or [folder for folder in [o.DEFAULT_OUT] if folder.is_dir()])
+    errors.print("Counting every model in the paper's tables...")
+
+    from dccbench.measure.audit import audit as check_claims
+
+    table = check_claims(runs)
+    if out:
+        table.write(out / TABLES)
+    if as_json:
+        print_json(table.rows)
+        return
+    # As footnotes, since a fifth column would not fit a terminal.
+    notes = list(dict.fromkeys(row["note"] for row in table.rows if row["note"]))
+    marks = {note: f" [{number}]" for number, note in enumerate(notes, start=1)}
+    rows = [
+        [row["claim"], row["paper"], row["measured"], row["verdict"] + marks.get(row["note"], "")]
+        for row in table.rows
+    ]
+    print_grid(["Claim", "Paper", "Measured", "Verdict"], rows)
+    print("", *(f"{mark.strip()} {note}" for note, mark in marks.items()), "", *table.notes, sep="\n")
