@@ -5,7 +5,11 @@ INSTALLED := $(VENV)/.installed
 
 TABLE_MODELS := dccnet_ti dccnet_ti_r8 dccnet_ti_r32 gfnet_ti deit_ti t2t_vit_7 gmlp_ti pit_ti tnt_ti localvit_t vitae_t pvt_t swin_t
 
-.PHONY: demo test lint bench costs setup
+ABLATION_MODELS := gfnet_ti_res2 dccnet_ti_res1 dccnet_ti_plus1 dccnet_ti_spatial nomixer_ti
+NANO_MODELS := $(basename $(notdir $(wildcard models/*_nano*.toml)))
+ON_GPU = --data "$$DATA" --device cuda --out results
+
+.PHONY: demo test lint bench costs results gpu-results setup
 
 demo: $(INSTALLED)
 	$(BIN)/dccbench run demo --out outputs
@@ -22,11 +26,27 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/pytest -o addopts=--import-mode=importlib --capture=no tests/perf $(ARGS)
 
-# Count again what Tables 1 to 3 show. A test fails when the stored counts are out of date.
+# Count again what the tables show. A test fails when the stored counts are out of date.
 costs: $(INSTALLED)
 	$(BIN)/dccbench profile $(TABLE_MODELS) --out results
-	$(BIN)/dccbench profile deit_ti pvt_t swin_t dccnet_ti gfnet_ti --size 32 --classes 100 --out results
+	$(BIN)/dccbench profile deit_ti pvt_t swin_t dccnet_ti dccnet_ti_r8 dccnet_ti_r32 gfnet_ti \
+		$(ABLATION_MODELS) $(NANO_MODELS) --size 32 --classes 100 --out results
 	$(BIN)/dccbench profile dccnet_ti --classes 100 --out results
+
+# Rebuild everything in results/ from its records. A test fails when the tables or the page differ.
+results: $(INSTALLED)
+	$(RM) -r results/tables results/figures
+	$(BIN)/dccbench tables results
+	$(BIN)/dccbench report results --figures results/figures
+
+# Fill the full-size CIFAR-100 cells, one whole group after another. It resumes if stopped.
+gpu-results: $(INSTALLED)
+	$(if $(DATA),,$(error Give the CIFAR-100 folder: make gpu-results DATA=PATH))
+	$(BIN)/dccbench run cifar100 $(ON_GPU) --models dccnet_ti,gfnet_ti,deit_ti
+	$(BIN)/dccbench run ablation $(ON_GPU)
+	$(BIN)/dccbench run cifar100 $(ON_GPU) --models dccnet_ti_r8,dccnet_ti_r32
+	$(BIN)/dccbench run cifar100 $(ON_GPU) --models pvt_t,swin_t
+	$(MAKE) results
 
 setup: $(INSTALLED)
 

@@ -2,6 +2,7 @@
 
 from timm.data import ImageNetInfo
 
+from dccbench.records.correct import Correct
 from dccbench.records.folder import prepare, run_folder
 from dccbench.records.formats import Failure, Result
 from dccbench.spec.model import load_model
@@ -11,7 +12,7 @@ from dccbench.spec.suite import load_suite
 
 
 def standard_data(suite):
-    standard = load_paper().protocols[suite].data
+    standard = load_paper().protocols["cifar100" if suite.startswith("ablation") else suite].data
     names = ImageNetInfo().label_names() if standard.class_names_digest else map(str, range(standard.classes))
     return DataSpec(
         name="data",
@@ -29,7 +30,7 @@ def spec(suite, model, seed=0, settings=(), **changes):
     return RunSpec(seed=seed, budget=budget, **fields | changes)
 
 
-def store(out, run, top1, **changes):
+def store(out, run, top1, correct=None, **changes):
     """`top1` is a score, "failed" or "unfinished"."""
     folder = run_folder(out, run)
     prepare(folder, run)
@@ -48,5 +49,7 @@ def store(out, run, top1, **changes):
             **{"batch_fingerprint": str(run.seed), "pixel_checksum": "0"},
             **{"images_per_second": 1, "wall_time_s": 1, "launches": (), "spec": run},
         }
+        if correct is not None:
+            Correct.of(correct).write(folder)
         Result(**fields | changes).write(folder)
     return folder

@@ -18,7 +18,7 @@ def write_and_print(folders: Sequence[Path], out: Path) -> None:
         print(f"Runs:   {', '.join(str(folder / 'runs') for folder in folders)}")
     else:
         print("No runs were found, so every accuracy cell is empty.")
-    print(f"Tables: {out / TABLES} (summary and table1 to table3, as .csv, .md and .tex)")
+    print(f"Tables: {out / TABLES} (as .csv, .md and .tex)")
 
 
 def tables(
@@ -27,5 +27,5 @@ def tables(
         Path | None, Option(metavar="DIR", help="Where tables/ goes. By default, the first DIR.")
     ] = None,
 ) -> None:
-    """Write the summary and the paper's Tables 1 to 3 from stored runs."""
+    """Write the summary, the paper's Tables 1 to 3 and the comparisons from stored runs."""
     write_and_print(folders, out or folders[0])

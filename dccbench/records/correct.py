@@ -28,4 +28,6 @@ class Correct(Stored):
         return cls(images=len(correct), top1=base64.b64encode(np.packbits(correct).tobytes()).decode())
 
     def flags(self) -> NDArray[np.bool_]:
-        return np.unpackbits(np.frombuffer(base64.b64decode(self.top1), np.uint8), count=self.images) == 1
+        return np.unpackbits(np.frombuffer(base64.b64decode(self.top1), np.uint8), count=self.images).astype(
+            bool
+        )

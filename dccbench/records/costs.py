@@ -46,3 +46,7 @@ def read_costs(folders: Sequence[Path]) -> list[ModelCost]:
     """Return the counts stored in these folders, then those that ship with dccbench."""
     files = (Costs.read(folder) for folder in (*folders, presets_root() / "results"))
     return [cost for file in files if file for cost in file.costs]
+
+
+def find_cost(costs: Sequence[ModelCost], spec: ModelSpec, image_size: int, classes: int) -> ModelCost | None:
+    return next((cost for cost in costs if cost.describes(spec, image_size, classes)), None)

@@ -62,3 +62,15 @@ def write_metrics(folder: Path, epochs: Sequence[Epoch]) -> None:
     writer.writeheader()
     writer.writerows(epoch.model_dump() for epoch in epochs)
     write_atomically(folder / METRICS, text.getvalue(), durable=False)
+
+
+def read_metrics(folder: Path) -> list[Epoch]:
+    """A run that has not ended an epoch has none."""
+    path = folder / METRICS
+    if not path.exists():
+        return []
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            return [Epoch.model_validate(row) for row in csv.DictReader(file)]
+    except (ValueError, csv.Error):
+        raise InputError(f"{path}: not the table that the run wrote. Restore it, or delete it.") from None

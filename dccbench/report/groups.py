@@ -18,9 +18,15 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Group:
     spec: RunSpec
-    results: tuple[Result, ...]
+    finished: tuple[StoredRun, ...]
     failed_seeds: tuple[int, ...]
     unfinished_seeds: tuple[int, ...]
+    # Seeds that other models have under this budget, and this one has no run of.
+    missing_seeds: tuple[int, ...]
+
+    @property
+    def results(self) -> tuple[Result, ...]:
+        return tuple(run.result for run in self.finished if run.result)
 
     @property
     def precision(self) -> str | None:
@@ -55,25 +61,35 @@ def merge_folders(folders: Sequence[Path]) -> list[StoredRun]:
 
 def group_runs(runs: Iterable[StoredRun], *, by_suite: bool) -> list[Group]:
     alike: dict[tuple[str, ...], list[StoredRun]] = defaultdict(list)
+    seeds: dict[str, set[int]] = defaultdict(set)
+    own_seeds: dict[tuple[str, ...], set[int]] = defaultdict(set)
     for run in sorted(runs, key=lambda run: run.spec.seed):
         spec = run.spec
-        alike[
-            spec.suite if by_suite else "", spec.budget_id, spec.model.name, digest(spec.model.identity())
-        ].append(run)
-    return [group for key in sorted(alike) for group in _split_by_precision(alike[key])]
+        key = (spec.budget_id, spec.model.name, digest(spec.model.identity()))
+        alike[spec.suite if by_suite else "", *key].append(run)
+        seeds[spec.budget_id].add(spec.seed)
+        own_seeds[key].add(spec.seed)
+    return [
+        group
+        for key in sorted(alike)
+        for group in _split_by_precision(alike[key], tuple(sorted(seeds[key[1]] - own_seeds[key[1:]])))
+    ]
 
 
-def _split_by_precision(runs: list[StoredRun]) -> list[Group]:
+def _split_by_precision(runs: list[StoredRun], missing: tuple[int, ...]) -> list[Group]:
     """`precision = "auto"` can resolve differently from one machine to the next."""
-    results: dict[str, list[Result]] = defaultdict(list)
+    finished: dict[str, list[StoredRun]] = defaultdict(list)
     for run in runs:
-        if run.result and any(other.seed == run.spec.seed for other in results[run.result.precision]):
+        if run.result and any(other.spec.seed == run.spec.seed for other in finished[run.result.precision]):
             log.warning("%s repeats a seed from other starting weights, and is left out.", run.folder)
         elif run.result:
-            results[run.result.precision].append(run.result)
+            finished[run.result.precision].append(run)
     failed = tuple(run.spec.seed for run in runs if run.failure)
     unfinished = tuple(run.spec.seed for run in runs if not run.result and not run.failure)
-    return [Group(runs[0].spec, tuple(results[key]), failed, unfinished) for key in sorted(results) or [""]]
+    return [
+        Group(runs[0].spec, tuple(finished[key]), failed, unfinished, missing)
+        for key in sorted(finished) or [""]
+    ]
 
 
 def _check_equal_batches(runs: Iterable[StoredRun]) -> None:

@@ -16,6 +16,7 @@ def accuracy_cells(group: Group | None) -> dict[str, Any]:
         "top5": group and group.top5,
         "failed": len(group.failed_seeds) if group else None,
         "unfinished": len(group.unfinished_seeds) if group else None,
+        "missing": len(group.missing_seeds) if group else None,
         "precision": group and group.precision,
         "budget": group and group.spec.budget_id,
     }
@@ -36,8 +37,8 @@ def _show_top1(row: Row) -> str:
 
 
 def _show_seeds(row: Row) -> str:
-    missing = ", ".join(f"{row[kind]} {kind}" for kind in ("failed", "unfinished") if row[kind])
-    return "" if row["seeds"] is None else f"{row['seeds']}{f' ({missing})' if missing else ''}"
+    absent = ", ".join(f"{row[kind]} {kind}" for kind in ("failed", "unfinished", "missing") if row[kind])
+    return "" if row["seeds"] is None else f"{row['seeds']}{f' ({absent})' if absent else ''}"
 
 
 MEASURED_COLUMNS = (

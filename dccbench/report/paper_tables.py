@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dccbench.records.costs import ModelCost
+from dccbench.records.costs import ModelCost, find_cost
 from dccbench.report.measured import MEASURED_COLUMNS, accuracy_cells, cost_cells
 from dccbench.report.protocols import Eligible
 from dccbench.report.table import Table, number, text
@@ -14,6 +14,7 @@ KEYS = (
     *("method", "top1", "top5", "params", "gmacs", "seeds"),
     *("paper_top1", "paper_top5", "paper_params_m", "paper_gflops"),
     *("model", "protocol", "top1_std", "gmacs_without_fft", "failed", "unfinished", "precision", "budget"),
+    "missing",
 )
 NOTE = (
     "Columns headed Paper are quoted. The others are measured, and empty where nothing was. "
@@ -59,8 +60,6 @@ def _row(row: PaperRow, eligible: Eligible, costs: Sequence[ModelCost]) -> dict[
         "model": row.model,
         "protocol": protocol.label,
         **accuracy_cells(eligible.group(row.suite, row.model)),
-        **cost_cells(
-            next((cost for cost in costs if cost.describes(model, size, protocol.data.classes)), None)
-        ),
+        **cost_cells(find_cost(costs, model, size, protocol.data.classes)),
         **{f"paper_{key}": getattr(row, key) for key in Printed.model_fields},
     }

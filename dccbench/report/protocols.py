@@ -13,19 +13,22 @@ from dccbench.spec.presets import bundled
 from dccbench.spec.run import RunSpec
 from dccbench.spec.suite import load_suite
 
+NANO_SUITE = "ablation-nano"
+
 log = logging.getLogger(__name__)
 
 
 class Eligible:
-    """The runs of bundled models that had a paper protocol's own data and full budget."""
+    """The runs of bundled models that had a bundled suite's standard data and full budget."""
 
     def __init__(self, paper: Paper, runs: Sequence[StoredRun]) -> None:
         self.paper = paper
-        self.budgets = {suite: load_suite(suite).budget for suite in paper.protocols}
+        self._protocols = paper.protocols | {NANO_SUITE: paper.protocols["cifar100"]}
+        self.budgets = {suite: load_suite(suite).budget for suite in self._protocols}
         groups = group_runs(runs, by_suite=False)
         self._groups = {
             (suite, group.spec.model.name): group
-            for suite in paper.protocols
+            for suite in self._protocols
             for group in _under_one_budget(suite, [g for g in groups if self._follows(g.spec, suite)])
         }
 
@@ -33,7 +36,7 @@ class Eligible:
         return self._groups.get((suite, model))
 
     def _follows(self, spec: RunSpec, suite: str) -> bool:
-        protocol = self.paper.protocols[suite]
+        protocol = self._protocols[suite]
         if protocol.pretraining:
             # A checkpoint file does not say how it was trained, so it cannot qualify.
             right_start = isinstance(spec.init, RunSpec) and self._follows(spec.init, protocol.pretraining)
@@ -43,9 +46,16 @@ class Eligible:
             right_start
             and protocol.data.matches(spec.data)
             and _apart_from_precision(spec.budget) == _apart_from_precision(self.budgets[suite])
-            and spec.model.name in bundled("model")
-            and spec.model.identity() == load_model(spec.model.name, spec.budget.image_size).identity()
+            and is_bundled(spec)
         )
+
+
+def is_bundled(spec: RunSpec) -> bool:
+    """A user's model file may share a bundled model's name."""
+    model = spec.model
+    return model.name in bundled("model") and (
+        model.identity() == load_model(model.name, spec.budget.image_size).identity()
+    )
 
 
 def _apart_from_precision(budget: Budget) -> Budget:

@@ -13,7 +13,7 @@ from dccbench.spec.files import digest
 KEYS = (
     *("suite", "model", "seeds", "top1", "top1_std", "top5", "params", "gmacs", "gmacs_without_fft"),
     *("failed", "unfinished", "label", "data", "evaluated", "image_size", "steps", "batch_size", "lr"),
-    *("precision", "budget", "model_id"),
+    *("precision", "budget", "model_id", "missing"),
 )
 
 

@@ -23,6 +23,7 @@ _LATEX = {
     "|": r"\textbar{}",
     "±": r"$\pm$",
     "α": r"$\alpha$",
+    "−": "$-$",
 }
 
 
@@ -33,6 +34,10 @@ class Column:
     heading: str
     show: Callable[[Row], str]
     numeric: bool = True
+
+    @property
+    def quoted(self) -> bool:
+        return self.heading.startswith("Paper")
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,19 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from dccbench.records.atomic import write_atomically
+from dccbench.report.table import printable
 
 # Okabe and Ito's palette, then darker tones from Paul Tol's. Markers differ too, for print.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
 SKY, PINK, INDIGO, WINE, OLIVE, GREY = "#56B4E9", "#CC79A7", "#332288", "#882255", "#999933", "#666666"
 TEAL, BLACK = "#44AA99", "#000000"
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    caption: str
+    figure: Figure
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,10 @@ def look_of(name: str) -> Look:
     """Any other model's look comes from its name, so it does not depend on what it is drawn with."""
     colour, marker = divmod(zlib.crc32(name.encode()), len(_OTHER_MARKERS))
     return _LOOKS.get(name, Look(_OTHER_COLOURS[colour % len(_OTHER_COLOURS)], _OTHER_MARKERS[marker]))
+
+
+def shorten(label: str, width: int) -> str:
+    return printable(label if len(label) <= width else label[: width - 1] + "…")
 
 
 @contextmanager

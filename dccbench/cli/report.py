@@ -1,0 +1,37 @@
+"""`dccbench report`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dccbench.errors import InputError
+
+
+def report(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Folders that were passed to --out.")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="By default, report.html in the first DIR.")
+    ] = None,
+    figures: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write each plot here, as PNG and PDF.")
+    ] = None,
+) -> None:
+    """Write one offline HTML page with the findings, tables, plots and every run's provenance."""
+    page = out or folders[0] / "report.html"
+    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+        raise InputError(f"--out {page}: give a file name that ends in .html.")
+
+    from dccbench.report.evidence import Evidence
+
+    evidence = Evidence(folders)
+
+    from dccbench.measure.audit import audit
+    from dccbench.measure.stored_cost import stored_or_counted
+    from dccbench.report.page import write_page
+
+    write_page(evidence, audit(evidence.runs, partial(stored_or_counted, evidence.costs)), page, figures)
+    print(f"Report: {page}")
+    if figures:
+        print(f"Plots:  {figures}")

@@ -1,0 +1,57 @@
+"""`dccbench spectrum`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dccbench.cli import options as o
+from dccbench.cli.console import print_table
+from dccbench.cli.run import command_line
+
+
+def spectrum(
+    folder: Annotated[Path, Argument(metavar="RUN_FOLDER", help="A finished run of DCCNet or GFNet.")],
+    image: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the filters for this image, not a held-out one.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default, the run folder.")] = None,
+    data: Annotated[
+        str | None, Option(metavar="PATH", help="Images to measure the gate on. By default, the run's.")
+    ] = None,
+    images: Annotated[
+        int, Option(min=2, max=100_000, metavar="N", help="The most held-out images to use.")
+    ] = 2000,
+    model: Annotated[
+        str | None, Option(metavar="FILE", help="The model file of a run with its own mixer.")
+    ] = None,
+    device: o.Device = None,
+) -> None:
+    """Draw a run's filters as in the paper's Fig. 3, and measure how its gate varies between images."""
+    import torch
+
+    from dccbench.report.figures.spectrum import spectrum_plots
+    from dccbench.report.figures.style import house_style, save
+    from dccbench.report.gates import gate_table
+    from dccbench.training.hardware import choose_device
+    from dccbench.training.spectrum import read_spectrum
+
+    record = read_spectrum(
+        folder,
+        image=image,
+        data=data,
+        most_images=images,
+        model_file=model,
+        device=torch.device(choose_device(o.device_type(device))),
+        command=command_line(),
+    )
+    out = out or folder
+    out.mkdir(parents=True, exist_ok=True)
+    record.write(out)
+    with house_style():
+        plots = spectrum_plots(record)
+        for plot in plots:
+            save(plot.figure, out, plot.name)
+    if record.gates:
+        print_table(gate_table([record]))
+    print(f"Plots: {out} ({' and '.join(plot.name for plot in plots)}, as .png and .pdf)")
