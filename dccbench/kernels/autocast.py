@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 
-def requested_dtype(x: Tensor) -> torch.dtype:
-    """Return the dtype that a matrix product on x would run in."""
-    if x.is_meta or x.dtype == torch.float64 or not torch.is_autocast_enabled(x.device.type):
-        return x.dtype
-    return torch.get_autocast_dtype(x.device.type)
+def matmul_dtype(x: Tensor) -> torch.dtype:
+    """Return the dtype for the transform's matrices: the one that x or autocast asks for, but never fp16."""
+    dtype = x.dtype
+    if not x.is_meta and dtype != torch.float64 and torch.is_autocast_enabled(x.device.type):
+        dtype = torch.get_autocast_dtype(x.device.type)
+    # The filtered spectrum starts near 1e-4, where fp16 has few digits left. bf16 keeps its range.
+    return torch.float32 if dtype == torch.float16 else dtype
 
 
 def no_autocast(x: Tensor) -> AbstractContextManager[object]:

@@ -1,23 +1,110 @@
-"""Choose the Fourier filter's back end."""
+"""Choose the Fourier filter's back end. docs/kernels.md gives the measurements behind the table."""
 
-from typing import Literal
+import os
+import warnings
+from typing import Literal, get_args
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.jit._trace import is_tracing
 
+from dccbench.errors import InputError
+from dccbench.kernels import fused
+from dccbench.kernels.autocast import matmul_dtype
+from dccbench.kernels.axes import AxesFilter
 from dccbench.kernels.fft import FftFilter
 from dccbench.kernels.matmul import MatmulFilter
 
-Backend = Literal["auto", "fft", "matmul"]
+Backend = Literal["auto", "triton", "matmul", "axes", "fft"]
+# Each back end with the longest grid side that it takes. The first that can serve is used, else the FFT.
+Ranges = dict[Backend, int]
 
-# The matrices cost N² where the FFT costs N log N, so they win only on small grids.
-MATMUL_UP_TO_TOKENS = 256
+# These are custom operators, with their own backward pass.
+CUSTOM_BACKENDS = ("triton", "axes")
+BACKEND_VARIABLE = "DCCBENCH_BACKEND"
+
+# Keyed by device ("cpu", or a GPU as "sm_90") and the matrices' dtype. An entry is added only from a run on
+# real hardware: `pytest -sx tests/kernels tests/perf/test_mixer.py` checks the kernels, then prints it.
+MEASURED: dict[tuple[str, torch.dtype], Ranges] = {
+    ("cpu", torch.float32): {"axes": 112},
+}
+# For everything else: PyTorch's own operators, under its own autograd.
+UNMEASURED: Ranges = {"matmul": 16}
+
 MATMUL_TOKEN_LIMIT = 4096
+_FILTERS = {"triton": fused.FusedFilter, "matmul": MatmulFilter, "axes": AxesFilter}
 
 
-def make_filter(backend: Backend, grid: tuple[int, int]) -> nn.Module:
-    tokens = grid[0] * grid[1]
-    if backend == "fft" or (backend == "auto" and tokens > MATMUL_UP_TO_TOKENS):
-        return FftFilter()
-    if tokens > MATMUL_TOKEN_LIMIT:
-        raise ValueError(f"backend 'matmul' takes up to {MATMUL_TOKEN_LIMIT} tokens, not {tokens}. Use 'fft'")
-    return MatmulFilter(grid)
+class FourierFilter(nn.Module):
+    """Holds the tables of each back end that could serve the grid, and picks one at each call."""
+
+    def __init__(self, backend: Backend, grid: tuple[int, int]) -> None:
+        super().__init__()
+        self.requested: Backend = _from_environment() if backend == "auto" else backend
+        self.grid = grid
+        if self.requested == "matmul" and (tokens := grid[0] * grid[1]) > MATMUL_TOKEN_LIMIT:
+            raise ValueError(
+                f"backend 'matmul' takes up to {MATMUL_TOKEN_LIMIT} tokens, not {tokens}. Use 'fft'"
+            )
+        names = {self.requested}
+        if self.requested in ("auto", "triton"):
+            names.update(
+                name for ranges in (UNMEASURED, *MEASURED.values()) for name in _within(ranges, grid)
+            )
+        if not fused.takes_grid(grid):
+            names.discard("triton")
+        self.backends = nn.ModuleDict({name: make(grid) for name, make in _FILTERS.items() if name in names})
+        self.backends["fft"] = FftFilter()
+
+    def backend_for(self, x: Tensor) -> Backend:
+        name: Backend = choose(self.requested, x.device, matmul_dtype(x), self.grid, _needs_own_operators())
+        return name
+
+    def forward(self, x: Tensor, weight: Tensor, gain: Tensor | None) -> Tensor:
+        """Filter x (B, H, W, C) by weight (H, W//2+1, C, 2) times gain (B, C, 2)."""
+        y: Tensor = self.backends[self.backend_for(x)](x, weight, gain)
+        return y
+
+    def extra_repr(self) -> str:
+        return f"backend={self.requested}"
+
+
+# The answer depends on the arguments alone, so torch.compile may ask once and need not trace the question.
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def choose(
+    requested: Backend, device: torch.device, dtype: torch.dtype, grid: tuple[int, int], own_operators: bool
+) -> Backend:
+    if requested not in ("auto", "triton"):
+        return requested
+    if requested == "triton":
+        if not (reason := fused.obstacle(device, dtype, grid)):
+            return requested
+        warnings.warn(f"Using plain PyTorch in place of backend 'triton': {reason}.", stacklevel=1)
+    ranges = UNMEASURED if own_operators else MEASURED.get((device_key(device), dtype), UNMEASURED)
+    serving = (
+        name for name in _within(ranges, grid) if name != "triton" or not fused.obstacle(device, dtype, grid)
+    )
+    return next(serving, "fft")
+
+
+def device_key(device: torch.device) -> str:
+    if device.type != "cuda" or torch.version.hip:
+        return device.type
+    return "sm_{}{}".format(*torch.cuda.get_device_capability(device))
+
+
+def _within(ranges: Ranges, grid: tuple[int, int]) -> list[Backend]:
+    return [name for name, longest_side in ranges.items() if max(grid) <= longest_side]
+
+
+def _needs_own_operators() -> bool:
+    """Neither torch.func's transforms nor the tracer in FLOP counters can see into a custom operator."""
+    return bool(is_tracing() or torch._C._are_functorch_transforms_active())
+
+
+def _from_environment() -> Backend:
+    value = os.environ.get(BACKEND_VARIABLE) or "auto"
+    choices: tuple[Backend, ...] = get_args(Backend)
+    if value not in choices:
+        raise InputError(f"{BACKEND_VARIABLE} must be one of {', '.join(choices)}, not {value!r}")
+    return choices[choices.index(value)]

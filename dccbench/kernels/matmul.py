@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from dccbench.kernels.autocast import no_autocast, requested_dtype
+from dccbench.kernels.autocast import matmul_dtype, no_autocast
 from dccbench.kernels.constant import Constant
 
 
@@ -31,18 +31,16 @@ class MatmulFilter(nn.Module):
 
     def forward(self, x: Tensor, weight: Tensor, gain: Tensor | None) -> Tensor:
         """Filter x (B, H, W, C) by weight (H, W//2+1, C, 2) times gain (B, C, 2)."""
-        batch, requested = x.shape[0], requested_dtype(x)
-        # The filtered spectrum starts near 1e-4, where fp16 has few digits left. bf16 keeps its range.
-        matmul_dtype = torch.float32 if requested == torch.float16 else requested
-        filter_dtype = torch.promote_types(matmul_dtype, torch.float32)
+        batch, dtype = x.shape[0], matmul_dtype(x)
+        filter_dtype = torch.promote_types(dtype, torch.float32)
         with no_autocast(x):
-            transform = self.transform.values.to(matmul_dtype).expand(batch, -1, -1)
-            real, imag = torch.bmm(transform, x.flatten(1, 2).to(matmul_dtype)).chunk(2, dim=1)
+            transform = self.transform.values.to(dtype).expand(batch, -1, -1)
+            real, imag = torch.bmm(transform, x.flatten(1, 2).to(dtype)).chunk(2, dim=1)
             real, imag = _multiply(real, imag, weight.flatten(0, 1).to(filter_dtype))
             if gain is not None:
                 real, imag = _multiply(real, imag, gain[:, None].to(filter_dtype))
-            inverse = self.inverse.values.to(matmul_dtype).expand(batch, -1, -1)
-            y = torch.bmm(inverse, torch.cat([real, imag], dim=1).to(matmul_dtype))
+            inverse = self.inverse.values.to(dtype).expand(batch, -1, -1)
+            y = torch.bmm(inverse, torch.cat([real, imag], dim=1).to(dtype))
         return y.view(x.shape).to(x.dtype)
 
 

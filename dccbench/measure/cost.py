@@ -8,8 +8,7 @@ import torch
 from torch import nn
 
 from dccbench.errors import InputError, one_line
-from dccbench.kernels.fft import FftFilter
-from dccbench.kernels.matmul import MatmulFilter
+from dccbench.kernels.choice import FourierFilter
 from dccbench.measure.handlers import FFT, FILTER, analyse
 from dccbench.measure.light_operations import is_light
 from dccbench.models.registry import build_model
@@ -87,10 +86,9 @@ def count_parts(model: nn.Module, name: str, image_size: int) -> dict[Part, Cost
 
 def _use_reference_backend(model: nn.Module) -> None:
     """The count belongs to the architecture, so every back end is counted as the FFT."""
-    for module in list(model.modules()):
-        for name, child in module.named_children():
-            if isinstance(child, MatmulFilter):
-                setattr(module, name, FftFilter())
+    for module in model.modules():
+        if isinstance(module, FourierFilter):
+            module.requested = "fft"
 
 
 def _part_of(name: str) -> Part:

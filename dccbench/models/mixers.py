@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from dccbench.kernels.autocast import no_autocast
-from dccbench.kernels.choice import Backend, make_filter
+from dccbench.kernels.choice import CUSTOM_BACKENDS, Backend, FourierFilter
 from dccbench.kernels.constant import Constant
+from dccbench.kernels.top_row import split_top_row
 
 Gate = Literal["alpha", "one_plus_alpha"]
 Squeeze = Literal["spectrum", "spatial"]
@@ -26,15 +27,24 @@ class FourierMixer(nn.Module):
         self.dim = dim
         self.grid = (height, width)
         self.complex_weight = _complex_parameter(height, width // 2 + 1, dim)
-        self._filter = make_filter(backend, self.grid)
+        self._filter = FourierFilter(backend, self.grid)
 
     def forward(self, x: Tensor) -> Tensor:
         # Widths 14 and 15 both have 8 bins, so the filter's shape alone would not catch a wrong grid.
         if x.shape[1:] != (*self.grid, self.dim):
             height, width = self.grid
             raise ValueError(f"expected tokens (B, {height}, {width}, {self.dim}), not {tuple(x.shape)}")
-        y: Tensor = self._filter(x, self.complex_weight, self._gain(x))
+        x, gate_input = self._share(x)
+        y: Tensor = self._filter(x, self.complex_weight, self._gain(gate_input))
         return y
+
+    def backend_for(self, x: Tensor) -> Backend:
+        """Name the back end that a call on x would use, under the present autocast."""
+        return self._filter.backend_for(x)
+
+    def _share(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the tokens for the filter, and those for the gate."""
+        return x, x
 
     def _gain(self, x: Tensor) -> Tensor | None:
         return None
@@ -75,22 +85,33 @@ class DynamicCircularConv(FourierMixer):
         self.w2 = _complex_parameter(dim // reduction, dim)
         self._top_row_weights = Constant(_top_row_weights(*self.grid))
 
+    def _share(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if self.squeeze == "spectrum" and self.backend_for(x) in CUSTOM_BACKENDS:
+            return split_top_row(x)
+        return x, x
+
     def _gain(self, x: Tensor) -> Tensor:
         """Return the gate as (B, C, 2), in fp32 or better because α starts near 0.005."""
         dtype = torch.promote_types(x.dtype, torch.float32)
         with no_autocast(x):
             if self.squeeze == "spectrum":
-                real, imag = (self._top_row_weights.values.to(dtype) @ x[:, 0].to(dtype)).unbind(1)
+                planes = self._top_row_weights.values.to(dtype) @ x[:, 0].to(dtype)
             else:
-                real = x.mean(dim=(1, 2), dtype=dtype)
-                imag = torch.zeros_like(real)
-            for weight in (self.w1, self.w2):
-                by_real, by_imag = weight.to(dtype).unbind(-1)
-                real, imag = real @ by_real - imag @ by_imag, real @ by_imag + imag @ by_real
+                mean = x.mean(dim=(1, 2), dtype=dtype)
+                planes = torch.stack([mean, torch.zeros_like(mean)], dim=1)
+            hidden = torch.stack(_complex_matmul(planes, self.w1), dim=1)
+            real, imag = _complex_matmul(hidden, self.w2)
             return torch.stack([real + 1 if self.gate == "one_plus_alpha" else real, imag], dim=-1)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, gate={self.gate}, squeeze={self.squeeze}"
+
+
+def _complex_matmul(planes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    """Multiply (B, 2, I) by (I, O, 2), with all four real products in one launch. Each part is (B, O)."""
+    of_real, of_imag = (planes @ pairs.to(planes.dtype).flatten(1)).unflatten(2, (-1, 2)).unbind(1)
+    (real_real, real_imag), (imag_real, imag_imag) = of_real.unbind(-1), of_imag.unbind(-1)
+    return real_real - imag_imag, real_imag + imag_real
 
 
 def _top_row_weights(height: int, width: int) -> Tensor:

@@ -7,11 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dccbench.kernels.fft import FftFilter, hermitian_edges
-from dccbench.kernels.matmul import MatmulFilter
+from dccbench.kernels.fft import hermitian_edges
 from dccbench.models import DynamicCircularConv, GlobalFilter
 
-backends = pytest.mark.parametrize("backend", ["fft", "matmul"])
+backends = pytest.mark.parametrize("backend", ["fft", "matmul", "axes"])
 GRIDS = [(4, 4), (7, 7), (14, 14), (3, 8), (6, 5), (1, 2), (1, 1)]
 
 
@@ -69,7 +68,7 @@ def test_values_and_gradients_match_the_direct_sum(backend, grid):
     grid=st.tuples(st.integers(1, 9), st.integers(1, 9)),
     gate=st.sampled_from(["alpha", "one_plus_alpha"]),
     squeeze=st.sampled_from(["spectrum", "spatial"]),
-    backend=st.sampled_from(["fft", "matmul"]),
+    backend=st.sampled_from(["fft", "matmul", "axes"]),
     seed=st.integers(0, 1000),
 )
 def test_every_open_choice_matches_the_direct_sum(grid, gate, squeeze, backend, seed):
@@ -79,7 +78,8 @@ def test_every_open_choice_matches_the_direct_sum(grid, gate, squeeze, backend, 
 
 def test_the_comparison_catches_a_wrong_inverse():
     mixer = randomised(GlobalFilter(4, (4, 4), backend="matmul"))
-    mixer._filter.inverse.values = mixer._filter.transform.values.T
+    matrices = mixer._filter.backends["matmul"]
+    matrices.inverse.values = matrices.transform.values.T
     with pytest.raises(AssertionError):
         assert_matches_definition(mixer, tokens((4, 4)))
 
@@ -148,11 +148,6 @@ def test_parameters_are_real_pairs_and_the_whole_state():
         name: tuple(tensor.shape) for name, tensor in DynamicCircularConv(256, (14, 14)).state_dict().items()
     }
     assert shapes == {"complex_weight": (14, 8, 256, 2), "w1": (256, 16, 2), "w2": (16, 256, 2)}
-
-
-def test_the_back_end_follows_the_grid():
-    assert isinstance(GlobalFilter(2, (14, 14))._filter, MatmulFilter)
-    assert isinstance(GlobalFilter(2, (56, 56))._filter, FftFilter)
 
 
 def test_a_grid_with_the_same_number_of_bins_is_refused():

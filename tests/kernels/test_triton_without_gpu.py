@@ -1,0 +1,108 @@
+"""What can be shown of the Triton kernels with no GPU: that their values are right, and that they fit."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from dccbench.kernels import fused, tiles
+from tests.support import ROOT
+
+triton = pytest.importorskip("triton", reason="Triton is not installed")
+
+pytestmark = pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") == "1", reason="needs Triton's compiler")
+
+# A block may have 163 KiB on sm_80 and 227 KiB on sm_90, but only this on sm_86, sm_89 and sm_120.
+SHARED_BYTES = 99 * 1024
+POINTERS = {torch.float32: "*fp32", torch.bfloat16: "*bf16"}
+
+
+def test_the_kernels_pass_under_the_interpreter():
+    """Triton reads the variable when it is imported, so this takes a process of its own."""
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("test_triton.py")],
+        env={**os.environ, "TRITON_INTERPRET": "1"},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert " passed" in done.stdout.splitlines()[-1]
+
+
+class Compiler:
+    """Stands where a kernel does, and compiles each launch for a GPU that need not be there."""
+
+    def __init__(self, kernel, capability, compiled):
+        self.kernel, self.capability, self.compiled = kernel, capability, compiled
+
+    def __getitem__(self, programs):
+        return self.compile
+
+    def compile(self, *positional, num_warps, num_stages, **named):
+        from triton.backends.compiler import GPUTarget
+        from triton.compiler import ASTSource
+
+        given = dict(zip(self.kernel.arg_names, positional, strict=False)) | named
+        signature, constants, alignments = {}, {}, {}
+        for index, parameter in enumerate(self.kernel.params):
+            value = given[parameter.name]
+            if torch.is_tensor(value):
+                signature[parameter.name] = POINTERS[value.dtype]
+                alignments[index,] = [["tt.divisibility", 16]]
+            # A launch turns None and 1 into constants.
+            elif parameter.is_constexpr or value in (None, 1):
+                signature[parameter.name], constants[parameter.name] = "constexpr", value
+            else:
+                signature[parameter.name] = "i32"
+        source = ASTSource(self.kernel, signature, constants, alignments)
+        options = {"num_warps": num_warps, "num_stages": num_stages}
+        self.compiled.append(triton.compile(source, GPUTarget("cuda", self.capability, 32), options))
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize(
+    ("batch", "grid", "channels", "dtype", "gated"),
+    [
+        (2, (14, 14), 256, torch.bfloat16, True),
+        (2, (14, 14), 256, torch.float32, True),
+        (2, (8, 8), 64, torch.bfloat16, False),
+        (2, (21, 21), 256, torch.bfloat16, True),
+        (1, (3, 5), 7, torch.float32, True),
+    ],
+    ids=str,
+)
+def test_the_kernels_compile_to_tensor_cores_and_fit(
+    monkeypatch, capability, batch, grid, channels, dtype, gated
+):
+    from dccbench.kernels import triton_kernels
+
+    compiled = []
+    for name in ("filter_kernel", "parameter_gradient_kernel"):
+        monkeypatch.setattr(
+            triton_kernels, name, Compiler(getattr(triton_kernels, name), capability, compiled)
+        )
+    monkeypatch.setattr(fused, "_gpu_major", lambda x: capability // 10)
+    x, weight = torch.zeros(batch, *grid, channels), torch.zeros(grid[0], grid[1] // 2 + 1, channels, 2)
+    gain = torch.zeros(batch, channels, 2) if gated else None
+
+    fused._gradients(x, x, weight, gain, fused.FusedFilter(grid).waves.values, dtype)
+
+    assert len(compiled) == 2
+    for kernel in compiled:
+        assert kernel.metadata.shared <= SHARED_BYTES
+        assert "mma.sync" in kernel.asm["ptx"] or "wgmma.mma_async" in kernel.asm["ptx"]
+        assert "tt.atomic" not in kernel.asm["ttir"]
+
+
+def test_every_tile_stays_within_the_padded_table():
+    """The kernels load the table with no mask."""
+    for grid in [(1, 1), (1, 256), (510, 1), (254, 2), (14, 14), (15, 16), (16, 16), (21, 21)]:
+        assert fused.takes_grid(grid)
+        padded_bins, _, padded_tokens = fused.FusedFilter(grid).waves.values.shape
+        for choose in (tiles.filter_tile, tiles.gradient_tile):
+            for tile in (choose(grid, dtype, major) for dtype in POINTERS for major in (8, 9)):
+                assert padded_bins % tile.bins == padded_tokens % tile.tokens == 0
