@@ -35,13 +35,22 @@ def decode(content: bytes) -> Image.Image:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         _check_size(*image.size)
         image.info.pop("transparency", None)  # it changes no colour, and makes Pillow warn
-        return image.convert("RGB")
+        return _with_8_bits(image).convert("RGB")
     except UnidentifiedImageError:
         raise BadImageError("not a known image format" if content else "it is empty") from None
     except Image.DecompressionBombError:
         raise BadImageError(_TOO_MANY_PIXELS) from None
     except (EOFError, OSError, RuntimeError, SyntaxError, ValueError) as error:
         raise BadImageError(error) from None
+
+
+def _with_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow keeps the high byte of 16-bit colour, but clips deep grey, turning nearly all of it white."""
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode in ("I", "F"):
+        raise BadImageError("its pixels are signed or of 32 bits, so black and white are unknown")
+    return image
 
 
 def plain_jpeg_size(content: bytes) -> tuple[int, int] | None:

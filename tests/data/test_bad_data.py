@@ -1,5 +1,6 @@
 """Nothing is dropped or swapped in silence: each fault is an error that names its file."""
 
+import re
 import shutil
 import struct
 import tarfile
@@ -79,6 +80,7 @@ JPEG = encode(picture(0))
         ([("a.jpg", JPEG)], "a: has no label"),
         ([("a.jpg", JPEG), ("a.cls", b"-1")], "a.jpg: the label -1 is not one of"),
         ([("a.cls", b"0")], "a.cls: its sample has no image"),
+        ([("a.json", b'{"label": 0}')], "a.json: its sample has no image"),
         ([("a.jpg", JPEG), ("a.png", JPEG), ("a.cls", b"0")], "a.png: its sample has another image"),
         ([("n01440764_1.jpg", JPEG), ("n01440764_1.cls", b"449")], "its label, 449, stands for"),
         ([], "holds no images"),
@@ -89,6 +91,46 @@ def test_a_faulty_webdataset_sample_is_named(tmp_path, members, message):
     write(root / "imagenet1k-validation-0001.tar", tar_bytes(members))
     assert "imagenet1k-validation-0001.tar" in refusal(root)
     assert message in refusal(root)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda whole, start: whole[:start] + bytes(1024) + whole[start + 1024 :],
+        lambda whole, start: whole[:start] + bytes(2**23),
+        lambda whole, start: whole + whole,
+    ],
+    ids=["gap", "preallocated", "joined"],
+)
+def test_zeros_inside_a_tar_do_not_end_it_early(tmp_path, damage):
+    file = layouts.ilsvrc(tmp_path, made_up()) / "ILSVRC2012_img_val.tar"
+    with tarfile.open(file) as archive:
+        start = archive.getmembers()[3].offset
+    write(file, damage(file.read_bytes(), start))
+    assert f"{file}: not a whole, uncompressed tar file (it goes on after an end mark" in refusal(tmp_path)
+
+
+def test_an_empty_line_does_not_shift_the_class_names(tmp_path):
+    root = layouts.webdataset(tmp_path, made_up("abc"), prefix="mine", order="abc")
+    write(root / "classnames.txt", "a\n\nb\nc\n")
+    assert "classnames.txt: has an empty line" in refusal(root)
+
+
+def test_test_is_not_scored_in_place_of_a_broken_link_to_val(tmp_path):
+    root = layouts.folders(tmp_path, made_up(), "test")
+    (root / "val").symlink_to(tmp_path / "unmounted")
+    assert f"{root / 'val'}: links to" in refusal(root)
+
+
+def test_a_folder_around_the_classes_is_not_taken_for_the_one_class(tmp_path):
+    root = layouts.folders(tmp_path, made_up(("data/cat", "data/dog")))
+    assert "train/data: is the only class" in refusal(root)
+
+
+def test_a_second_copy_of_a_listed_image_is_not_scored_twice(tmp_path):
+    image = next(layouts.kaggle(tmp_path, made_up()).rglob("ILSVRC2012_val_00000002.JPEG"))
+    shutil.copy(image, image.with_suffix(".jpg"))
+    assert "00000002.jpg: has the same name as ILSVRC2012_val_00000002.JPEG" in refusal(tmp_path)
 
 
 def test_a_link_in_a_tar_is_not_followed_or_dropped(tmp_path):
@@ -138,8 +180,9 @@ def png_claiming(width, height):
         (png_claiming(1, 60_000), "over the limit of 1,000 to 1"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not a known image format"),
         (b"", "it is empty"),
+        (encode(picture(0).convert("F"), "TIFF"), "black and white are unknown"),
     ],
-    ids=["large", "huge", "thin", "postscript", "empty"],
+    ids=["large", "huge", "thin", "postscript", "empty", "floats"],
 )
 def test_an_image_past_a_limit_is_refused_by_its_header(tmp_path, content, message):
     root = layouts.folders(tmp_path, made_up())
@@ -189,6 +232,7 @@ def test_a_label_file_saved_by_a_spreadsheet_reads_the_same(tmp_path, resave, wa
         (lambda text: text.encode("utf-16"), "Save it as UTF-8"),
         (lambda text: text.replace("_00000003,", "_00000030,"), "ILSVRC2012_val_00000003.JPEG"),
         (lambda text: f"{text}ILSVRC2012_val_00000001,{IDS[0]} 1 2 3 4", "line 8"),
+        (lambda text: re.sub(r"ILSVRC\w+", "", text), "gives it no WordNet id"),
     ],
 )
 def test_a_faulty_label_file_is_explained(tmp_path, resave, message):

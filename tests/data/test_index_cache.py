@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from dccbench.data.cache import index_folder
+from dccbench.data.cache import INDEX_VERSION, index_folder
 from dccbench.data.dataset import open_dataset
 from tests.data import layouts
 from tests.data.layouts import IDS, encode, made_up, picture, write
@@ -50,6 +50,15 @@ def test_a_damaged_index_is_built_again(tmp_path, damage):
     for file in indexes:
         write(file, damage(file.read_bytes()))
     assert fingerprint(root) == first
+
+
+def test_another_version_of_the_index_is_not_read(tmp_path, monkeypatch):
+    root = layouts.ilsvrc(tmp_path, made_up())
+    first, old_folder = fingerprint(root), index_folder()
+    monkeypatch.setattr("dccbench.data.cache.INDEX_VERSION", INDEX_VERSION + 1)
+    assert fingerprint(root) == first
+    assert index_folder() != old_folder
+    assert len(list(index_folder().iterdir())) == 4
 
 
 def test_an_unwritable_cache_only_warns(tmp_path, monkeypatch, warned):

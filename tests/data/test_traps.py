@@ -109,6 +109,13 @@ def test_any_colour_mode_loads_as_rgb_whatever_its_name(tmp_path, mode, kind):
     assert np.abs(np.asarray(loaded, int) - np.asarray(image.convert("RGB"))).mean() < 3
 
 
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_16_bit_grey_is_scaled_and_not_clipped_to_white(tmp_path, kind):
+    grey = np.asarray(picture(0).convert("L"))
+    root = layouts.folders(tmp_path, Pictures([], [("a", encode(grey.astype(np.uint16) * 257, kind))]))
+    assert open_held_out(str(root)).held_out.image(0) == Image.fromarray(grey).convert("RGB")
+
+
 def test_a_cifar_pickle_is_read_as_latin1_and_needs_no_checksum(tmp_path):
     from dccbench.data.splits import DecodedSplit
 

@@ -58,6 +58,9 @@ def split_folders(root: Path) -> dict[str, Path]:
     folders: dict[str, Path] = {}
     for path in sorted(root.iterdir()):
         name = path.name.lower()
+        if name in SPLIT_NAMES and path.is_symlink() and not path.exists():
+            # Otherwise a missing val would quietly hand its place to test.
+            raise InputError(f"{path}: links to {path.readlink()}, which does not exist. Mend or remove it.")
         if name in SPLIT_NAMES and path.is_dir() and folders.setdefault(name, path) != path:
             raise InputError(f"{folders[name]} and {path} name the same split. Remove or rename one.")
     return folders
@@ -65,8 +68,10 @@ def split_folders(root: Path) -> dict[str, Path]:
 
 def open_folders(root: Path, folders: dict[str, Path], with_train: bool) -> Source:
     held_out_folder, train_folder = folders[held_out_name(root, folders)], folders.get("train")
-    paths, names, layout = _held_out_images(held_out_folder)
     class_folders = _class_folders(train_folder) if train_folder else []
+    for folder in filter(None, (train_folder, held_out_folder)):
+        _check_not_wrapped(folder)
+    paths, names, layout = _held_out_images(held_out_folder)
     if train_folder and with_train and not class_folders:
         raise _unlabelled(train_folder)
     class_folders = class_folders or sorted(set(names))
@@ -82,6 +87,15 @@ def open_folders(root: Path, folders: dict[str, Path], with_train: bool) -> Sour
     for name in sorted(set(class_folders) - set(names)):
         raise InputError(f"{train_folder / name}: holds no images. Fill it or remove it.")
     return Source(layout, classes, FolderSplit(paths, [label_of[name] for name in names]), held_out)
+
+
+def _check_not_wrapped(split: Path) -> None:
+    """Unpacking often adds a folder around the classes, which would then all count as one."""
+    names = _class_folders(split)
+    if len(names) == 1 and len(_class_folders(split / names[0])) > 1:
+        raise InputError(
+            f"{split / names[0]}: is the only class, and holds folders. If they are classes, move them up."
+        )
 
 
 def _held_out_images(folder: Path) -> tuple[list[str], list[str], str]:

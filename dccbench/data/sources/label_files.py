@@ -30,7 +30,10 @@ def classes_of(images: Sequence[str], label_file: Path, place: Path) -> list[str
     listed = (
         _read_devkit(label_file) if label_file.name.startswith(DEVKIT) else _read_table(label_file, set(keys))
     )
+    image_of: dict[str, str] = {}
     for image, key in zip(images, keys, strict=True):
+        if image_of.setdefault(key, image) != image:
+            raise InputError(f"{place / image}: has the same name as {image_of[key]}. Remove the copy.")
         if key not in listed:
             raise InputError(
                 f"{place / image}: {label_file} gives it no WordNet id. Add its row, or remove the image."
@@ -63,11 +66,11 @@ def _read_table(file: Path, images: set[str]) -> dict[str, str]:
         # Kaggle repeats the id for each box in the image.
         wordnet_id = next(filter(WORDNET_ID.fullmatch, words), None)
         others = [_key(word) for word in words if not WORDNET_ID.fullmatch(word)]
-        if wordnet_id is None or not others:
-            continue
         # A plain number may be a row number or a box's corner, so it is the last choice for the name.
-        named = (word for word in others if word in images and not word.isdecimal())
-        image = next(named, next((word for word in others if not word.isdecimal()), others[0]))
+        names = [word for word in others if not word.isdecimal()] or [w for w in others[:1] if w in images]
+        if wordnet_id is None or not names:
+            continue
+        image = next((name for name in names if name in images), names[0])
         if listed.setdefault(image, wordnet_id) != wordnet_id:
             raise InputError(
                 f"{file}, line {number}: {image} is {wordnet_id} here and {listed[image]} above. Keep one."
@@ -77,14 +80,16 @@ def _read_table(file: Path, images: set[str]) -> dict[str, str]:
 
 def _read_devkit(devkit: Path) -> dict[str, str]:
     """Line n holds image n's class, in the devkit's own numbering, which is not the sorted one."""
-    from scipy.io import loadmat  # type: ignore[import-untyped]
-    from scipy.io.matlab import MatReadError  # type: ignore[import-untyped]
+    from scipy.io import loadmat
+    from scipy.io.matlab import MatReadError
 
     files = read_named(devkit / "data" if devkit.is_dir() else devkit, (_DEVKIT_CLASSES, _DEVKIT_LABELS))
     for name in {_DEVKIT_CLASSES, _DEVKIT_LABELS} - files.keys():
         raise InputError(f"{devkit}: has no data/{name}. Download the devkit again.")
     try:
-        synsets = loadmat(io.BytesIO(files[_DEVKIT_CLASSES]), squeeze_me=True)["synsets"].reshape(-1)
+        # The stubs leave out the open files that loadmat takes.
+        meta = loadmat(io.BytesIO(files[_DEVKIT_CLASSES]), squeeze_me=True)  # type: ignore[arg-type]
+        synsets = meta["synsets"].reshape(-1)
         id_of = {int(row["ILSVRC2012_ID"]): str(row["WNID"]) for row in synsets if row["num_children"] == 0}
         numbers = files[_DEVKIT_LABELS].decode("utf-8-sig").split()
         return {f"ilsvrc2012_val_{line:08}": id_of[int(number)] for line, number in enumerate(numbers, 1)}

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 BLOCK = 512
 _END = bytes(BLOCK)
 _MAX_EXTENDED_HEADER_BYTES = 2**20
+# tar pads its end with zeros to a whole record, which is 10 KiB by default.
+_MAX_PADDING_BYTES = 2**22
 _SLOW_TO_INDEX_BYTES = 2**30
 _PAX_RECORD = re.compile(rb"^[0-9]+ (path|size)=(.*)$", re.MULTILINE)
 
@@ -73,6 +75,9 @@ class Tar:
                         )
                     yield name, offset, size
             offset += -(-size // BLOCK) * BLOCK
+        # Zeros also fill the gaps in an unfinished download, and part two tars that were joined with cat.
+        if end - offset > _MAX_PADDING_BYTES or self.read(offset, max(0, end - offset)).strip(b"\0"):
+            raise self._damaged(f"it goes on after an end mark at byte {offset:,}")
 
     def _size(self, header: bytes, extended: dict[bytes, bytes], offset: int) -> int:
         with suppress(ValueError):

@@ -63,11 +63,18 @@ def _check_complete(root: Path, shards: list[Path]) -> None:
 
 def _numbered_classes(root: Path, shard: Path, count: int) -> tuple[str, ...]:
     if (root / CLASS_NAMES).is_file():
-        return tuple(line.strip() for line in read_text(root / CLASS_NAMES).strip().splitlines())
+        return _read_class_names(root / CLASS_NAMES)
     name = re.sub(r"[-_]", "", shard.name.lower())
     if "imagenet1k" in name or ("imagenet" in name and count == _IMAGENET_CLASSES):
         return tuple(imagenet_names())
     return numbered(min(count, MAX_CLASSES))
+
+
+def _read_class_names(file: Path) -> tuple[str, ...]:
+    names = tuple(line.strip() for line in read_text(file).strip().splitlines())
+    if not names or "" in names:
+        raise InputError(f"{file}: has an empty line, which would shift the names. Give one name a line.")
+    return names
 
 
 def _labelled(
@@ -107,6 +114,9 @@ def _samples(tar: Tar) -> Iterator[Entry]:
             raise InputError(f"{tar.path}, {name}: its sample has another image. Keep one for each name.")
     for key in sorted(labels.keys() - images.keys()):
         raise InputError(f"{tar.path}, {key}.cls: its sample has no image. Make the shard again.")
+    for key in sorted(notes.keys() - images.keys()):
+        if _json_label(tar, *notes[key]):
+            raise InputError(f"{tar.path}, {key}.json: its sample has no image. Make the shard again.")
     for key, (offset, size) in images.items():
         label = labels.get(key) or (_json_label(tar, *notes[key]) if key in notes else "")
         if not label or not label.isprintable():
