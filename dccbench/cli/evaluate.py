@@ -1,6 +1,5 @@
 """`dccbench eval`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -68,4 +67,5 @@ def evaluate(
         "mean": loaded.preprocessing.mean,
         "std": loaded.preprocessing.std,
     }
-    print_json(asdict(result) | {"precision": loaded.precision, "preprocessing": preprocessing})
+    scores = {"top1": result.top1, "top5": result.top5, "evaluated": result.evaluated}
+    print_json(scores | {"precision": loaded.precision, "preprocessing": preprocessing})

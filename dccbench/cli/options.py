@@ -23,7 +23,14 @@ def device_type(name: DeviceName | None) -> "DeviceType | None":
 
 SuiteName = Annotated[str, Argument(metavar="SUITE", help="A bundled suite, or a TOML file.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that was passed to --out.")]
-Data = Annotated[str | None, Option(metavar="PATH", help="Class folders, Hugging Face parquet, or 'digits'.")]
+Data = Annotated[
+    str | None,
+    Option(
+        metavar="PATH",
+        help="Class folders, Kaggle's ImageNet, the ILSVRC2012 tars, Hugging Face parquet, "
+        "WebDataset shards, CIFAR's archive, a pack, or 'digits'.",
+    ),
+]
 Out = Annotated[Path, Option(metavar="DIR", help="Where runs/ and tables/ go.")]
 Models = Annotated[str | None, Option(metavar="A,B", help="Bundled names, timm names or model files.")]
 Seeds = Annotated[str | None, Option(metavar="0,1", help="Seeds, in place of the suite's.")]
@@ -45,6 +52,13 @@ MicroBatch = Annotated[
 ]
 Compile = Annotated[
     bool | None, Option("--compile/--no-compile", help="torch.compile. By default, on a GPU only.")
+]
+CudaGraph = Annotated[
+    bool | None,
+    Option(
+        "--cuda-graph/--no-cuda-graph",
+        help="Launch each step's passes as one CUDA graph. By default, on a GPU at up to 64 px.",
+    ),
 ]
 CheckpointMinutes = Annotated[
     float | None, Option(min=0, max=1e6, metavar="M", help="Time between checkpoints.")

@@ -36,6 +36,7 @@ def run(
     threads: o.Threads = None,
     micro_batch: o.MicroBatch = None,
     compiled: o.Compile = None,
+    cuda_graph: o.CudaGraph = None,
     checkpoint_minutes: o.CheckpointMinutes = None,
 ) -> None:
     """Train a suite here and write its tables. Finished runs are skipped, and stopped ones resume."""
@@ -54,6 +55,7 @@ def run(
         threads=threads or loaded.cpu_threads,
         micro_batch=micro_batch,
         compile=compiled,
+        cuda_graph=cuda_graph,
         checkpoint_minutes=DEFAULT_CHECKPOINT_MINUTES if checkpoint_minutes is None else checkpoint_minutes,
     )
     with join_ranks(options.device) as ranks:

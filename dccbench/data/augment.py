@@ -1,5 +1,7 @@
 """Turn uint8 images into a model's input, on the device that trains."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -24,22 +26,39 @@ class Normaliser:
 class Augmenter:
     def __init__(self, budget: Budget, class_count: int, device: torch.device) -> None:
         self._budget = budget
-        self._class_count = class_count
+        self._classes = torch.arange(class_count, device=device)
         self._normalise = Normaliser(budget.mean, budget.std, device)
         self._fill = self._normalise.mean.round()
 
-    def __call__(self, images: Tensor, labels: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        """Return fp32 inputs (B, 3, S, S) and soft targets (B, classes). `images` is left as it was."""
+    def __call__(
+        self, images: Tensor, labels: Tensor, steps: Sequence[Draws]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each step's fp32 inputs (B, 3, S, S) and soft targets (B, classes).
+
+        `images` and `labels` hold the steps' rows one after another, and are left as they were.
+        """
+        smoothing, count = self._budget.label_smoothing, len(steps)
+        images = self._change_each_image(images, steps)
+        for own_images, own_labels, draws in zip(
+            images.chunk(count), labels.chunk(count), steps, strict=True
+        ):
+            one_hot = own_labels[:, None] == self._classes
+            targets = one_hot * (1 - smoothing) + smoothing / len(self._classes)
+            yield _mix(self._normalise(own_images), targets, draws.mix)
+
+    def _change_each_image(self, images: Tensor, steps: Sequence[Draws]) -> Tensor:
+        """No image here depends on another, so several steps can share each kernel and each upload."""
         budget = self._budget
         if budget.crop == "pad":
-            images = _padded_crop(images, budget.crop_padding, draws.crops)
+            images = _padded_crop(images, budget.crop_padding, np.concatenate([step.crops for step in steps]))
         if budget.flip:
-            images = torch.where(upload(draws.flips, images.device).view(-1, 1, 1, 1), images.flip(3), images)
-        for operations, levels in zip(draws.operations.T, draws.levels.T, strict=True):
-            images = apply_operations(images, operations, levels, self._fill)
-        one_hot = labels[:, None] == torch.arange(self._class_count, device=labels.device)
-        targets = one_hot * (1 - budget.label_smoothing) + budget.label_smoothing / self._class_count
-        return _mix(self._normalise(images), targets, draws.mix)
+            flips = upload(np.concatenate([step.flips for step in steps]), images.device)
+            images = torch.where(flips.view(-1, 1, 1, 1), images.flip(3), images)
+        operations = np.concatenate([step.operations for step in steps])
+        levels = np.concatenate([step.levels for step in steps])
+        for turn in range(budget.randaugment_ops):
+            images = apply_operations(images, operations[:, turn], levels[:, turn], self._fill)
+        return images
 
 
 def _padded_crop(images: Tensor, padding: int, uniform: NDArray[np.float64]) -> Tensor:

@@ -20,6 +20,10 @@ from dccbench.data.transfer import upload
 from dccbench.spec.budget import Budget
 
 MAX_RESIDENT_BYTES = 2**30
+# Augmentation takes about 300 launches whatever the batch's size, so resident images get it for several
+# steps at once. The second limit bounds the memory that this takes.
+MAX_STEPS_AT_ONCE = 16
+MAX_PIXELS_AT_ONCE = 2**23
 
 
 class _Images:
@@ -30,18 +34,28 @@ class _Images:
         self._resident: Tensor | None = None
         if framing.min_area is None and len(split) * 3 * math.prod(framing.shape) <= MAX_RESIDENT_BYTES:
             self._resident = self._load_all()
+        self.waited_s = 0.0
+
+    @property
+    def is_resident(self) -> bool:
+        return self._resident is not None
 
     def _load_all(self) -> Tensor:
         split, shape = self._split, self._framing.shape
         whole = self._framing.centre_share == 1
         if isinstance(split, DecodedSplit) and whole and split.pixels.shape[1:3] == shape:
             return torch.from_numpy(split.pixels).to(self._device).permute(0, 3, 1, 2).contiguous()
-        (images,) = self.serve([(np.arange(len(split)), None)])
+        (images,) = load(split, self._framing, [(np.arange(len(split)), None)], self._device, self._workers)
         return images
+
+    def _note_wait(self, seconds: float) -> None:
+        self.waited_s += seconds
 
     def serve(self, requests: Iterable[Request]) -> Generator[Tensor, None, None]:
         if self._resident is None:
-            yield from load(self._split, self._framing, requests, self._device, self._workers)
+            yield from load(
+                self._split, self._framing, requests, self._device, self._workers, self._note_wait
+            )
         else:
             yield from (self._resident[upload(indices, self._device)] for indices, _ in requests)
 
@@ -58,6 +72,15 @@ class Batch:
     draws: Draws
 
 
+@dataclass(frozen=True)
+class _Steps:
+    """The draws of steps that are augmented together, one rank's rows of them, and those rows' images."""
+
+    whole: list[Draws]
+    own: list[Draws]
+    request: Request
+
+
 class TrainingBatches:
     def __init__(
         self, split: Split, class_count: int, budget: Budget, seed: int, device: torch.device, workers: int
@@ -67,13 +90,29 @@ class TrainingBatches:
         self._augment = Augmenter(budget, class_count, device)
         self._budget, self._image_count, self._seed = budget, len(split), seed
 
+    @property
+    def waited_s(self) -> float:
+        """The time spent so far waiting for images to be read. Resident images never add to it."""
+        return self._images.waited_s
+
     def at_steps(self, steps: range, positions: NDArray[np.int64]) -> Generator[Batch, None, None]:
         """Yield these positions of each step's global batch."""
-        whole = (draw(self._budget, self._image_count, self._seed, step) for step in steps)
-        ahead, current = tee((draws, draws.rows(positions)) for draws in whole)
-        with closing(self._images.serve((own.indices, own.crops) for _, own in ahead)) as served:
-            for images, (draws, own) in zip(served, current, strict=True):
-                yield Batch(*self._augment(images, self._images.labels(own.indices), own), draws)
+        fitting = MAX_PIXELS_AT_ONCE // (len(positions) * self._budget.image_size**2)
+        at_once = max(1, min(fitting, MAX_STEPS_AT_ONCE)) if self._images.is_resident else 1
+        ahead, current = tee(
+            self._draw(steps[start : start + at_once], positions) for start in range(0, len(steps), at_once)
+        )
+        with closing(self._images.serve(group.request for group in ahead)) as served:
+            for images, group in zip(served, current, strict=True):
+                augmented = self._augment(images, self._images.labels(group.request[0]), group.own)
+                for (inputs, targets), draws in zip(augmented, group.whole, strict=True):
+                    yield Batch(inputs, targets, draws)
+
+    def _draw(self, steps: range, positions: NDArray[np.int64]) -> _Steps:
+        whole = [draw(self._budget, self._image_count, self._seed, step) for step in steps]
+        own = [draws.rows(positions) for draws in whole]
+        request = np.concatenate([rows.indices for rows in own]), np.concatenate([rows.crops for rows in own])
+        return _Steps(whole, own, request)
 
 
 @dataclass(frozen=True)
@@ -101,7 +140,7 @@ class HeldOutBatches:
         return self._image_count
 
     def indices(self, batch_size: int, rank: int, rank_count: int) -> list[NDArray[np.int64]]:
-        """Return the images in each batch that `share` yields."""
+        """Return the images in each batch that `share` yields. Each batch is an unbroken range."""
         every = np.split(np.arange(self._image_count), range(batch_size, self._image_count, batch_size))
         return every[rank::rank_count]
 

@@ -6,7 +6,8 @@ import multiprocessing.util
 import os
 import signal
 import threading
-from collections.abc import Generator, Iterable, Iterator
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
 from multiprocessing.connection import Connection
 
 import numpy as np
@@ -52,9 +53,17 @@ class _Reader(Dataset[tuple[Tensor | InputError, bool]]):
 
 
 def load(
-    split: Split, framing: Framing, requests: Iterable[Request], device: torch.device, workers: int
+    split: Split,
+    framing: Framing,
+    requests: Iterable[Request],
+    device: torch.device,
+    workers: int,
+    on_wait: Callable[[float], None] = lambda seconds: None,
 ) -> Generator[Tensor, None, None]:
-    """Yield one batch (B, 3, H, W) on the device for each request, in order."""
+    """Yield one batch (B, 3, H, W) on the device for each request, in order.
+
+    `on_wait` gets the seconds spent waiting for each chunk of pixels.
+    """
     loader = DataLoader(
         _Reader(split, framing),
         sampler=_in_chunks(requests),
@@ -65,14 +74,16 @@ def load(
         worker_init_fn=functools.partial(_start_worker, _exit_notice(os.getpid())) if workers else None,
         generator=torch.Generator(),
     )
-    chunks = []
+    chunks, asked = [], time.monotonic()
     for pixels, ends_batch in loader:
+        on_wait(time.monotonic() - asked)
         if isinstance(pixels, InputError):
             raise pixels
         chunks.append(upload(pixels, device))
         if ends_batch:
             yield torch.cat(chunks).permute(0, 3, 1, 2).contiguous()
             chunks.clear()
+        asked = time.monotonic()
 
 
 def _in_chunks(requests: Iterable[Request]) -> Iterator[tuple[Request, bool]]:

@@ -87,6 +87,7 @@ class Launch(Record):
     workers: int
     micro_batch: int
     compiled: bool
+    cuda_graph: bool = False
 
 
 class Cost(Record):

@@ -16,4 +16,5 @@ class Options(Spec):
     threads: int | None = None
     micro_batch: int | None = None
     compile: bool | None = None
+    cuda_graph: bool | None = None
     checkpoint_minutes: float = DEFAULT_CHECKPOINT_MINUTES

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dccbench.data.batches import HeldOutBatches
-from dccbench.data.transfer import upload
 from dccbench.spec.budget import Precision
 from dccbench.training.hardware import autocast
 from dccbench.training.ranks import Ranks
@@ -41,11 +40,13 @@ def evaluate(
             ranks.copy_from_first(buffer)
     was_training = model.training
     model.eval()
-    share = (min(micro_batch, BATCH_IMAGES), ranks.rank, ranks.count)
+    # A GPU's time goes on launches, so it takes the largest batch that is known to fit.
+    batch_size = micro_batch if ranks.device.type == "cuda" else min(micro_batch, BATCH_IMAGES)
+    share = (batch_size, ranks.rank, ranks.count)
     marks = torch.zeros(len(batches), 4, dtype=torch.int64, device=ranks.device)
     for (inputs, labels), indices in zip(batches.share(*share), batches.indices(*share), strict=True):
         with autocast(precision, ranks.device):
-            marks[upload(indices, ranks.device)] += _mark(model(inputs).float(), labels)
+            marks[indices[0] : indices[-1] + 1] = _mark(model(inputs).float(), labels)
         on_batch(len(labels))
     model.train(was_training)
     marks = ranks.add_up(marks).cpu()

@@ -15,6 +15,8 @@ from dccbench.training.ranks import Ranks
 
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 MAX_DEFAULT_WORKERS = 16
+# Small images make short kernels, which a GPU finishes before Python has launched the next.
+CUDA_GRAPH_UP_TO_SIZE = 64
 _FIRST_BF16_GPU = (8, 0)
 
 
@@ -68,6 +70,10 @@ def own_cores() -> int:
 def default_workers(device: torch.device) -> int:
     """On a CPU the cores are better spent on the model."""
     return min(own_cores() - 1, MAX_DEFAULT_WORKERS) if device.type == "cuda" else 0
+
+
+def default_cuda_graph(device: torch.device, image_size: int) -> bool:
+    return device.type == "cuda" and image_size <= CUDA_GRAPH_UP_TO_SIZE
 
 
 def describe_hardware(ranks: Ranks) -> Hardware:

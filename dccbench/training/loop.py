@@ -77,6 +77,9 @@ class Training:
             math.inf if on_gpu else cpu_micro_batch(model, spec.budget.image_size)
         )
         compiled = on_gpu if options.compile is None else options.compile
+        cuda_graph = options.cuda_graph
+        if cuda_graph is None:
+            cuda_graph = hardware.default_cuda_graph(device, spec.budget.image_size)
         micro_batch = int(min(fitting, len(self._positions)))
         self._stepper = Stepper(
             model.to(device).train(),
@@ -85,6 +88,7 @@ class Training:
             ranks,
             micro_batch=micro_batch,
             compiled=compiled,
+            cuda_graph=cuda_graph,
         )
         if checkpoint:
             checkpoint.restore(self._stepper)
@@ -124,7 +128,8 @@ class Training:
         save_every_s = 60 * self._task.options.checkpoint_minutes
         first_step, saved_at = self._step, time.monotonic()
         with closing(self._batches.at_steps(range(first_step, spec.steps), self._positions)) as batches:
-            for batch in self._monitor.timing(batches):
+            for batch in batches:
+                self._monitor.got_batch(self._batches.waited_s)
                 seed_everything(spec.seed, 1 + self._step, ranks.rank)
                 lr = learning_rate(spec.budget, self._step, spec.warmup_steps, spec.steps)
                 self._fingerprint.add(batch)
@@ -175,7 +180,9 @@ class Training:
 
     def _state(self) -> LoopState:
         """Every rank must call this, since it adds up their checksums."""
-        launch = self._launch.model_copy(update={"micro_batch": self._stepper.micro_batch})
+        launch = self._launch.model_copy(
+            update={"micro_batch": self._stepper.micro_batch, "cuda_graph": self._stepper.replays_graph}
+        )
         return LoopState(
             precision=self._stepper.precision,
             step=self._step,

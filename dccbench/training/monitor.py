@@ -2,9 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 from dccbench.records.clock import clock_text
 from dccbench.records.formats import Progress, now
@@ -12,8 +11,6 @@ from dccbench.training.checkpoints import LoopState
 from dccbench.training.task import Task
 
 Listener = Callable[[Task, Progress], None]
-
-T = TypeVar("T")
 
 FILE_EVERY_S = 2.0
 DATA_WAIT_AFTER_S = 20.0
@@ -31,6 +28,8 @@ class Monitor:
         self.timed_steps, self.timed_seconds = state.timed_steps, state.timed_seconds
         self._started = started - state.wall_time_s
         self._first_reading: tuple[int, float] | None = None
+        self._first_batch: tuple[float, float] | None = None
+        self._warned_of_waiting = False
         self._mark = self._written = time.monotonic()
         earlier = Progress.read(task.folder) if listener else None
         self._progress = Progress(
@@ -52,26 +51,21 @@ class Monitor:
             return self._progress.step * self._task.spec.budget.batch_size / self.wall_time_s
         return self.timed_steps * self._task.spec.budget.batch_size / self.timed_seconds
 
-    def timing(self, batches: Iterator[T]) -> Iterator[T]:
-        """Pass batches through, and say once if fetching them takes much of the run's time."""
-        waited, since, warned = 0.0, None, False
-        while True:
-            asked = time.monotonic()
-            if (batch := next(batches, None)) is None:
-                return
-            if since is None:
-                since = time.monotonic()  # the first batch starts the workers
-            else:
-                waited += time.monotonic() - asked
-            elapsed = time.monotonic() - since
-            if not warned and elapsed > DATA_WAIT_AFTER_S and waited > DATA_WAIT_SHARE * elapsed:
-                warned = True
-                log.warning(
-                    "This run spends %.0f%% of its time waiting on data. "
-                    "More --workers, more CPUs or `dccbench data pack` would speed it up.",
-                    100 * waited / elapsed,
-                )
-            yield batch
+    def got_batch(self, waited_s: float) -> None:
+        """Say once if `waited_s`, the total wait for the loader, is much of the run's time."""
+        # The first batch starts the workers, so the count begins after it.
+        self._first_batch = self._first_batch or (time.monotonic(), waited_s)
+        since, waited_before_s = self._first_batch
+        elapsed_s = time.monotonic() - since
+        if self._warned_of_waiting or elapsed_s <= DATA_WAIT_AFTER_S:
+            return
+        if (share := (waited_s - waited_before_s) / elapsed_s) > DATA_WAIT_SHARE:
+            self._warned_of_waiting = True
+            log.warning(
+                "This run spends %.0f%% of its time waiting on data. "
+                "More --workers, more CPUs or `dccbench data pack` would speed it up.",
+                100 * share,
+            )
 
     def trained(self, step: int, loss: float) -> None:
         """Call this once the device has caught up with `step`."""

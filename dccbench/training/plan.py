@@ -1,11 +1,15 @@
 """Turn a suite into tasks, finding every mistake that can be found before training."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from dccbench.data.dataset import Dataset, open_dataset
+from dccbench.data.draws import rank_positions
 from dccbench.errors import InputError
 from dccbench.measure.cost import add_up, count_parts
 from dccbench.models.checkpoint import load_checkpoint
@@ -41,6 +45,8 @@ def plan(
         raise InputError(f"{suite.path}: {count} runs is over the limit of {MAX_RUNS}. Use fewer seeds.")
     if suite.budget.batch_size < 2 * ranks and ranks > 1:
         raise InputError(f"{suite.path}: {ranks} ranks need a batch_size of {2 * ranks} or more. Raise it.")
+    if options.cuda_graph and options.device != "cuda":
+        raise InputError("--cuda-graph needs a GPU, and these runs are on a CPU. Leave it out.")
     models = _resolve_models(suite)
     place, source_suite = (init.absolute(), None) if init else (suite.init_suite and out, suite.init_suite)
     inits = {
@@ -69,6 +75,7 @@ def plan(
             if model.name not in costs:
                 with _naming_its_file(reference):
                     costs[model.name] = _recorded_cost(folder) or _try_model(spec, start)
+                    _check_lone_image(spec, options.micro_batch, ranks)
             tasks.append(
                 Task(
                     spec=spec,
@@ -135,6 +142,23 @@ def _check_same_network(spec: RunSpec) -> None:
             f"{spec.init.name} is another network than {spec.model.name} at {spec.budget.image_size} px. "
             "Give --init a run of the same one."
         )
+
+
+def _check_lone_image(spec: RunSpec, micro_batch: int | None, ranks: int) -> None:
+    """Batch norm over a 1×1 map has no statistics when a forward pass holds one image."""
+    shares = [len(rank_positions(spec.budget.batch_size, rank, ranks)) for rank in range(ranks)]
+    if all(share // math.ceil(share / (micro_batch or share)) > 1 for share in shares):
+        return
+    size = spec.budget.image_size
+    try:
+        starting_model(spec).train()(torch.zeros(1, 3, size, size))
+    except ValueError as error:
+        if "more than 1 value per channel" not in str(error):
+            raise
+        fix = "Raise batch_size" if min(shares) == 1 else "Use --micro-batch 3 or more"
+        raise InputError(
+            f"{spec.model.name} has batch norm that cannot train on one image at a time. {fix}."
+        ) from None
 
 
 def _recorded_cost(folder: Path) -> Cost | None:

@@ -110,7 +110,7 @@ def score(
 ) -> Score:
     """`on_progress` gets the images scored so far, and the total."""
     source = open_held_out(data)
-    split = source.held_out.relabelled(_outputs_for(source, subject, data))
+    split = source.held_out.relabelled(outputs_for(source, subject, data))
     if source.resized_to:
         log.warning(
             "%s was resized to %d px, so the originals may score differently.", data, source.resized_to
@@ -132,7 +132,7 @@ def score(
         raise InputError(f"these weights cannot be scored: {error}. Give other weights.") from None
 
 
-def _outputs_for(source: Source, subject: Subject, data: str) -> NDArray[np.int64]:
+def outputs_for(source: Source, subject: Subject, data: str) -> NDArray[np.int64]:
     """Return the model's output for each of the data's classes. Every output competes, used or not."""
     classes, outputs = source.classes, subject.classes
     if (

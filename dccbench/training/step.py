@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dccbench.spec.budget import Budget, Precision
+from dccbench.training.graph import GraphedPasses
 from dccbench.training.hardware import autocast
 from dccbench.training.optimiser import make_optimiser
 from dccbench.training.ranks import Ranks
@@ -30,6 +31,7 @@ class Stepper:
         *,
         micro_batch: int,
         compiled: bool,
+        cuda_graph: bool = False,
     ) -> None:
         self.model = model
         self.precision = precision
@@ -44,6 +46,12 @@ class Stepper:
             # Each earlier run's graphs would count against the limit on recompiling.
             torch.compiler.reset()
             self._loss = torch.compile(self._share_of_loss, dynamic=False)
+        # The all-reduce, the rate and the scaler's decisions stay outside the graph, free to change.
+        self._graph = GraphedPasses(self._accumulate) if cuda_graph else None
+
+    @property
+    def replays_graph(self) -> bool:
+        return self._graph is not None and self._graph.is_captured
 
     def __call__(self, inputs: Tensor, targets: Tensor, lr: float) -> Tensor:
         """Train on this rank's part of the batch, and return the mean loss of the whole batch."""
@@ -64,18 +72,26 @@ class Stepper:
 
     def _accumulate_within_memory(self, inputs: Tensor, targets: Tensor) -> Tensor:
         while True:
-            parts = math.ceil(len(inputs) / self.micro_batch)
             try:
-                return self._accumulate(inputs, targets, parts)
+                return (self._graph or self._accumulate)(inputs, targets)
             except torch.OutOfMemoryError:
-                if parts == len(inputs):
+                if self.micro_batch == 1 and not self._graph:
                     raise
+            if self._graph:
+                # A graph never gives its memory back, and evaluation would need some.
+                self._graph = None
+                log.warning("Out of memory: going on without a CUDA graph.")
+            else:
+                self.micro_batch = math.ceil(len(inputs) / (2 * self._parts(inputs)))
+                log.warning("Out of memory: accumulating the batch %d images at a time.", self.micro_batch)
             torch.cuda.empty_cache()
-            self.micro_batch = math.ceil(len(inputs) / (2 * parts))
-            log.warning("Out of memory: accumulating the batch %d images at a time.", self.micro_batch)
 
-    def _accumulate(self, inputs: Tensor, targets: Tensor, parts: int) -> Tensor:
+    def _parts(self, inputs: Tensor) -> int:
+        return math.ceil(len(inputs) / self.micro_batch)
+
+    def _accumulate(self, inputs: Tensor, targets: Tensor) -> Tensor:
         self.optimiser.zero_grad()
+        parts = self._parts(inputs)
         total = inputs.new_zeros(())
         for part in zip(inputs.tensor_split(parts), targets.tensor_split(parts), strict=True):
             loss = self._loss(*part)

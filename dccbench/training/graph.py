@@ -1,0 +1,101 @@
+"""Launch a step's forward and backward passes as one CUDA graph. docs/speed.md says what that relies on."""
+
+import gc
+import logging
+import pickle
+import random
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dccbench.errors import InputError, one_line
+
+# These compile, tune and allocate, none of which can be captured. They are real steps, so nothing is undone.
+WARM_UP_STEPS = 3
+
+log = logging.getLogger(__name__)
+
+
+class GraphedPasses:
+    """Stands in for `passes`, which replaces each parameter's `.grad` and returns the loss.
+
+    A replay writes to the `.grad` tensors that the capture left, so others may change them only in place.
+    """
+
+    def __init__(self, passes: Callable[[Tensor, Tensor], Tensor]) -> None:
+        self._passes = passes
+        self._stream = torch.cuda.Stream()
+        self._batch: list[Tensor] = []
+        self._captured: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
+        self._steps = 0
+        self._needs_host = False
+
+    @property
+    def is_captured(self) -> bool:
+        return self._captured is not None
+
+    def __call__(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        if self._needs_host:
+            return self._passes(inputs, targets)
+        self._batch = self._batch or [torch.empty_like(inputs), torch.empty_like(targets)]
+        self._batch[0].copy_(inputs)
+        self._batch[1].copy_(targets)
+        self._steps += 1
+        if self._steps < WARM_UP_STEPS:
+            return self._warm_up()
+        if self._steps == WARM_UP_STEPS:
+            return self._warm_up_and_watch_the_host()
+        graph, loss = self._captured = self._captured or self._capture()
+        graph.replay()
+        return loss.clone()
+
+    def _warm_up(self) -> Tensor:
+        """Run on the stream that will be captured, since cuBLAS keeps a workspace for each stream."""
+        self._stream.wait_stream(torch.cuda.current_stream())
+        try:
+            with torch.cuda.stream(self._stream):
+                return self._passes(*self._batch)
+        finally:
+            torch.cuda.current_stream().wait_stream(self._stream)
+
+    def _warm_up_and_watch_the_host(self) -> Tensor:
+        """A graph cannot wait for the host, and would repeat the host's random numbers without a word."""
+        before = _host_random_state()
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                loss = self._warm_up()
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        waits = any("called a synchronizing" in str(warning.message) for warning in warned or ())
+        if waits or _host_random_state() != before:
+            self._needs_host = True
+            cause = "waits for the GPU" if waits else "draws random numbers on the host"
+            log.warning("This model %s within a step, so it trains without a CUDA graph.", cause)
+        return loss
+
+    def _capture(self) -> tuple[torch.cuda.CUDAGraph, Tensor]:
+        gc.collect()  # freeing an earlier run's graph during the capture would spoil it
+        graph = torch.cuda.CUDAGraph()
+        try:
+            # The outer context restores the stream after a failure, which the inner one does not.
+            # "thread_local" leaves the loader's pinning thread and NCCL's watchdog free to call CUDA.
+            with (
+                torch.cuda.stream(self._stream),
+                torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
+            ):
+                return graph, self._passes(*self._batch)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise InputError(
+                f"this model cannot run as a CUDA graph ({one_line(error.__context__ or error)}). "
+                "Launch again with --no-cuda-graph."
+            ) from error
+
+
+def _host_random_state() -> bytes:
+    return pickle.dumps([random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()])
