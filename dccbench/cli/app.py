@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from dccbench import __version__
-from dccbench.cli import audit, cluster, data, evaluate, inspect, run, tables
+from dccbench.cli import audit, cluster, data, evaluate, inspect, report, run, scaling, spectrum, tables
 from dccbench.cli.console import errors, show_log
 from dccbench.errors import InputError
 
@@ -19,9 +19,12 @@ app.command("submit")(cluster.submit)
 app.command("status")(cluster.status)
 app.command("cancel")(cluster.cancel)
 app.command("tables")(tables.tables)
+app.command("report")(report.report)
 app.command("audit")(audit.audit)
 app.command("profile")(inspect.profile)
+app.command("scaling")(scaling.scaling)
 app.command("eval")(evaluate.evaluate)
+app.command("spectrum")(spectrum.spectrum)
 app.command("list")(inspect.list_presets)
 app.add_typer(data.commands, name="data")
 

@@ -11,21 +11,23 @@ from dccbench.cli.console import errors, print_grid, print_json
 
 def audit(
     folders: Annotated[
-        list[Path] | None, Argument(metavar="[DIR]...", help="Folders with runs to use.")
+        list[Path] | None, Argument(metavar="[DIR]...", help="Folders with runs or a scaling sweep.")
     ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write the audit under DIR/tables.")] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Check the paper's claims against fresh counts and any stored runs."""
+    """Check the paper's claims against fresh counts and any stored runs and scaling sweep."""
+    from dccbench.records.scaling import fullest_sweep
     from dccbench.report.groups import merge_folders
     from dccbench.report.write import TABLES
 
-    runs = merge_folders(folders or [folder for folder in [o.DEFAULT_OUT] if folder.is_dir()])
+    folders = folders or [folder for folder in [o.DEFAULT_OUT] if folder.is_dir()]
+    runs, sweep = merge_folders(folders), fullest_sweep(folders)
     errors.print("Counting every model in the paper's tables...")
 
     from dccbench.measure.audit import audit as check_claims
 
-    table = check_claims(runs)
+    table = check_claims(runs, sweep=sweep)
     if out:
         table.write(out / TABLES)
     if as_json:

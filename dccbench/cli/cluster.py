@@ -42,6 +42,7 @@ def submit(
     threads: o.Threads = None,
     micro_batch: o.MicroBatch = None,
     compiled: o.Compile = None,
+    cuda_graph: o.CudaGraph = None,
     checkpoint_minutes: o.CheckpointMinutes = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the runs and the script; queue nothing.")
@@ -73,6 +74,7 @@ def submit(
         threads=threads or loaded.cpu_threads,
         micro_batch=micro_batch,
         compile=compiled,
+        cuda_graph=cuda_graph,
         checkpoint_minutes=profile.checkpoint_minutes if checkpoint_minutes is None else checkpoint_minutes,
     )
     tasks = plan(
@@ -111,7 +113,7 @@ def _print_dry_run(submission: "Submission", tasks: Sequence["Task"]) -> None:
         f"{profile.time_minutes} minutes between requeues. At most {profile.max_parallel} run at once.\n"
     )
     if count := standings.count("to queue"):
-        print(submission.training().script(count))
+        print(submission.main_job().script(count))
     print("Nothing was queued.")
 
 
@@ -147,15 +149,19 @@ def _wait(out: Path, names: Sequence[str]) -> None:
 def status(folder: o.Folder, as_json: o.Json = False) -> None:
     """Show each run's state, and why any is waiting or has failed."""
     from dccbench.cluster.status import read_status
+    from dccbench.cluster.sweep_status import sweep_status
     from dccbench.records.clock import clock_text
 
     statuses = read_status(folder)
     if as_json:
         print_json([asdict(status) for status in statuses])
         return
+    sweep = sweep_status(folder)
     if not statuses:
-        print(f"{folder} holds no runs.")
+        print(sweep or f"{folder} holds no runs.")
         return
+    if sweep:
+        print(sweep, end="\n\n")
     rows = [
         [
             status.run,

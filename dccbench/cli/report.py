@@ -31,7 +31,8 @@ def report(
     from dccbench.measure.stored_cost import stored_or_counted
     from dccbench.report.page import write_page
 
-    write_page(evidence, audit(evidence.runs, partial(stored_or_counted, evidence.costs)), page, figures)
+    claims = audit(evidence.runs, partial(stored_or_counted, evidence.costs), evidence.sweep)
+    write_page(evidence, claims, page, figures)
     print(f"Report: {page}")
     if figures:
         print(f"Plots:  {figures}")

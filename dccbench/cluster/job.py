@@ -10,6 +10,8 @@ import submitit
 from dccbench.cluster import scheduler
 from dccbench.cluster.staging import stage
 from dccbench.errors import InputError
+from dccbench.measure.scaling.request import Request
+from dccbench.records.formats import Code
 from dccbench.records.provenance import source_sha256
 from dccbench.training.signals import StopSignals
 from dccbench.training.task import Outcome, Task
@@ -31,6 +33,18 @@ def train(task: Task, stage_to: str) -> None:
             raise SystemExit(1)
         if outcome.kind == "stopped" and is_first:
             _hand_back(environment.job_id, outcome, stop)
+
+
+def sweep(request: Request, finished_mark: Path) -> None:
+    with StopSignals().caught() as stop:
+        from dccbench.cluster.sweep_launch import launch_sweep
+
+        _log_to_stderr(logging.INFO)
+        _check_snapshot(request.code)
+        if launch_sweep(request, lambda: bool(stop.received)).finished:
+            finished_mark.touch()
+        else:
+            _hand_back(submitit.JobEnvironment().job_id, Outcome("stopped", signal=stop.received), stop)
 
 
 def tables(out: Path) -> None:
@@ -55,8 +69,7 @@ def _train(task: Task, stage_to: str, stop: StopSignals) -> Outcome:
         return dataset
 
     try:
-        if source_sha256() != task.code.source_sha256:
-            raise InputError("the job's code is not the snapshot that was submitted. Submit again.")
+        _check_snapshot(task.code)
         # SLURM has already chosen the GPUs, and submitit would overwrite its choice.
         submitit.helpers.TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
         device_type = choose_device(task.options.device)
@@ -65,6 +78,11 @@ def _train(task: Task, stage_to: str, stop: StopSignals) -> Outcome:
         raise
     with join_ranks(device_type) as ranks:
         return launch(task, open_data, ranks, stop, LogLines(LOG_EVERY_S))
+
+
+def _check_snapshot(submitted: Code) -> None:
+    if source_sha256() != submitted.source_sha256:
+        raise InputError("the job's code is not the snapshot that was submitted. Submit again.")
 
 
 def _hand_back(job_id: str, outcome: Outcome, stop: StopSignals) -> None:

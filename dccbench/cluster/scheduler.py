@@ -15,6 +15,8 @@ from dccbench.errors import InputError
 
 log = logging.getLogger(__name__)
 
+# Under an output folder, this holds each submission's code, scripts and logs.
+SLURM_FOLDER = "slurm"
 TIMEOUT_S = 60
 ENDING_PATIENCE_S = 600
 _ENDED = {

@@ -37,7 +37,7 @@ def check_path(out: Path) -> None:
         raise InputError(f"{out}: SLURM rewrites %, \\ and line breaks in log paths. Choose another --out.")
 
 
-def training_executor(profile: Profile, out: Path, submission: Path) -> Executor:
+def main_executor(profile: Profile, out: Path, submission: Path) -> Executor:
     gpus = f"{profile.gpu_type}:{profile.gpus_per_node}" if profile.gpu_type else profile.gpus_per_node
     return _executor(
         profile,

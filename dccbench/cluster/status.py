@@ -46,25 +46,43 @@ class RunStatus:
 def read_status(out: Path) -> list[RunStatus]:
     # The queue is read first: a job that ends in between has its result by the time its folder is read.
     submitted = any(not (job.parent / "result.json").exists() for job in out.glob(f"runs/*/{Job.FILE_NAME}"))
-    queue = None
-    if submitted and scheduler.is_installed():
-        try:
-            queue = scheduler.queued_jobs(scheduler.job_name(out))
-        except InputError as error:
-            log.warning("%s", error)
+    queue = read_queue(out) if submitted else None
     return [_status(out, run, queue) for run in read_runs(out)]
 
 
+def read_queue(out: Path) -> dict[str, QueuedJob] | None:
+    """Return the folder's jobs by id, or None if SLURM cannot be asked."""
+    if scheduler.is_installed():
+        try:
+            return scheduler.queued_jobs(scheduler.job_name(out))
+        except InputError as error:
+            log.warning("%s", error)
+    return None
+
+
+def job_logs(out: Path, job: Job) -> list[Path]:
+    return sorted(out.glob(f"{glob.escape(job.log_prefix)}*_log.out"))
+
+
 def wait_for_jobs(out: Path, on_poll: Callable[[list[RunStatus]], None]) -> None:
-    """Return once none of the folder's jobs is in the queue. A controller's short absence is waited out."""
+    """Return once none of the folder's jobs is in the queue."""
+
+    def any_active() -> bool:
+        active = scheduler.active_ids(out)
+        on_poll(read_status(out))
+        return bool(active)
+
+    poll_while(any_active)
+
+
+def poll_while(is_active: Callable[[], bool]) -> None:
+    """Ask less often as time passes. A controller's short absence is waited out."""
     started = answered = time.monotonic()
     while True:
         try:
-            active = scheduler.active_ids(out)
-            on_poll(read_status(out))
-            answered = time.monotonic()
-            if not active:
+            if not is_active():
                 return
+            answered = time.monotonic()
         except InputError as error:
             if time.monotonic() - answered > PATIENCE_S:
                 raise
@@ -84,7 +102,7 @@ def _status(out: Path, run: StoredRun, queue: dict[str, QueuedJob] | None) -> Ru
         and not (queued and queued.is_active)
     ):
         job = None  # the run has since been launched by hand
-    logs = sorted(out.glob(f"{glob.escape(job.log_prefix)}*_log.out")) if job else []
+    logs = job_logs(out, job) if job else []
 
     state: State
     reason = None
@@ -96,7 +114,7 @@ def _status(out: Path, run: StoredRun, queue: dict[str, QueuedJob] | None) -> Ru
     elif lock.is_held(run.folder / LOCK):
         state = "running"
     elif job and (queue is not None or run.failure):
-        state, reason = _ended_job(run.failure, queued, logs)
+        state, reason = ended_job(run.failure, queued, logs)
     elif job:
         state, reason = "unknown", "squeue is missing here, or did not answer"
     elif run.failure:
@@ -125,7 +143,7 @@ def _status(out: Path, run: StoredRun, queue: dict[str, QueuedJob] | None) -> Ru
     )
 
 
-def _ended_job(failure: Failure | None, queued: QueuedJob | None, logs: list[Path]) -> tuple[State, str]:
+def ended_job(failure: Failure | None, queued: QueuedJob | None, logs: list[Path]) -> tuple[State, str]:
     """Explain a job that has left the queue without finishing its run."""
     text = _last_launch(logs[0]) if logs else ""
     # srun names the task that died first. The ranks that outlived it can only say that they lost it.

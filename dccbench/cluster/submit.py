@@ -11,7 +11,8 @@ from typing import Literal
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from dccbench.cluster import job, scheduler
-from dccbench.cluster.script import Executor, submitting_environment, tables_executor, training_executor
+from dccbench.cluster.scheduler import SLURM_FOLDER
+from dccbench.cluster.script import Executor, main_executor, submitting_environment, tables_executor
 from dccbench.errors import InputError
 from dccbench.records import lock
 from dccbench.records.folder import LOCK, is_finished, prepare
@@ -22,7 +23,8 @@ from dccbench.training.task import Task
 
 Standing = Literal["finished", "in the queue", "training elsewhere", "to queue"]
 
-SLURM_FOLDER = "slurm"
+_MAIN_JOB_FIX = "Check partition, nodes, gpus_per_node, cpus_per_task and time_minutes against `sinfo`."
+_TABLES_JOB_FIX = "The job that writes the tables has no GPU: set tables_partition to one that takes it."
 
 
 @dataclass(frozen=True)
@@ -35,25 +37,20 @@ class Submission:
     def new(cls, profile: Profile, out: Path) -> "Submission":
         return cls(profile, out, out / SLURM_FOLDER / f"{now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}")
 
-    def training(self) -> Executor:
-        return training_executor(self.profile, self.out, self.folder)
+    def main_job(self) -> Executor:
+        return main_executor(self.profile, self.out, self.folder)
 
     def tables(self, after: list[str]) -> Executor:
         return tables_executor(self.profile, self.out, self.folder, after)
 
-    def check_with_slurm(self, origin: str) -> None:
+    def check_with_slurm(self, origin: str, *, with_tables: bool = True) -> None:
         """Ask whether the jobs could ever start. sbatch itself accepts some that would wait for good."""
         scheduler.require("sbatch", "srun", "squeue", "scontrol", "scancel", "sinfo")
-        for executor, fix in (
-            (
-                self.training(),
-                "Check partition, nodes, gpus_per_node, cpus_per_task and time_minutes against `sinfo`.",
-            ),
-            (
-                self.tables([]),
-                "The job that writes the tables has no GPU: set tables_partition to one that takes it.",
-            ),
-        ):
+        checks = [
+            (self.main_job(), _MAIN_JOB_FIX),
+            *([(self.tables([]), _TABLES_JOB_FIX)] if with_tables else []),
+        ]
+        for executor, fix in checks:
             try:
                 with submitting_environment(self.profile):
                     # A held job passes the test whatever it asks for.
@@ -88,7 +85,7 @@ class Submission:
                 return {}
             earlier = scheduler.active_ids(self.out)
             waits_for = [_job_making_weights(task, earlier) for task in due]
-            _snapshot_code(self.folder / "code")
+            snapshot_code(self.folder / "code")
             try:
                 return self._queue(due, waits_for, earlier)
             except BaseException as error:
@@ -100,7 +97,7 @@ class Submission:
                 raise
 
     def _queue(self, tasks: list[Task], waits_for: list[str | None], earlier: list[str]) -> dict[str, str]:
-        jobs = self.training().map_array(job.train, tasks, [self.profile.stage_to] * len(tasks))
+        jobs = self.main_job().map_array(job.train, tasks, [self.profile.stage_to] * len(tasks))
         job_ids = [queued.job_id for queued in jobs]
         for job_id, source in zip(job_ids, waits_for, strict=True):
             if source:
@@ -137,7 +134,7 @@ def _job_making_weights(task: Task, active_ids: list[str]) -> str | None:
     return queued.job_id
 
 
-def _snapshot_code(folder: Path) -> None:
+def snapshot_code(folder: Path) -> None:
     """Copy the package as a wheel lays it out, so that editing the checkout changes no queued job."""
     package = folder / PACKAGE_FOLDER.name
     shutil.copytree(

@@ -13,7 +13,17 @@ from dccbench.measure.cost import profile_model
 from dccbench.models import create_model
 from dccbench.records.costs import ModelCost
 from dccbench.records.folder import StoredRun
+from dccbench.records.scaling import SCOPES, Mixer, Scaling, Scope
 from dccbench.report.protocols import Eligible
+from dccbench.report.scaling_curves import RIVAL, fit_curve, race
+from dccbench.report.scaling_words import (
+    SCOPE_NAMES,
+    conditions_text,
+    exponent_text,
+    figure_text,
+    race_text,
+    sizes_text,
+)
 from dccbench.report.table import Table, text
 from dccbench.spec.model import load_model
 from dccbench.spec.paper import Paper, PaperRow, load_paper
@@ -22,6 +32,8 @@ Verdict = Literal["agrees", "differs", "not measured"]
 CostOf = Callable[[str, int, int], ModelCost]
 
 Z_95 = 1.96
+# Halfway from N to N². Timings cannot tell N from N log N, whose exponent at these sizes is about 1.1.
+DIVIDING_EXPONENT = 1.5
 NOTE = (
     "The paper leaves several choices open, and the models here are one reading of it. "
     "GMACs leave out FFTs and filter products, as the papers do. "
@@ -42,7 +54,7 @@ def _count(model: str, image_size: int, classes: int) -> ModelCost:
     return profile_model(load_model(model, image_size), image_size, classes)
 
 
-def audit(runs: Sequence[StoredRun], cost_of: CostOf = _count) -> Table:
+def audit(runs: Sequence[StoredRun], cost_of: CostOf = _count, sweep: Scaling | None = None) -> Table:
     eligible = Eligible(load_paper(), runs)
     cost_of = functools.cache(cost_of)
     claims = [
@@ -51,6 +63,7 @@ def audit(runs: Sequence[StoredRun], cost_of: CostOf = _count) -> Table:
         *_own_figures(eligible.paper, cost_of),
         *_relative_costs(eligible, cost_of),
         _squeeze(),
+        *_complexity(sweep),
         *_reductions_alike(eligible),
         *_rankings(eligible),
         *_accuracy_cells(eligible),
@@ -155,6 +168,58 @@ def _squeeze() -> Claim:
         f"{rows} of {len(tokens)} rows",
         _verdict(rows == len(tokens)),
         "the rows of tokens that the gradient of the half spectrum's mean reaches",
+    )
+
+
+def _complexity(sweep: Scaling | None) -> Iterator[Claim]:
+    yield _growth(sweep, "dcc_fft", "mixer")
+    yield _growth(sweep, "dcc", "model")
+    yield _growth_against_attention(sweep)
+    for scope in SCOPES:
+        yield _speed_against_attention(sweep, scope)
+
+
+def _unswept(claim: str, paper: str, sweep: Scaling | None) -> Claim:
+    note = "the sweep timed too few sizes" if sweep else "`dccbench scaling` measures this"
+    return Claim(claim, paper, "", "not measured", note)
+
+
+def _growth(sweep: Scaling | None, mixer: Mixer, scope: Scope) -> Claim:
+    claim, paper = f"DCC's forward time grows as N log N, not N² ({SCOPE_NAMES[scope]})", "O(N log N)"
+    if not sweep or not (fit := fit_curve(sweep, mixer, scope, "forward", "time")):
+        return _unswept(claim, paper, sweep)
+    measured = f"exponent {exponent_text(fit)}"
+    note = (
+        f"{sizes_text(fit.tokens)} tokens; back end {' and '.join(fit.backends)}; "
+        f"nearest law {fit.growth.best_law}; {conditions_text(sweep)}"
+    )
+    if fit.growth.low <= DIVIDING_EXPONENT <= fit.growth.high:
+        return Claim(claim, paper, measured, "not measured", f"the interval is too wide to tell; {note}")
+    return Claim(claim, paper, measured, _verdict(fit.growth.high < DIVIDING_EXPONENT), note)
+
+
+def _growth_against_attention(sweep: Scaling | None) -> Claim:
+    claim, paper = "DCC's forward time grows more slowly than fused attention's", "N log N against N²"
+    own, rival = (
+        sweep and fit_curve(sweep, mixer, "mixer", "forward", "time") for mixer in ("dcc_fft", RIVAL)
+    )
+    if not (sweep and own and rival):
+        return _unswept(claim, paper, sweep)
+    measured = f"exponents {own.growth.exponent:.2f} and {rival.growth.exponent:.2f}"
+    note = f"mixers alone, DCC by FFT: {exponent_text(own)} against {exponent_text(rival)}"
+    if own.growth.high >= rival.growth.low and rival.growth.high >= own.growth.low:
+        return Claim(claim, paper, measured, "not measured", f"the intervals overlap; {note}")
+    return Claim(claim, paper, measured, _verdict(own.growth.high < rival.growth.low), note)
+
+
+def _speed_against_attention(sweep: Scaling | None, scope: Scope) -> Claim:
+    claim = f"DCC is faster than fused attention at the largest size timed ({SCOPE_NAMES[scope]})"
+    paper = "lower cost"
+    if not sweep or not (result := race(sweep, "dcc", scope, "forward")):
+        return _unswept(claim, paper, sweep)
+    measured = f"{figure_text(result.speedups[-1])} times at {result.tokens[-1]:,} tokens"
+    return Claim(
+        claim, paper, measured, _verdict(result.speedups[-1] > 1), f"forward pass: {race_text(result)}"
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dccbench.records.costs import read_costs
-from dccbench.records.scaling import Scaling
+from dccbench.records.scaling import Scaling, fullest_sweep
 from dccbench.records.spectrum import Spectrum
 from dccbench.report.ablation import ablation_table
 from dccbench.report.comparisons import comparisons_table
@@ -25,6 +25,7 @@ class Evidence:
         self.studies = find_studies(self.runs)
         self.spectra = {run.folder: found for run in self.runs if (found := Spectrum.read(run.folder))}
         self.sweeps = [sweep for folder in dict.fromkeys(folders) if (sweep := Scaling.read(folder))]
+        self.sweep = fullest_sweep(folders)
         eligible = Eligible(load_paper(), self.runs)
         tables = (
             summary_table(self.runs),
@@ -33,6 +34,6 @@ class Evidence:
             comparisons_table(self.studies),
             gate_table(list(self.spectra.values())),
             # Sweeps do not merge, since each belongs to one machine.
-            *(scaling_tables(self.sweeps[0]) if self.sweeps else ()),
+            *(scaling_tables(self.sweep) if self.sweep else ()),
         )
         self.tables = {table.name: table for table in tables}

@@ -7,6 +7,7 @@ from dccbench.records.costs import read_costs
 from dccbench.report.groups import merge_folders
 from dccbench.spec.paper import load_paper
 from tests.made_up_runs import spec, store
+from tests.made_up_sweeps import SIDES, made_up_sweep
 from tests.support import read_csv, succeed
 
 
@@ -21,6 +22,7 @@ def verdicts(out, cost_of=stored_cost):
 
 
 def test_the_audit_without_data_or_runs(tmp_path):
+    made_up_sweep().write(tmp_path)
     rows = {
         row["claim"]: row for row in json.loads(succeed("audit", tmp_path, "--json", "--out", tmp_path).out)
     }
@@ -46,6 +48,11 @@ def test_the_audit_without_data_or_runs(tmp_path):
     assert shown("Table 3: top-1 is alike for every r")[2] == "not measured"
     assert shown("Table 2, PVT-T with position tables built for 224 px: parameters (M)")[2] == "agrees"
     assert shown("Table 1, DCCNet: top-1") == ("75.5", "", "not measured")
+    assert shown("DCC's forward time grows as N log N, not N² (mixer alone)") == (
+        "O(N log N)",
+        "exponent 1.11 (1.10 to 1.11)",
+        "agrees",
+    )
     assert len(read_csv(tmp_path / "tables" / "audit.csv")) == len(rows)
 
 
@@ -78,3 +85,26 @@ def test_verdicts_follow_full_runs_alone(tmp_path, dccnet, cell, lead):
         == found["Table 1: DCCNet's top-1 is above every other row"]
         == "not measured"
     )
+
+
+@pytest.mark.parametrize(
+    ("sweep", "growth", "against_attention", "speed"),
+    [
+        (lambda: None, "not measured", "not measured", "not measured"),
+        (made_up_sweep, "agrees", "agrees", "agrees"),
+        (lambda: made_up_sweep(dcc=lambda n: n**2.5), "differs", "differs", "differs"),
+        (lambda: made_up_sweep(sides=SIDES[:2]), "not measured", "not measured", "differs"),
+        # One wild time in the middle widens the interval without moving the exponent.
+        (
+            lambda: made_up_sweep(dcc=lambda n: n if n == 12544 else n / 1e3),
+            "not measured",
+            "not measured",
+            "agrees",
+        ),
+    ],
+)
+def test_complexity_verdicts_follow_the_sweep(sweep, growth, against_attention, speed):
+    rows = audit([], stored_cost, sweep()).rows
+
+    found = [row["verdict"] for row in rows if row["claim"].startswith(("DCC's forward", "DCC is faster"))]
+    assert found == [growth, growth, against_attention, speed, speed]

@@ -1,0 +1,149 @@
+"""`dccbench scaling`."""
+
+import logging
+import math
+import shlex
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from dccbench.cli import options as o
+from dccbench.cli.console import print_grid
+from dccbench.cli.run import command_line
+from dccbench.errors import InputError
+
+if TYPE_CHECKING:
+    from dccbench.measure.scaling.request import Request
+    from dccbench.records.scaling import Scaling
+
+log = logging.getLogger(__name__)
+
+
+class PrecisionName(StrEnum):
+    fp32 = "fp32"
+    bf16 = "bf16"
+    fp16 = "fp16"
+
+
+def scaling(
+    out: Annotated[
+        Path, Option(metavar="DIR", help="Where scaling.csv, tables/ and figures/ go.")
+    ] = o.DEFAULT_OUT,
+    quick: Annotated[bool, Option("--quick", help="Stop at 3,136 tokens, with short time limits.")] = False,
+    device: o.Device = None,
+    precision: Annotated[
+        PrecisionName | None, Option(help="By default, the one that training picks.")
+    ] = None,
+    batch: Annotated[
+        int | None, Option(min=1, max=10**6, metavar="N", help="By default, 1 on a CPU and 8 on a GPU.")
+    ] = None,
+    threads: Annotated[int | None, Option(min=1, max=1024, metavar="N", help="CPU threads.")] = None,
+    max_tokens: Annotated[int | None, Option(metavar="N", help="Leave out larger sizes.")] = None,
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="For the three timed passes that each point needs.")
+    ] = None,
+    memory_limit: Annotated[
+        int | None, Option(min=1, metavar="MIB", help="On a CPU. By default, half of what is free.")
+    ] = None,
+    cluster: Annotated[
+        str | None, Option(metavar="PROFILE", help="Run as a SLURM job: a bundled profile, or a TOML file.")
+    ] = None,
+    slurm: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Change a key of the profile.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the job's script; queue nothing.")] = False,
+    wait: Annotated[bool, Option("--wait", help="Stay until the job ends, then print the findings.")] = False,
+) -> None:
+    """Measure time, memory and MACs against the token count, for DCC, the global filter and attention."""
+    from dccbench.measure.scaling.request import MIN_TOKENS, Request
+    from dccbench.measure.scaling.store import check_folder
+    from dccbench.records.provenance import current_code
+
+    if cluster is None and (slurm or dry_run or wait):
+        raise InputError("--slurm, --dry-run and --wait are for a SLURM job. Add --cluster PROFILE.")
+    if time_limit is not None and not 0 < time_limit < math.inf:
+        raise InputError(f"--time-limit is {time_limit:g}. Give a number of seconds above 0.")
+    if max_tokens is not None and max_tokens < MIN_TOKENS:
+        raise InputError(f"--max-tokens is {max_tokens}, but the smallest size is {MIN_TOKENS}. Raise it.")
+    check_folder(out, quick=quick)
+    request = Request(
+        out=out.resolve(),
+        command=tuple(command_line()),
+        code=current_code(),
+        quick=quick,
+        device=o.device_type(device),
+        precision=precision.value if precision else None,
+        batch=batch,
+        threads=threads,
+        max_tokens=max_tokens,
+        time_limit_s=time_limit,
+        memory_limit_mib=memory_limit,
+    )
+    if cluster is None:
+        _print_sweep(_measure_here(request), out)
+    elif record := _submit(request, cluster, slurm or [], dry_run=dry_run, wait=wait):
+        _print_sweep(record, out)
+
+
+def _measure_here(request: "Request") -> "Scaling":
+    from dccbench.cluster.sweep_launch import launch_sweep
+
+    try:
+        return launch_sweep(request)
+    except KeyboardInterrupt:
+        log.info("To go on, launch the same command again:\n  %s", shlex.join(request.command))
+        raise
+
+
+def _submit(
+    request: "Request", cluster: str, settings: list[str], *, dry_run: bool, wait: bool
+) -> "Scaling | None":
+    """Return the sweep if it was waited for."""
+    from dccbench.cluster import scheduler
+    from dccbench.cluster.sweep_status import sweep_status, wait_for_sweep
+    from dccbench.cluster.sweep_submit import SweepSubmission
+    from dccbench.records.scaling import Scaling
+    from dccbench.spec.cluster import load_profile
+
+    submission = SweepSubmission.of(request, load_profile(cluster, settings), cluster)
+    if not dry_run or scheduler.is_installed():
+        submission.check_with_slurm(cluster)
+    if dry_run:
+        print(submission.script(), "Nothing was queued.", sep="\n")
+        return None
+    job_id, is_new = submission.queue()
+    folder = shlex.quote(str(request.out))
+    print(
+        f"The sweep is queued as job {job_id}."
+        if is_new
+        else f"A sweep is already in the queue as job {job_id}."
+    )
+    if not wait:
+        print(f"Follow it with `dccbench status {folder}`.")
+        return None
+    try:
+        wait_for_sweep(request.out, job_id)
+    except KeyboardInterrupt:
+        log.info("No longer waiting. The job goes on; `dccbench cancel %s` stops it.", folder)
+        raise
+    if (status := sweep_status(request.out)) and status.state != "finished":
+        log.info("%s", status)
+        raise typer.Exit(1)
+    return Scaling.read(request.out)
+
+
+def _print_sweep(record: "Scaling", out: Path) -> None:
+    from dccbench.report.scaling import CSV_NAME, scaling_findings
+    from dccbench.report.scaling_tables import forward_times_table
+
+    table = forward_times_table(record)
+    headings = [column.heading for column in table.columns]
+    print(table.title)
+    print_grid(headings, table.cells(), headings[:1])
+    print("", *scaling_findings(record), "", sep="\n")
+    print(f"Sweep:  {out / CSV_NAME} and {out / record.FILE_NAME}")
+    print(f"Tables: {out / 'tables'} (scaling*, as .csv, .md and .tex)")
+    print(f"Plots:  {out / 'figures'} (scaling*, as .png and .pdf)")

@@ -1,0 +1,1 @@
+"""Time, memory and MACs of each mixer as the token count grows."""

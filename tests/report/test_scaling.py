@@ -1,0 +1,157 @@
+import math
+import subprocess
+import sys
+
+import pytest
+from scipy import optimize
+
+from dccbench.records.scaling import MIXERS, Scaling, fullest_sweep
+from dccbench.report.figures.scaling import scaling_figures
+from dccbench.report.figures.style import house_style, render
+from dccbench.report.scaling import scaling_findings, scaling_tables, write_scaling
+from dccbench.report.scaling_curves import fit_curve
+from dccbench.report.table import to_latex
+from tests.made_up_sweeps import LAWS, SIDES, empty_sweep, made_up_sweep
+from tests.support import FIXTURES, ROOT, needs_program, read_csv
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    out = tmp_path_factory.mktemp("scaling")
+    record = made_up_sweep()
+    record.write(out)
+    write_scaling(record, out)
+    return out
+
+
+def files(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
+
+
+def test_the_csv_has_one_row_for_each_mixer_and_size(written):
+    listed = read_csv(written / "scaling.csv")
+    rows = {(row["mixer"], int(row["tokens"])): row for row in listed}
+
+    assert list(listed[0])[:6] == ["mixer", "tokens", "batch", "latency_ms", "peak_mib", "macs"]
+    assert len(listed) == len(rows) == len(MIXERS["mixer"]) * len(SIDES)
+    timed = rows["attention", 400]
+    assert [float(timed[key]) for key in ("latency_ms", "train_latency_ms", "peak_mib")] == [1.6, 4.8, 2.4]
+    assert (timed["status"], timed["batch"], timed["image_size"]) == ("ok", "2", "320")
+    for tokens, basis in ((12544, "observed"), (50176, "smaller_size_failed")):
+        row = rows["attention_naive", tokens]
+        assert [row[key] for key in ("latency_ms", "peak_mib", "status", "basis")] == [
+            "",
+            "",
+            "out_of_memory",
+            basis,
+        ]
+        assert row["macs"] == rows["attention", tokens]["macs"]
+    whole = read_csv(written / "tables" / "scaling_model.csv")
+    assert float(whole[0]["latency_ms"]) == pytest.approx(12 * float(listed[0]["latency_ms"]), rel=1e-5)
+
+
+def test_the_record_alone_gives_the_same_bytes_without_torch(written, tmp_path):
+    program = (
+        "import sys; from pathlib import Path; sys.modules['torch'] = None\n"
+        "from dccbench.records.scaling import Scaling\n"
+        "from dccbench.report.scaling import write_scaling\n"
+        "record = Scaling.read(Path(sys.argv[1])); record.write(Path(sys.argv[2]))\n"
+        "write_scaling(record, Path(sys.argv[2]))"
+    )
+    subprocess.run([sys.executable, "-c", program, written, tmp_path], cwd=ROOT, check=True)
+
+    assert files(tmp_path) == files(written)
+    assert {path.suffix for path in (written / "figures").iterdir()} == {".png", ".pdf"}
+
+
+def test_the_fits_and_the_crossover_recover_the_laws(written):
+    def headline(name):
+        rows = read_csv(written / "tables" / name)
+        return {
+            row["mixer"]: row
+            for row in rows
+            if (row["scope"], row["mode"], row.get("quantity", "time")) == ("mixer", "forward", "time")
+        }
+
+    fits, races = headline("scaling_fits.csv"), headline("scaling_crossovers.csv")
+
+    assert [fits[mixer]["best_law"] for mixer in MIXERS["mixer"]] == 3 * ["N log N"] + 2 * ["N²"]
+    assert float(fits["attention"]["exponent"]) == pytest.approx(2)
+    assert fits["attention_naive"]["to_tokens"] == "6400"
+    crossing = optimize.brentq(lambda n: LAWS["dcc"](n) - LAWS["attention"](n), 196, 50176)
+    assert float(races["dcc"]["crossover_tokens"]) == pytest.approx(crossing, rel=0.01)
+    assert races["attention_naive"]["crossover_tokens"] == ""
+
+
+def test_findings_follow_the_numbers():
+    usual, slow = (
+        " ".join(scaling_findings(made_up_sweep(**laws))) for laws in ({}, {"dcc": lambda n: n**2})
+    )
+
+    assert "DCC is faster from about 1,500 tokens (between 784 and 1,600)" in usual
+    assert "out of memory (observed) at 12,544 tokens" in usual
+    assert "DCC is slower at every size timed" in slow
+    assert "DCC alone: from 3,136 to 50,176 tokens, forward time grows with exponent 2.00" in slow
+
+
+def test_a_fit_keeps_to_the_last_back_end_or_says_that_it_could_not():
+    def stepped(limit):
+        return made_up_sweep(
+            lambda n: "fft" if n > limit else "matmul", dcc=lambda n: n if n > limit else n / 5
+        )
+
+    fit = fit_curve(stepped(6400), "dcc", "mixer", "forward", "time")
+
+    assert (fit.tokens, fit.backends) == ((12544, 25600, 50176), ("fft",))
+    assert fit.growth.exponent == pytest.approx(1)
+    assert "The fit spans the back ends matmul and fft" in scaling_findings(stepped(12544))[1]
+
+
+def test_plots_are_log_log_with_slopes_limits_and_hardware():
+    figure = scaling_figures(made_up_sweep())["scaling_time"]
+
+    assert {(axes.get_xscale(), axes.get_yscale()) for axes in figure.axes} == {("log", "log")}
+    assert "Made-up CPU" in figure.get_suptitle()
+    axes = figure.axes[0]
+    assert [label.get_text() for label in axes.texts] == ["N", "N log N", "N²"]
+    *_, quadratic = (line for line in axes.lines if line.get_linestyle() == ":")
+    tokens, heights = quadratic.get_data()
+    assert math.log(heights[-1] / heights[0], tokens[-1] / tokens[0]) == pytest.approx(2)
+    assert [line.get_xdata()[0] for line in axes.lines if "out of memory" in line.get_label()] == [12544]
+
+
+def test_a_sweep_stopped_before_its_first_point_is_still_reported():
+    record = empty_sweep()
+
+    assert [len(table.rows) for table in scaling_tables(record)] == [0, 0, 0, 0]
+    assert "unfinished: 0 of 162 points" in scaling_findings(record)[0]
+    with house_style():
+        assert render(scaling_figures(record)["scaling_time"], "png").startswith(b"\x89PNG")
+
+
+@needs_program("pdflatex")
+def test_the_tables_compile(tmp_path):
+    body = "".join(map(to_latex, scaling_tables(made_up_sweep())))
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "all.tex").write_text(f"{preamble}\n{body}\\end{{document}}")
+
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "all.tex"], cwd=tmp_path, capture_output=True, input=b""
+    )
+
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_fullest_of_several_sweeps_is_used(written, tmp_path):
+    made_up_sweep(sides=SIDES[:3]).write(tmp_path)
+
+    assert fullest_sweep([tmp_path, written, tmp_path / "none"]).settings.sides == SIDES
+    assert fullest_sweep([tmp_path / "none"]) is None
+
+
+def test_a_version_1_record_opens():
+    record = Scaling.read(FIXTURES / "v1" / "scaling")
+
+    assert record.finished
+    assert all(table.cells() for table in scaling_tables(record))
+    assert record.hardware.name in scaling_findings(record)[0]
