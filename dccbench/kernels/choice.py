@@ -24,7 +24,7 @@ CUSTOM_BACKENDS = ("triton", "axes")
 BACKEND_VARIABLE = "DCCBENCH_BACKEND"
 
 # Keyed by device ("cpu", or a GPU as "sm_90") and the matrices' dtype. An entry is added only from a run on
-# real hardware: `pytest -sx tests/kernels tests/perf/test_mixer.py` checks the kernels, then prints it.
+# real hardware: `make gpu-speed` checks the kernels, then prints it.
 MEASURED: dict[tuple[str, torch.dtype], Ranges] = {
     ("cpu", torch.float32): {"axes": 112},
 }

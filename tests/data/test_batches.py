@@ -41,6 +41,19 @@ def test_resident_and_streamed_images_are_the_same(digits, monkeypatch):
     assert_same(resident, batches(digits, workers=2))
 
 
+def test_augmenting_several_steps_at_once_changes_no_bit(digits, monkeypatch):
+    together = batches(digits, steps=range(15, 40))
+    monkeypatch.setattr("dccbench.data.batches.MAX_STEPS_AT_ONCE", 1)
+    assert_same(together, batches(digits, steps=range(15, 40)))
+
+
+def test_only_images_that_are_read_count_as_waiting(digits):
+    for crop, waits in (("pad", False), ("random_resized", True)):
+        served = TrainingBatches(digits.train, 10, budget(f"crop={crop}"), 0, CPU, 0)
+        list(served.at_steps(range(2), np.arange(SIZE)))
+        assert (served.waited_s > 0) == waits
+
+
 def test_a_batch_does_not_depend_on_the_steps_before_it(digits):
     crop = "crop=random_resized"
     assert_same(batches(digits, crop)[2:], batches(digits, crop, steps=range(20, 22)))

@@ -40,12 +40,9 @@ def test_throughput_leaves_out_compiling_and_evaluation_but_time_left_counts_eva
 
 @pytest.mark.parametrize(("fetch_s", "warnings"), [(0.1, 0), (1.0, 1)])
 def test_a_run_says_once_when_it_waits_on_data(tmp_path, clock, caplog, fetch_s, warnings):
-    def batches():
-        for number in range(1, 100):
-            clock.now += fetch_s
-            yield number
-
-    for _ in watch(tmp_path, []).timing(batches()):
-        clock.now += 1
+    watching, starting_workers_s = watch(tmp_path, []), 30
+    for number in range(100):
+        clock.now += 1 + fetch_s
+        watching.got_batch(starting_workers_s + number * fetch_s)
 
     assert caplog.text.count("waiting on data") == warnings

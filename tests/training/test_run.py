@@ -7,6 +7,7 @@ from safetensors.torch import load_file
 
 from dccbench.data.dataset import open_dataset
 from dccbench.models import create_model
+from dccbench.records.correct import Correct
 from dccbench.spec.presets import bundled
 from dccbench.training.step import Stepper
 from tests.support import (
@@ -24,7 +25,7 @@ from tests.support import (
     succeed,
 )
 
-FULL_SIZE_MODELS = [name for name in bundled("model") if not name.endswith("_nano")]
+FULL_SIZE_MODELS = [name for name in bundled("model") if "_nano" not in name]
 
 
 def run(out, *flags):
@@ -164,6 +165,26 @@ def test_two_ranks_under_torchrun_train_as_one_does(tmp_path):
             assert two[key] == one[key]
         assert two["train_loss"] == pytest.approx(one["train_loss"], rel=1e-4)
         assert two["top1"] == pytest.approx(one["top1"], abs=0.6)
+    for one, two in zip(run_folders(tmp_path / "one"), run_folders(tmp_path / "two"), strict=True):
+        assert (Correct.read(one).flags() != Correct.read(two).flags()).sum() <= 2
+
+
+def test_the_fast_path_gives_the_plain_paths_loss_curve(tmp_path, steps_seen, monkeypatch):
+    flags = ("--models", "dccnet_nano,gfnet_nano", "--set", "image_size=16", "--set", "batch_size=32")
+    run(tmp_path / "fast", *flags)
+    monkeypatch.setenv("DCCBENCH_BACKEND", "fft")
+    monkeypatch.setattr("dccbench.data.batches.MAX_STEPS_AT_ONCE", 1)
+    run(tmp_path / "plain", *flags, "--no-compile")
+
+    fast, plain = np.split(np.array([step["loss"] for step in steps_seen]), 2)
+    assert fast == pytest.approx(plain, rel=1e-4)
+    assert (fast != plain).any()
+
+
+def test_batch_norm_on_one_image_at_a_time_is_refused_before_training(tmp_path):
+    flags = ("--models", "resnet10t", "--set", "image_size=32", "--micro-batch", "1")
+    assert "--micro-batch 3 or more" in refused("run", TINY, "--out", tmp_path, *flags)
+    assert not run_folders(tmp_path)
 
 
 def test_fine_tuning_starts_from_a_run_or_a_file_with_a_new_head_and_size(tmp_path, digit_folders):

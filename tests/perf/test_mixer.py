@@ -1,0 +1,114 @@
+"""The mixer beside the plain layer, and the back ends beside each other. A GPU is used if there is one."""
+
+import statistics
+from functools import partial
+
+import pytest
+import torch
+
+from dccbench.kernels import fused
+from dccbench.kernels.choice import device_key
+from dccbench.measure.scaling.attention import Attention
+from dccbench.models import DynamicCircularConv, GlobalFilter
+from dccbench.training.hardware import DTYPES, autocast
+from tests.kernels.twin import assert_close, kept_bytes, mixer_outcome
+from tests.perf.plain import PlainFilter
+from tests.perf.race import DEVICE, ON_GPU, PRECISION, race, report
+
+WIDTH = 256
+BATCH = 512 if ON_GPU else 64
+MATRIX_DTYPE = torch.bfloat16 if PRECISION == "bf16" else torch.float32
+LAYERS = {"dcc": (DynamicCircularConv, 16), "global_filter": (GlobalFilter, None)}
+
+
+def tokens(batch, side):
+    return torch.randn(batch, side, side, WIDTH, device=DEVICE, dtype=DTYPES[PRECISION], requires_grad=True)
+
+
+def backends(side):
+    usable = {
+        "triton": not fused.obstacle(DEVICE, MATRIX_DTYPE, (side, side)),
+        "matmul": side <= 28,
+        "axes": True,
+        "fft": True,
+    }
+    return [name for name in usable if usable[name]]
+
+
+def mixers(layer, side):
+    """The plain layer, then each back end with the same weights."""
+    (make, reduction), grid = LAYERS[layer], (side, side)
+    found = {"plain": PlainFilter(WIDTH, grid, reduction).to(DEVICE)}
+    for backend in backends(side):
+        found[backend] = make(WIDTH, grid, backend=backend).to(DEVICE)
+        found[backend].load_state_dict(found["plain"].state_dict())
+    return found
+
+
+def forward(mixer, x):
+    with torch.no_grad(), autocast(PRECISION, DEVICE):
+        return mixer(x)
+
+
+def forward_and_backward(mixer, x):
+    with autocast(PRECISION, DEVICE):
+        y = mixer(x)
+    torch.autograd.grad(y, [x, *mixer.parameters()], y.detach())
+
+
+@pytest.mark.parametrize("side", [8, 14])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_forward_and_backward(benchmark, layer, side):
+    x, found = tokens(BATCH, side), mixers(layer, side)
+    few = x.detach()[:2].float().requires_grad_()
+    for mixer in found.values():
+        assert_close(mixer_outcome(mixer, few), mixer_outcome(found["fft"], few), 1e-3)
+    cases = {name: partial(forward_and_backward, mixer, x) for name, mixer in found.items()}
+    if ON_GPU:
+        # As training runs them. The gate's few small products are otherwise a launch each.
+        torch.compiler.reset()
+        for name in found.keys() - {"plain", "fft"}:
+            cases[f"{name}, compiled"] = partial(forward_and_backward, torch.compile(found[name]), x)
+    report(benchmark, f"{layer}, forward and backward, {tuple(x.shape)}", cases, rounds=30)
+
+
+def test_forward_beside_a_copy(benchmark):
+    x, found = tokens(BATCH, 14), mixers("dcc", 14)
+    cases = {"copy": x.detach().clone} | {name: partial(forward, mixer, x) for name, mixer in found.items()}
+    report(benchmark, f"dcc, forward, {tuple(x.shape)}", cases, rounds=30)
+
+
+def test_memory_kept_for_the_backward_pass():
+    x = tokens(BATCH, 14)
+    with autocast(PRECISION, DEVICE):
+        kept = {name: kept_bytes(mixer, x, mixer) for name, mixer in mixers("dcc", 14).items()}
+    print(f"\ndcc, kept for the backward pass, {tuple(x.shape)}")
+    for name, size in kept.items():
+        print(f"  {name:<8}{size / x.nbytes:6.2f}× the input {size / kept['plain']:6.2f}× plain")
+    assert kept["axes"] < kept["plain"]
+
+
+@pytest.mark.skipif(not ON_GPU, reason="takes minutes on a CPU, where `dccbench scaling` measures it")
+def test_forward_beside_attention_at_50176_tokens(benchmark):
+    x = tokens(1, 224)
+    rivals = {
+        "fused attention": Attention(WIDTH, 4, fused=True),
+        "dcc": DynamicCircularConv(WIDTH, (224, 224)),
+    }
+    cases = {name: partial(forward, mixer.to(DEVICE), x) for name, mixer in rivals.items()}
+    report(benchmark, f"forward, {tuple(x.shape)}", cases, rounds=10)
+
+
+def test_print_this_devices_entry_for_the_table_of_back_ends():
+    """Each size holds about as many tokens as a training batch."""
+    entry = {}
+    print("\ndcc, forward and backward, median ms")
+    for side in (4, 8, 14, 20, 28, 56, 112, 160, 224):
+        x, found = tokens(max(1, BATCH * 14**2 // side**2), side), mixers("dcc", side)
+        cases = {name: partial(forward_and_backward, found[name], x) for name in backends(side)}
+        medians = {name: statistics.median(times) for name, times in race(cases, rounds=5).items()}
+        print(f"  side {side:>3}:", ", ".join(f"{name} {1000 * time:.2f}" for name, time in medians.items()))
+        entry[min(medians, key=medians.get)] = side
+    ranges = dict(sorted(((name, side) for name, side in entry.items() if name != "fft"), key=lambda e: e[1]))
+    print(f"For MEASURED in kernels/choice.py: {(device_key(DEVICE), MATRIX_DTYPE)}: {ranges}")
+    assert entry

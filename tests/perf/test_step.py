@@ -1,0 +1,149 @@
+"""A training step and a CIFAR-100 epoch, beside plain PyTorch and timm's loader.
+
+A CPU takes small batches and a few steps. Set DATA to CIFAR-100's folder, unless ../shared has it.
+"""
+
+import itertools
+import os
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm.data
+import torch
+
+from dccbench.data.batches import TrainingBatches
+from dccbench.data.dataset import open_dataset
+from dccbench.data.fingerprint import BatchFingerprint
+from dccbench.models import create_model
+from dccbench.spec.suite import load_suite
+from dccbench.training import hardware
+from dccbench.training.graph import WARM_UP_STEPS
+from dccbench.training.ranks import Ranks
+from dccbench.training.step import Stepper
+from tests.perf.plain import plain_step
+from tests.perf.race import DEVICE, ON_GPU, PRECISION, report
+from tests.support import SHARED
+
+CIFAR100 = Path(os.environ.get("DATA") or SHARED / "data" / "cifar100")
+WARM_UPS = WARM_UP_STEPS + 2 if ON_GPU else 1
+
+
+def budget_of(suite, gpu_batch, cpu_batch):
+    return load_suite(suite, settings=[f"batch_size={gpu_batch if ON_GPU else cpu_batch}"]).budget
+
+
+def our_step(name, budget, classes, **arguments):
+    """With the defaults of `dccbench run`."""
+    model = create_model(name, img_size=budget.image_size, num_classes=classes, **arguments).to(DEVICE)
+    stepper = Stepper(
+        model,
+        budget,
+        PRECISION,
+        Ranks(DEVICE),
+        micro_batch=budget.batch_size,
+        compiled=ON_GPU,
+        cuda_graph=hardware.default_cuda_graph(DEVICE, budget.image_size),
+    )
+    return partial(stepper, lr=1e-4)
+
+
+def our_steps(budget, classes):
+    steps = {"dccbench": our_step("dccnet_ti", budget, classes)}
+    if ON_GPU:
+        steps["dccbench, Triton"] = our_step("dccnet_ti", budget, classes, backend="triton")
+    return steps
+
+
+def made_up_batch(budget):
+    count, size = budget.batch_size, budget.image_size
+    return torch.randn(count, 3, size, size, device=DEVICE), torch.eye(count, 1000, device=DEVICE)
+
+
+def test_a_step_at_224_px(benchmark):
+    budget = budget_of("imagenet", 256, 16)
+    steps = {
+        "plain": plain_step(budget, 1000, PRECISION, DEVICE),
+        **our_steps(budget, 1000),
+        "dccbench, no mixer": our_step("nomixer_ti", budget, 1000),
+    }
+    batch = made_up_batch(budget)
+    cases = {name: partial(step, *batch) for name, step in steps.items()}
+    report(benchmark, f"dccnet_ti, a step of {budget.batch_size} at 224 px", cases, 9, WARM_UPS)
+    assert all(case().isfinite() for case in cases.values())
+
+
+def test_profile_a_step():
+    budget = budget_of("imagenet", 256, 16)
+    step = partial(our_step("dccnet_ti", budget, 1000), *made_up_batch(budget))
+    for _ in range(WARM_UPS):
+        step()
+    with torch.profiler.profile() as profile:
+        assert step().isfinite()
+    kind = torch.autograd.DeviceType.CUDA if ON_GPU else torch.autograd.DeviceType.CPU
+    times = {
+        event.key: event.self_device_time_total if ON_GPU else event.self_cpu_time_total
+        for event in profile.key_averages()
+        if event.device_type == kind
+    }
+    print("\ndccnet_ti, shares of a step at 224 px")
+    for name in sorted(times, key=times.get, reverse=True)[:12]:
+        print(f"  {times[name] / sum(times.values()):6.1%}  {name[:90]}")
+
+
+class Pictures(torch.utils.data.Dataset):
+    """Decoded already and in memory, as torchvision holds CIFAR."""
+
+    def __init__(self, split):
+        self.split, self.transform = split, None
+
+    def __len__(self):
+        return len(self.split)
+
+    def __getitem__(self, index):
+        return self.transform(self.split.image(index)), int(self.split.labels[index])
+
+
+def timms_epoch(split, budget, steps):
+    from torchvision.transforms import RandomCrop
+
+    mixup = timm.data.FastCollateMixup(budget.mixup, budget.cutmix, label_smoothing=0.1, num_classes=100)
+    pictures, workers = Pictures(split), hardware.default_workers(DEVICE)
+    loader = timm.data.create_loader(
+        pictures,
+        (3, 32, 32),
+        budget.batch_size,
+        is_training=True,
+        auto_augment="rand-m9-mstd0.5-inc1",
+        color_jitter=None,
+        collate_fn=mixup,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        device=DEVICE,
+    )
+    # timm has no padded crop, so its resized one is swapped for the recipe's.
+    pictures.transform.transforms[0] = RandomCrop(32, budget.crop_padding)
+    step = plain_step(budget, 100, PRECISION, DEVICE)
+    return lambda: [step(*batch) for batch in itertools.islice(loader, steps)]
+
+
+def our_epoch(split, budget, steps, step):
+    batches, positions = TrainingBatches(split, 100, budget, 0, DEVICE, 0), np.arange(budget.batch_size)
+    fingerprint = BatchFingerprint("", 0, positions, 32, DEVICE)
+
+    def train(batch):
+        fingerprint.add(batch)
+        return step(batch.inputs, batch.targets)
+
+    return lambda: [train(batch) for batch in batches.at_steps(range(steps), positions)]
+
+
+@pytest.mark.skipif(not CIFAR100.exists(), reason="set DATA to CIFAR-100's folder")
+def test_a_cifar100_epoch(benchmark):
+    split, budget = open_dataset(str(CIFAR100)).train, budget_of("cifar100", 512, 32)
+    steps = len(split) // budget.batch_size if ON_GPU else 3
+    cases = {"timm's loader, plain step": timms_epoch(split, budget, steps)}
+    cases |= {name: our_epoch(split, budget, steps, step) for name, step in our_steps(budget, 100).items()}
+    report(benchmark, f"dccnet_ti, {steps} CIFAR-100 steps of {budget.batch_size}", cases, 5, warm_ups=1)
+    assert all(len(case()) == steps for case in cases.values())
