@@ -43,6 +43,7 @@ costs: $(INSTALLED)
 results: $(INSTALLED)
 	$(RM) -r results/tables results/figures
 	$(BIN)/dccbench tables results
+	cp results/tables/scaling.csv results/scaling.csv
 	$(BIN)/dccbench report results --figures results/figures
 
 # Fill the full-size CIFAR-100 cells, one whole group after another. It resumes if stopped.

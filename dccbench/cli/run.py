@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 
 
 def command_line() -> list[str]:
-    return ["dccbench", *sys.argv[1:]]
+    from dccbench.records.formats import storable
+
+    return ["dccbench", *map(storable, sys.argv[1:])]
 
 
 def run(

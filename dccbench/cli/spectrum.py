@@ -1,5 +1,6 @@
 """`dccbench spectrum`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,8 @@ from typer import Argument, Option
 from dccbench.cli import options as o
 from dccbench.cli.console import print_table
 from dccbench.cli.run import command_line
+
+log = logging.getLogger(__name__)
 
 
 def spectrum(
@@ -30,6 +33,7 @@ def spectrum(
     """Draw a run's filters as in the paper's Fig. 3, and measure how its gate varies between images."""
     import torch
 
+    from dccbench.records.spectrum import Spectrum
     from dccbench.report.figures.spectrum import spectrum_plots
     from dccbench.report.figures.style import house_style, save
     from dccbench.report.gates import gate_table
@@ -47,7 +51,11 @@ def spectrum(
     )
     out = out or folder
     out.mkdir(parents=True, exist_ok=True)
-    record.write(out)
+    earlier = Spectrum.read(out) if not record.gates else None
+    if earlier and earlier.gates and earlier.run == record.run:
+        log.warning("%s holds a measurement of the gate, so it is kept as it is.", out / Spectrum.FILE_NAME)
+    else:
+        record.write(out)
     with house_style():
         plots = spectrum_plots(record)
         for plot in plots:

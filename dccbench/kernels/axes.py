@@ -28,7 +28,7 @@ class AxesFilter(nn.Module):
         cos, minus_sin = dft_matrices(height, 1)[0].chunk(2)
         from_real, from_imag = torch.stack([cos, minus_sin], -1), torch.stack([-minus_sin, cos], -1)
         along_height = torch.stack([from_real, from_imag], 1)
-        conjugated = along_height * torch.tensor([1, -1])
+        conjugated = along_height * along_height.new_tensor([1, -1])
         # (2, 2K, W): the transform, and the transpose of its inverse.
         self.along_width = Constant(torch.stack([along_width, back_along_width.T]))
         # (2, 2H, 2H): from pairs in space to pairs in frequency, and to their conjugates.
@@ -37,7 +37,7 @@ class AxesFilter(nn.Module):
     def forward(self, x: Tensor, weight: Tensor, gain: Tensor | None) -> Tensor:
         """Filter x (B, H, W, C) by weight (H, W//2+1, C, 2) times gain (B, C, 2)."""
         dtype = matmul_dtype(x)
-        matrices = self.along_width.values.to(dtype), self.along_height.values.to(dtype)
+        matrices = self.along_width.beside(x, dtype), self.along_height.beside(x, dtype)
         keep = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, weight, gain))
         y: Tensor = _filter(x, weight, gain, *matrices, keep)[0]
         return y

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.jit._trace import is_tracing
 
 from dccbench.errors import InputError
@@ -74,6 +75,8 @@ class FourierFilter(nn.Module):
 def choose(
     requested: Backend, device: torch.device, dtype: torch.dtype, grid: tuple[int, int], own_operators: bool
 ) -> Backend:
+    if own_operators and requested in CUSTOM_BACKENDS:
+        return "fft"
     if requested not in ("auto", "triton"):
         return requested
     if requested == "triton":
@@ -98,8 +101,9 @@ def _within(ranges: Ranges, grid: tuple[int, int]) -> list[Backend]:
 
 
 def _needs_own_operators() -> bool:
-    """Neither torch.func's transforms nor the tracer in FLOP counters can see into a custom operator."""
-    return bool(is_tracing() or torch._C._are_functorch_transforms_active())
+    """Tracers, exported programs, torch.func and forward-mode AD cannot see into a custom operator."""
+    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return bool(is_tracing() or torch.compiler.is_exporting() or is_transformed)
 
 
 def _from_environment() -> Backend:

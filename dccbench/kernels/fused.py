@@ -52,7 +52,7 @@ class FusedFilter(nn.Module):
 
     def forward(self, x: Tensor, weight: Tensor, gain: Tensor | None) -> Tensor:
         """Filter x (B, H, W, C) by weight (H, W//2+1, C, 2) times gain (B, C, 2)."""
-        y: Tensor = _filter(x, weight, gain, self.waves.values, matmul_dtype(x))
+        y: Tensor = _filter(x, weight, gain, self.waves.beside(x, torch.float64), matmul_dtype(x))
         return y
 
 

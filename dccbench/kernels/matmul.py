@@ -13,7 +13,8 @@ def dft_matrices(height: int, width: int) -> tuple[Tensor, Tensor]:
     """Return the orthonormal rfft2 (2·H·K, H·W) and its inverse (H·W, 2·H·K), real rows first."""
     bins = width // 2 + 1
     u, v, m, n = torch.meshgrid(
-        *(torch.arange(size, dtype=torch.float64) for size in (height, bins, height, width)), indexing="ij"
+        *(torch.arange(size, dtype=torch.float64, device="cpu") for size in (height, bins, height, width)),
+        indexing="ij",
     )
     angle = 2 * math.pi * (u * m % height / height + v * n % width / width)
     forward = torch.stack([angle.cos(), -angle.sin()]) / math.sqrt(height * width)
@@ -34,12 +35,12 @@ class MatmulFilter(nn.Module):
         batch, dtype = x.shape[0], matmul_dtype(x)
         filter_dtype = torch.promote_types(dtype, torch.float32)
         with no_autocast(x):
-            transform = self.transform.values.to(dtype).expand(batch, -1, -1)
+            transform = self.transform.beside(x, dtype).expand(batch, -1, -1)
             real, imag = torch.bmm(transform, x.flatten(1, 2).to(dtype)).chunk(2, dim=1)
             real, imag = _multiply(real, imag, weight.flatten(0, 1).to(filter_dtype))
             if gain is not None:
                 real, imag = _multiply(real, imag, gain[:, None].to(filter_dtype))
-            inverse = self.inverse.values.to(dtype).expand(batch, -1, -1)
+            inverse = self.inverse.beside(x, dtype).expand(batch, -1, -1)
             y = torch.bmm(inverse, torch.cat([real, imag], dim=1).to(dtype))
         return y.view(x.shape).to(x.dtype)
 

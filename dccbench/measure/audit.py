@@ -218,9 +218,8 @@ def _speed_against_attention(sweep: Scaling | None, scope: Scope) -> Claim:
     if not sweep or not (result := race(sweep, "dcc", scope, "forward")):
         return _unswept(claim, paper, sweep)
     measured = f"{figure_text(result.speedups[-1])} times at {result.tokens[-1]:,} tokens"
-    return Claim(
-        claim, paper, measured, _verdict(result.speedups[-1] > 1), f"forward pass: {race_text(result)}"
-    )
+    verdict: Verdict = "not measured" if result.level[-1] else _verdict(result.speedups[-1] > 1)
+    return Claim(claim, paper, measured, verdict, f"forward pass: {race_text(result)}")
 
 
 def _standard_error(percent: float, images: int) -> float:

@@ -95,7 +95,7 @@ class DynamicCircularConv(FourierMixer):
         dtype = torch.promote_types(x.dtype, torch.float32)
         with no_autocast(x):
             if self.squeeze == "spectrum":
-                planes = self._top_row_weights.values.to(dtype) @ x[:, 0].to(dtype)
+                planes = self._top_row_weights.beside(x, dtype) @ x[:, 0].to(dtype)
             else:
                 mean = x.mean(dim=(1, 2), dtype=dtype)
                 planes = torch.stack([mean, torch.zeros_like(mean)], dim=1)
@@ -119,8 +119,8 @@ def _top_row_weights(height: int, width: int) -> Tensor:
 
     Summing over every vertical frequency cancels each row of tokens but the first.
     """
-    bins = torch.arange(width // 2 + 1, dtype=torch.float64)
-    angle = 2 * math.pi * torch.outer(bins, torch.arange(width, dtype=torch.float64)) / width
+    columns = torch.arange(width, dtype=torch.float64, device="cpu")
+    angle = 2 * math.pi * torch.outer(columns[: width // 2 + 1], columns) / width
     return torch.stack([angle.cos(), -angle.sin()]).mean(dim=1) / math.sqrt(height * width)
 
 

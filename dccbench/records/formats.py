@@ -1,6 +1,7 @@
 """What the JSON files in a run folder hold. docs/records.md describes each field."""
 
 import json
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
@@ -19,6 +20,11 @@ Percent = Annotated[float, Field(ge=0, le=100)]
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def storable(name: str) -> str:
+    """JSON cannot hold the bytes of a file name that is not UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 class Record(BaseModel):

@@ -39,6 +39,9 @@ def _answer(question: Question, comparisons: list[Comparison]) -> str:
     verdicts = {each.difference.verdict for each in comparisons}
     if verdicts == {"not measured"}:
         return "Not measured: no seed has finished for every model."
+    if "not measured" in verdicts:
+        measured = [each for each in comparisons if each.difference.verdict != "not measured"]
+        return f"{_answer(question, measured)} Some comparisons are not measured yet.".lstrip()
     if all(each.difference.margin is None for each in comparisons):
         return "One seed cannot tell. It takes two or more."
     if question == Question.REDUCTION and verdicts & {"better", "worse"}:

@@ -27,7 +27,16 @@ class Race:
     tokens: tuple[int, ...]
     # Attention's time over the mixer's.
     speedups: tuple[float, ...]
-    crossover: Crossover | None
+    # True where the two interquartile ranges overlap, so that neither is called the faster.
+    level: tuple[bool, ...]
+
+    @property
+    def crossover(self) -> Crossover | None:
+        """None unless each is clearly the faster somewhere."""
+        clear = [place for place, is_level in enumerate(self.level) if not is_level]
+        if len({self.speedups[place] > 1 for place in clear}) < 2:
+            return None
+        return last_crossover(self.tokens[: clear[-1] + 1], self.speedups)
 
 
 def value_of(point: Point, quantity: Quantity) -> float | None:
@@ -59,7 +68,11 @@ def fit_curve(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode, quantity:
 
 
 def race(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode) -> Race | None:
-    own, rival = (curve(record, name, scope, mode, "time") for name in (mixer, RIVAL))
+    own, rival = (
+        {point.tokens: point.measured for point in record.series(name, scope, mode) if point.measured}
+        for name in (mixer, RIVAL)
+    )
     tokens = tuple(count for count in own if count in rival)
-    speedups = tuple(rival[count] / own[count] for count in tokens)
-    return Race(tokens, speedups, last_crossover(tokens, speedups)) if tokens else None
+    speedups = tuple(rival[n].median_ms / own[n].median_ms for n in tokens)
+    level = tuple(own[n].q1_ms <= rival[n].q3_ms and rival[n].q1_ms <= own[n].q3_ms for n in tokens)
+    return Race(tokens, speedups, level) if tokens else None

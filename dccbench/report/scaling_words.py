@@ -47,11 +47,14 @@ def sizes_text(tokens: tuple[int, ...]) -> str:
 
 
 def race_text(race: Race) -> str:
-    side = "faster" if race.speedups[-1] > 1 else "slower"
+    clear = [speedup for speedup, is_level in zip(race.speedups, race.level, strict=True) if not is_level]
+    if not clear:
+        return "level at every size timed, within the spread"
+    side = "faster" if clear[-1] > 1 else "slower"
     if race.crossover:
         between = f"{race.crossover.below:,} and {race.crossover.above:,}"
         return f"{side} from about {float(f'{race.crossover.tokens:.2g}'):,.0f} tokens (between {between})"
-    return f"{side} at every size timed, with no crossover"
+    return f"{side}{' or level' if any(race.level) else ''} at every size timed, with no crossover"
 
 
 def conditions_text(record: Scaling) -> str:

@@ -19,7 +19,7 @@ from dccbench.data.framing import evaluation_crop
 from dccbench.data.splits import Split
 from dccbench.errors import InputError
 from dccbench.measure.spectrum import filters, fourier_mixers, gated_mixers, measure_gates
-from dccbench.records.formats import Result
+from dccbench.records.formats import Result, storable
 from dccbench.records.provenance import current_code
 from dccbench.records.spectrum import Spectrum
 from dccbench.spec.suite import DIGITS
@@ -57,7 +57,7 @@ def read_spectrum(
     model = subject.model.to(device).eval()
     if not fourier_mixers(model):
         raise InputError(f"{folder}: {result.model} has no Fourier filter. Give a run of DCCNet or GFNet.")
-    shown = (image.name, _read_image(image, subject, device)) if image else None
+    shown = (storable(image.name), _read_image(image, subject, device)) if image else None
     gates = None
     if not gated_mixers(model):
         log.info("%s has no gate, so its filters are the same for every image.", result.model)

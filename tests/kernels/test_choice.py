@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 from dccbench.errors import InputError
 from dccbench.kernels import choice, fused
@@ -110,6 +111,33 @@ def test_torch_func_gets_a_back_end_that_it_can_transform():
     mixer, x = DynamicCircularConv(4, (4, 5), 2), torch.randn(3, 4, 5, 4, requires_grad=True)
     per_image = torch.func.vmap(torch.func.grad(lambda image: mixer(image[None]).square().sum()))(x)
     assert_close([per_image], [mixer_outcome(mixer, x)[1]], 1e-5)
+
+
+@pytest.mark.parametrize("backend", ["auto", "axes"])
+def test_forward_mode_gives_the_right_tangent(backend):
+    torch.manual_seed(0)
+    mixer, (x, direction) = GlobalFilter(4, (4, 5), backend=backend), torch.randn(2, 3, 4, 5, 4)
+    with torch.no_grad(), forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(mixer(forward_ad.make_dual(x, direction))).tangent
+    assert_close([tangent], [mixer(direction)], 1e-5)
+
+
+def test_an_exported_program_holds_pytorchs_operators_alone():
+    torch.manual_seed(0)
+    mixer, x = DynamicCircularConv(4, (4, 5), 2), torch.randn(3, 4, 5, 4)
+    program = torch.export.export(mixer, (x,))
+    assert "dccbench" not in program.graph_module.code
+    assert_close([program.module()(x)], [mixer(x)], 1e-5)
+
+
+@pytest.mark.parametrize("backend", ["auto", "matmul", "fft"])
+@pytest.mark.parametrize("assign", [True, False], ids=["assign", "to_empty"])
+def test_a_layer_built_on_the_meta_device_is_right_once_loaded(backend, assign):
+    real, x = DynamicCircularConv(4, (4, 5), 2, backend=backend), torch.randn(3, 4, 5, 4)
+    with torch.device("meta"):
+        late = DynamicCircularConv(4, (4, 5), 2, backend=backend)
+    (late if assign else late.to_empty(device="cpu")).load_state_dict(real.state_dict(), assign=assign)
+    assert torch.equal(late(x), real(x))
 
 
 def test_every_back_end_counts_the_same_macs():

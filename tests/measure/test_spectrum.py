@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import numpy as np
@@ -100,12 +101,20 @@ def test_without_the_data_it_draws_the_static_filters_and_says_why(trained, tmp_
     try:
         done = succeed("spectrum", trained["dccnet"], "--out", tmp_path / "without")
         succeed("spectrum", trained["dccnet"], "--out", tmp_path / "with", "--data", moved)
+        again = succeed("spectrum", trained["dccnet"], "--out", tmp_path / "with")
     finally:
         moved.rename(trained["data"])
 
     assert "--data" in done.err
+    assert "kept as it is" in again.err
     assert stored(tmp_path / "without")["gates"] is None
     assert stored(tmp_path / "with")["gates"]["images"] == 45
+
+
+def test_a_file_name_that_is_not_utf8_is_recorded_with_escapes(trained, tmp_path):
+    Image.new("RGB", (8, 8)).save(image := tmp_path / os.fsdecode(b"caf\xe9.png"))
+    succeed("spectrum", trained["dccnet"], "--image", image, "--out", tmp_path, "--images", 2)
+    assert stored(tmp_path)["image"] == r"caf\xe9.png"
 
 
 def test_gfnet_has_filters_but_no_gate(trained, tmp_path):

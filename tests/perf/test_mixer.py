@@ -1,5 +1,6 @@
 """The mixer beside the plain layer, and the back ends beside each other. A GPU is used if there is one."""
 
+import itertools
 import statistics
 from functools import partial
 
@@ -10,7 +11,7 @@ from dccbench.kernels import fused
 from dccbench.kernels.choice import device_key
 from dccbench.measure.scaling.attention import Attention
 from dccbench.models import DynamicCircularConv, GlobalFilter
-from dccbench.training.hardware import DTYPES, autocast
+from dccbench.training.hardware import autocast
 from tests.kernels.twin import assert_close, kept_bytes, mixer_outcome
 from tests.perf.plain import PlainFilter
 from tests.perf.race import DEVICE, ON_GPU, PRECISION, race, report
@@ -22,7 +23,8 @@ LAYERS = {"dcc": (DynamicCircularConv, 16), "global_filter": (GlobalFilter, None
 
 
 def tokens(batch, side):
-    return torch.randn(batch, side, side, WIDTH, device=DEVICE, dtype=DTYPES[PRECISION], requires_grad=True)
+    """In fp32 whatever the precision, as a block's norm hands them over under autocast."""
+    return torch.randn(batch, side, side, WIDTH, device=DEVICE, requires_grad=True)
 
 
 def backends(side):
@@ -60,9 +62,10 @@ def forward_and_backward(mixer, x):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_forward_and_backward(benchmark, layer, side):
     x, found = tokens(BATCH, side), mixers(layer, side)
-    few = x.detach()[:2].float().requires_grad_()
-    for mixer in found.values():
-        assert_close(mixer_outcome(mixer, few), mixer_outcome(found["fft"], few), 1e-3)
+    few = x.detach()[:2].requires_grad_()
+    # The plain layer's edge columns are not Hermitian, and cuFFT does not say what it makes of those.
+    for name in backends(side) if ON_GPU else found:
+        assert_close(mixer_outcome(found[name], few), mixer_outcome(found["fft"], few), 1e-3)
     cases = {name: partial(forward_and_backward, mixer, x) for name, mixer in found.items()}
     if ON_GPU:
         # As training runs them. The gate's few small products are otherwise a launch each.
@@ -99,16 +102,22 @@ def test_forward_beside_attention_at_50176_tokens(benchmark):
     report(benchmark, f"forward, {tuple(x.shape)}", cases, rounds=10)
 
 
-def test_print_this_devices_entry_for_the_table_of_back_ends():
-    """Each size holds about as many tokens as a training batch."""
-    entry = {}
+def test_back_ends_by_grid():
+    """Each size holds about as many tokens as a training batch. A GPU compiles them, as training does."""
+    fastest = {}
     print("\ndcc, forward and backward, median ms")
     for side in (4, 8, 14, 20, 28, 56, 112, 160, 224):
         x, found = tokens(max(1, BATCH * 14**2 // side**2), side), mixers("dcc", side)
-        cases = {name: partial(forward_and_backward, found[name], x) for name in backends(side)}
+        torch.compiler.reset()
+        cases = {
+            name: partial(forward_and_backward, torch.compile(found[name], disable=not ON_GPU), x)
+            for name in backends(side)
+        }
         medians = {name: statistics.median(times) for name, times in race(cases, rounds=5).items()}
         print(f"  side {side:>3}:", ", ".join(f"{name} {1000 * time:.2f}" for name, time in medians.items()))
-        entry[min(medians, key=medians.get)] = side
-    ranges = dict(sorted(((name, side) for name, side in entry.items() if name != "fft"), key=lambda e: e[1]))
-    print(f"For MEASURED in kernels/choice.py: {(device_key(DEVICE), MATRIX_DTYPE)}: {ranges}")
-    assert entry
+        fastest[side] = min(medians, key=medians.get)
+        with torch.no_grad():
+            assert_close([found[fastest[side]](x[:1])], [found["fft"](x[:1])], 1e-3)
+    before_fft = itertools.takewhile(lambda side: fastest[side] != "fft", fastest)
+    ranges = sorted({fastest[side]: side for side in before_fft}.items(), key=lambda entry: entry[1])
+    print(f"For MEASURED in kernels/choice.py: {(device_key(DEVICE), MATRIX_DTYPE)}: {dict(ranges)}")

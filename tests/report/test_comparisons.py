@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from dccbench.records.correct import Correct
+from dccbench.records.folder import prepare
 from dccbench.report.evidence import Evidence
 from dccbench.report.figures.style import look_of
 from dccbench.report.findings import findings_of
@@ -50,6 +51,19 @@ def test_the_gate_and_the_residual_are_told_apart(tmp_path):
     answers = {str(each.question): each.answer for each in findings_of(Evidence([tmp_path]).studies[0])}
     assert answers["Does the second residual help?"] == "Yes."
     assert answers["Does the gate help?"].startswith("No comparison shows a gain")
+
+
+def test_a_comparison_with_no_finished_seed_does_not_weaken_the_answer(tmp_path):
+    for seed, luck in enumerate(LUCK):
+        store(tmp_path, spec("ablation", "dccnet_ti", seed), 70 + luck + seed / 10)
+        store(tmp_path, spec("ablation", "gfnet_ti_res2", seed), 60 + luck)
+        store(tmp_path, spec("ablation", "gfnet_ti", seed), 50 + luck)
+    prepare(tmp_path / "runs" / (waiting := spec("ablation", "dccnet_ti_res1", 0)).name, waiting)
+
+    assert (
+        findings_of(Evidence([tmp_path]).studies[0])[0].answer
+        == "Yes. Some comparisons are not measured yet."
+    )
 
 
 def test_seeds_are_paired_across_folders_and_absent_ones_are_named(tmp_path):

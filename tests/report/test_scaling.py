@@ -94,6 +94,14 @@ def test_findings_follow_the_numbers():
     assert "DCC alone: from 3,136 to 50,176 tokens, forward time grows with exponent 2.00" in slow
 
 
+def test_a_lead_within_the_spread_is_no_lead_and_no_crossover():
+    def said(factor):
+        return " ".join(scaling_findings(made_up_sweep(dcc=lambda n: LAWS["attention"](n) * factor(n))))
+
+    assert "DCC is level at every size timed" in said(lambda n: 1.05 if n < 1000 else 0.95)
+    assert "DCC is faster or level at every size timed" in said(lambda n: 1.05 if n < 1000 else 0.5)
+
+
 def test_a_fit_keeps_to_the_last_back_end_or_says_that_it_could_not():
     def stepped(limit):
         return made_up_sweep(

@@ -71,10 +71,12 @@ class Workload:
 
     @property
     def resident_bytes(self) -> int:
-        """The input and the weights, which exist before a pass and after it."""
-        return sum(
-            tensor.nbytes for tensor in (self.batch, *self.module.parameters(), *self.module.buffers())
-        )
+        """The input, the weights and the tables of the back end in use, which all outlast a pass."""
+        used = f".backends.{self.backend}."
+        tables = [
+            table for name, table in self.module.named_buffers() if ".backends." not in name or used in name
+        ]
+        return sum(tensor.nbytes for tensor in (self.batch, *self.module.parameters(), *tables))
 
     def run(self) -> None:
         """One pass. It leaves nothing allocated, so that each pass starts alike."""

@@ -84,3 +84,13 @@ def test_only_naive_attention_holds_the_scores(mode):
 
     assert naive > 2 * scores
     assert fused < naive / 2
+
+
+def test_only_the_tables_of_the_back_end_in_use_count_as_memory():
+    workload = Workload.build("global_filter", "mixer", "forward", 14, settings(), CPU)
+    along_axes = 8 * (2 * 16 * 14 + 2 * 28 * 28)
+
+    assert workload.backend == "axes"
+    assert (
+        workload.resident_bytes == workload.batch.nbytes + workload.module.complex_weight.nbytes + along_axes
+    )
