@@ -85,7 +85,7 @@ def augmented(photos, mix=None, **settings):
     draws = draw(budget, len(photos), seed=0, step=0)
     draws = replace(draws, mix=mix or draws.mix)
     images = as_batch(photos)
-    inputs, targets = Augmenter(budget, 100, CPU)(images, torch.arange(len(photos)), draws)
+    [(inputs, targets)] = Augmenter(budget, 100, CPU)(images, torch.arange(len(photos)), [draws])
     assert torch.equal(images, as_batch(photos)), "the caller's images were edited"
     return inputs.permute(0, 2, 3, 1).numpy(), targets, draws
 

@@ -113,13 +113,13 @@ def test_other_folders_are_not_written_to(source, tmp_path):
 
 def test_a_version_1_pack_still_opens():
     """Made from synthetic pixels by the first release. Its bytes and this fingerprint must never change."""
-    spec = open_dataset(str(FIXTURES / "packed-v1")).spec
+    spec = open_dataset(str(FIXTURES / "v1" / "pack")).spec
     assert (spec.classes, spec.train_images, spec.held_out_images) == (IDS, 6, 3)
     assert spec.fingerprint == "213a2d32b5bc20272c74691b8ef25fde6b2fe98c0dc349e2aff949a342f3c0ab"
 
 
 def test_a_later_version_asks_for_an_upgrade(tmp_path):
-    manifest = shutil.copytree(FIXTURES / "packed-v1", tmp_path / "pack") / "pack.json"
+    manifest = shutil.copytree(FIXTURES / "v1" / "pack", tmp_path / "pack") / "pack.json"
     write(manifest, json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
     with pytest.raises(InputError, match="Upgrade dccbench"):
         open_dataset(str(manifest.parent))

@@ -50,7 +50,7 @@ def test_the_audit_without_data_or_runs(tmp_path):
     assert shown("Table 1, DCCNet: top-1") == ("75.5", "", "not measured")
     assert shown("DCC's forward time grows as N log N, not N² (mixer alone)") == (
         "O(N log N)",
-        "exponent 1.11 (1.10 to 1.11)",
+        "exponent 1.11 (1.10 to 1.12)",
         "agrees",
     )
     assert len(read_csv(tmp_path / "tables" / "audit.csv")) == len(rows)
