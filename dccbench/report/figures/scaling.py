@@ -190,5 +190,5 @@ def _mark(limit: Limit, colour: str, *, filled: bool) -> Line2D:
 
 def _finish(figure: Figure, record: Scaling, mixers: Sequence[Mixer], limits: set[Limit]) -> None:
     handles = [*map(_line, mixers), *(_mark(limit, BLACK, filled=True) for limit in sorted(limits))]
-    figure.legend(handles=handles, loc="outside lower center", ncols=4 if limits else len(mixers), fontsize=8)
+    figure.legend(handles=handles, loc="outside lower center", ncols=3 if limits else len(mixers), fontsize=8)
     figure.suptitle(conditions_text(record), fontsize=8.5, color=GREY, wrap=True)
