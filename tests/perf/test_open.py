@@ -1,6 +1,6 @@
 """Time and memory to open a source with as many entries as ImageNet, and with a tenth as many.
 
-The images are 8×8 JPEGs, so the figures are the cost of the entries, not of a disk. Each measurement
+The images are tiny JPEGs, so the figures are the cost of the entries, not of a disk. Each measurement
 runs in a fresh process. Linux only, since memory is read from /proc.
 """
 
@@ -46,7 +46,9 @@ def make_rows(count):
     from dccbench.data.classes import imagenet_names
     from tests.data.layouts import encode, picture
 
-    ids, images = list(imagenet_names()), [encode(picture(seed, 8, 8), optimize=True) for seed in range(997)]
+    ids = list(imagenet_names())
+    # Shapes differ, as ImageNet's do. A held-out split of one shape would be decoded whole.
+    images = [encode(picture(seed, 8, 7 + seed % 2), optimize=True) for seed in range(997)]
     return [(ids[index % 1000], images[index % 997]) for index in range(count)]
 
 
