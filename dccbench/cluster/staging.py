@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dccbench.errors import InputError
 from dccbench.records import lock
+from dccbench.spec.files import digest
 from dccbench.spec.suite import DIGITS
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,9 @@ def stage(data: str, stage_to: str, fingerprint: str) -> str:
         raise InputError(
             f"stage_to is {str(root)!r} on this node. Use a full path, or a variable that jobs have."
         )
-    copy = root / f"dccbench-{os.getuid()}-{fingerprint[:16]}"
+    # An archive has the fingerprint of its unpacked folder, but cannot be read from that folder's copy.
+    file_name = Path(data).name if Path(data).is_file() else ""
+    copy = root / f"dccbench-{os.getuid()}-{digest([fingerprint, file_name])[:16]}"
     root.mkdir(parents=True, exist_ok=True)
     with lock.hold(copy.with_suffix(".lock"), wait=True):
         if not copy.exists():
@@ -29,7 +32,7 @@ def stage(data: str, stage_to: str, fingerprint: str) -> str:
             partial = copy.with_suffix(".partial")
             _copy_contents(Path(data), partial)
             partial.rename(copy)
-    return str(copy / Path(data).name if Path(data).is_file() else copy)
+    return str(copy / file_name)
 
 
 def _copy_contents(source: Path, target: Path) -> None:
