@@ -20,7 +20,7 @@ from dccbench.data.transfer import upload
 from dccbench.spec.budget import Budget
 
 MAX_RESIDENT_BYTES = 2**30
-# Augmentation takes about 300 launches whatever the batch's size, so resident images get it for several
+# Augmentation takes as many launches whatever the batch's size, so resident images get it for several
 # steps at once. The second limit bounds the memory that this takes.
 MAX_STEPS_AT_ONCE = 16
 MAX_PIXELS_AT_ONCE = 2**23

@@ -1,4 +1,4 @@
-"""Choose the Fourier filter's back end. docs/kernels.md gives the measurements behind the table."""
+"""Choose the Fourier filter's back end. docs/speed.md gives the measurements behind the table."""
 
 import os
 import warnings
