@@ -1,0 +1,97 @@
+"""Everything published in results/ and the README must follow from the committed records."""
+
+import re
+
+import pytest
+
+from dccbench.records.correct import Correct
+from dccbench.records.folder import read_metrics, read_runs
+from dccbench.report.figures.style import render
+from dccbench.spec.suite import load_suite
+from tests.support import ROOT, read_csv, succeed
+
+RESULTS = ROOT / "results"
+STALE = "out of date: run `make results`"
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_the_tables_rebuild_byte_for_byte(tmp_path):
+    succeed("tables", RESULTS, "--out", tmp_path)
+    assert contents(tmp_path / "tables") == contents(RESULTS / "tables"), STALE
+
+
+def test_the_sweeps_own_csv_is_the_rebuilt_one():
+    assert (RESULTS / "scaling.csv").read_bytes() == (RESULTS / "tables" / "scaling.csv").read_bytes(), STALE
+
+
+@pytest.fixture
+def overhang_inches(monkeypatch):
+    """How far each plot's legend, title or labels reach past its edge."""
+    found = []
+
+    def measuring(figure, kind):
+        image = render(figure, kind)
+        drawn, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
+        found.append(max(-drawn.x0, -drawn.y0, drawn.x1 - width, drawn.y1 - height))
+        return image
+
+    monkeypatch.setattr("dccbench.report.page.render", measuring)
+    return found
+
+
+def test_the_page_and_its_figures_rebuild_with_nothing_cut_off(tmp_path, overhang_inches):
+    def words(page):
+        # Pixels depend on matplotlib's version.
+        return re.sub(r"base64,[^\"]+", "", page.read_text()).splitlines()
+
+    succeed("report", RESULTS, "--out", tmp_path / "report.html", "--figures", tmp_path / "figures")
+
+    assert words(tmp_path / "report.html") == words(RESULTS / "report.html"), STALE
+    assert contents(tmp_path / "figures").keys() == contents(RESULTS / "figures").keys(), STALE
+    assert max(overhang_inches) < 0.01
+
+
+def test_each_record_agrees_with_itself():
+    runs = read_runs(RESULTS)
+    assert runs
+    for run in (run for run in runs if run.result):
+        last = read_metrics(run.folder)[-1]
+        assert run.folder.name == run.spec.name
+        assert (last.step, last.top1) == (run.spec.steps, run.result.top1)
+        assert 100 * Correct.read(run.folder).flags().mean() == pytest.approx(run.result.top1)
+        assert all(launch.code.uncommitted_changes is False for launch in run.result.launches)
+
+
+def test_the_nano_ablation_is_whole_and_its_models_saw_the_same_batches():
+    suite = load_suite("ablation-nano")
+    found = [run.result for run in read_runs(RESULTS) if run.result and run.spec.budget == suite.budget]
+
+    assert {(each.model, each.seed) for each in found} == {(m, s) for m in suite.models for s in suite.seeds}
+    assert len({(each.seed, each.batch_fingerprint, each.pixel_checksum) for each in found}) == len(
+        suite.seeds
+    )
+
+
+def test_the_readmes_tables_are_the_published_ones():
+    readme = (ROOT / "README.md").read_text().replace("−", "-")
+    scores = {row["model"]: row for row in read_csv(RESULTS / "tables" / "ablation.csv")}
+    compared = {row["comparison"]: row for row in read_csv(RESULTS / "tables" / "comparisons.csv")}
+
+    shown_scores = re.findall(r"\| `(\w+)` \|.*\| ([\d.]+ ± [\d.]+) \|", readme)
+    shown_differences = re.findall(
+        r"^\| ([^|]+) \| ([-+][\d.]+) \| (\S+) to (\S+) \| ([a-z ]+) \|", readme, re.M
+    )
+
+    assert shown_scores
+    assert shown_differences
+    for model, cell in shown_scores:
+        assert cell == f"{float(scores[model]['top1']):.2f} ± {float(scores[model]['top1_std']):.2f}"
+    for name, *cells in shown_differences:
+        row = compared[name]
+        assert cells == [
+            *(f"{float(row[key]):+z.2f}" for key in ("difference", "low", "high")),
+            row["verdict"],
+        ]
