@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+
+from dccbench.report.intervals import t_margin
 
 MIN_POINTS = 3
 LAWS: dict[str, Callable[[float], float]] = {
@@ -47,7 +48,7 @@ def fit_growth(tokens: Sequence[int], costs: Sequence[float]) -> Growth | None:
     x, y = np.log(tokens) - np.log(tokens).mean(), log_costs - log_costs.mean()
     slope, freedom = float(x @ y / (x @ x)), len(tokens) - 2
     standard_error = math.sqrt(((y - slope * x) ** 2).sum() / freedom / (x @ x))
-    margin = float(stdtrit(freedom, 0.975)) * standard_error
+    margin = t_margin(standard_error, freedom)
     misfits = {
         name: float(np.std(log_costs - np.log([law(n) for n in tokens]))) for name, law in LAWS.items()
     }

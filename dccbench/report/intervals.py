@@ -51,7 +51,12 @@ def sampling_margin(by_image: NDArray[np.float64]) -> float | None:
     return _margin(float(by_image.std(ddof=1)), len(by_image)) if len(by_image) > 1 else None
 
 
-def _margin(spread: float, count: int) -> float:
+def t_margin(standard_error: float, freedom: int) -> float:
+    """Half the width of a 95% interval."""
     from scipy.special import stdtrit  # slow to import, and most tables need no interval
 
-    return float(stdtrit(count - 1, _UPPER_QUANTILE)) * spread / math.sqrt(count)
+    return float(stdtrit(freedom, _UPPER_QUANTILE)) * standard_error
+
+
+def _margin(spread: float, count: int) -> float:
+    return t_margin(spread / math.sqrt(count), count - 1)
