@@ -14,8 +14,9 @@ ON_GPU = --data "$$DATA" --device cuda --out results
 demo: $(INSTALLED)
 	$(BIN)/dccbench run demo --out outputs
 
+# Three processes fill two cores, since the cluster tests mostly wait. Those are long, so files start in order.
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -p no:benchmark -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
