@@ -86,11 +86,11 @@ def start(*args, launcher=(), env=None, **popen):
     )
 
 
-def wait_until(condition, timeout_s=180):
+def wait_until(condition, timeout_s=180, every_s=0.2):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.2)
+        time.sleep(every_s)
     return value
 
 

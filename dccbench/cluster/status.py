@@ -159,6 +159,8 @@ def ended_job(failure: Failure | None, queued: QueuedJob | None, logs: list[Path
         return "failed", failure.cause
     if state == "TIMEOUT" or cause == "TIME LIMIT":
         return "failed", "reached the time limit before it could requeue itself. Raise warning_seconds"
+    if died and died[3].startswith("User defined signal 2"):
+        return "failed", "the time limit's warning came before it had started. Raise time_minutes"
     if cause == "JOB REQUEUE":
         return "cancelled", "left the queue after it was requeued"
     if cause or state in ("BOOT_FAIL", "DEADLINE", "NODE_FAIL", "PREEMPTED"):

@@ -52,10 +52,10 @@ class Submitted:
             assert status["state"] in ("pending", "running"), status
             return status["restarts"] >= restarts and status["seconds_left"] and status
 
-        return wait_until(is_training, 400)
+        return wait_until(is_training, 400, every_s=1)
 
     def wait_for_the_end(self):
-        wait_until(lambda: not scheduler.active_ids(self.out), 300)
+        wait_until(lambda: not scheduler.active_ids(self.out), 300, every_s=1)
 
     def finish(self):
         self._brake.unlink()
@@ -70,19 +70,11 @@ def unbroken(tmp_path_factory):
     return outcome(out).items()
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(scope="module")
 def timed_out(cluster, tmp_path_factory):
-    """SLURM's shortest limit is a minute, so this job starts first and runs beside the other tests."""
+    """SLURM's shortest limit is a minute, so this job starts first and runs beside the unbroken one."""
     node = f'sbatch={{nodelist="{NODES[0]}"}}'
-    return Submitted(
-        tmp_path_factory.mktemp("limit"),
-        "--slurm",
-        "time_minutes=1",
-        "--slurm",
-        "warning_seconds=30",
-        "--slurm",
-        node,
-    )
+    return Submitted(tmp_path_factory.mktemp("limit"), "--slurm", "time_minutes=1", "--slurm", node)
 
 
 def first_steps(result):
@@ -97,6 +89,15 @@ def rank_processes(job_id):
         if step == "0" and rank.isdigit():
             ranks[int(rank)] = int(pid)
     return ranks
+
+
+def test_a_job_outlasts_four_time_limits(timed_out, unbroken):
+    timed_out.wait_for_training(restarts=4)
+
+    assert timed_out.finish().items() < unbroken
+    steps = first_steps(results(timed_out.out)[0])
+    assert len(steps) >= 5
+    assert steps == sorted(set(steps))
 
 
 def test_requeue_resumes_one_task_and_leaves_the_other_alone(tmp_path, unbroken):
@@ -157,12 +158,3 @@ def test_a_dead_rank_ends_the_job_and_is_named(tmp_path):
     status = runs.status()
     assert (status["state"], status["reason"]) == ("failed", f"rank 1 on {NODES[1]}: Killed")
     assert "Killed" in Path(status["log"]).read_text()
-
-
-def test_a_job_outlasts_four_time_limits(timed_out, unbroken):
-    timed_out.wait_for_training(restarts=4)
-
-    assert timed_out.finish().items() < unbroken
-    steps = first_steps(results(timed_out.out)[0])
-    assert len(steps) >= 5
-    assert steps == sorted(set(steps))

@@ -139,5 +139,11 @@ def test_profile_mistakes(setting, message):
         load_profile("cpu", [setting])
 
 
+def test_the_warning_cannot_come_in_a_jobs_first_seconds():
+    assert load_profile("cpu", ["time_minutes=1", "warning_seconds=20"]).warning_seconds == 20
+    with pytest.raises(InputError, match="no time to start"):
+        load_profile("cpu", ["time_minutes=1", "warning_seconds=21"])
+
+
 def test_a_numeric_account_needs_no_quotes():
     assert load_profile("cpu", ["account=2001234"]).account == "2001234"
