@@ -50,7 +50,6 @@ def sweep(request: Request, finished_mark: Path) -> None:
 def tables(out: Path) -> None:
     from dccbench.report.write import write_tables
 
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     _log_to_stderr(logging.INFO)
     write_tables([out], out)
 

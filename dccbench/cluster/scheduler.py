@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 # Under an output folder, this holds each submission's code, scripts and logs.
 SLURM_FOLDER = "slurm"
+# A requeued job appends to its log, so each launch begins by writing this there.
+LAUNCH_MARK = "dccbench: launching"
 TIMEOUT_S = 60
 ENDING_PATIENCE_S = 600
 _ENDED = {

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import submitit
 from submitit.slurm.slurm import _make_sbatch_string
 
-from dccbench.cluster.scheduler import job_name
+from dccbench.cluster.scheduler import LAUNCH_MARK, job_name
 from dccbench.errors import InputError
 from dccbench.spec.cluster import Profile
 
@@ -23,6 +24,10 @@ class Executor(submitit.SlurmExecutor):
     def affinity(cls) -> int:
         """Let `--dry-run` print a script on a machine without SLURM."""
         return 1
+
+    @property
+    def _submitit_command_str(self) -> str:
+        return f"{self.python} -u -m dccbench.cluster.entry {shlex.quote(str(self.folder))}"
 
     def script(self, array_size: int = 1) -> str:
         """Return the text that submitting this many jobs would give sbatch."""
@@ -90,7 +95,7 @@ def _executor(
         wckey=None,
         stderr_to_stdout=True,
         signal_delay_s=profile.signal_seconds,
-        setup=list(profile.setup),
+        setup=[f"echo {shlex.quote(LAUNCH_MARK)}", *profile.setup],
         # `python -m` imports from the working folder first, so this selects the snapshot.
         srun_args=[f"--chdir={submission / 'code'}", *srun_args],
         additional_parameters={key: value for key, value in extra.items() if value is not False},

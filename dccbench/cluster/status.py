@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from dccbench.cluster import scheduler
-from dccbench.cluster.scheduler import QueuedJob
+from dccbench.cluster.scheduler import LAUNCH_MARK, QueuedJob
 from dccbench.errors import InputError
 from dccbench.records import lock
 from dccbench.records.folder import LOCK, StoredRun, read_runs
@@ -169,14 +169,15 @@ def ended_job(failure: Failure | None, queued: QueuedJob | None, logs: list[Path
         return "failed", f"rank {died[2]} on {died[1]}: {died[3]}"
     if not logs and not state:
         return "cancelled", "left the queue with no log: cancelled, or the nodes cannot write to this folder"
+    if not logs:
+        return "failed", "ended with no log. The nodes must be able to write here"
     lines = [
         line for line in text.splitlines() if line.strip() and not line.startswith(("srun:", "slurmstepd"))
     ]
-    return "failed", lines[-1].strip() if lines else "ended with no log. The nodes must be able to write here"
+    return "failed", lines[-1].strip() if lines else "ended before Python began. Check the profile's setup"
 
 
 def _last_launch(path: Path) -> str:
-    """A requeued job appends to its log, and only the newest part explains how it ended."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - LOG_TAIL_BYTES))
-        return file.read().decode(errors="replace").rpartition("Starting with JobEnvironment")[2]
+        return file.read().decode(errors="replace").rpartition(LAUNCH_MARK)[2]

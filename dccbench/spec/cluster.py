@@ -69,7 +69,7 @@ class Profile(SpecFile):
                 raise ValueError(f"sbatch.{option} is set by dccbench or by another key here. Remove it")
         if self.warning_seconds and self.warning_seconds > 30 * self.time_minutes:
             raise ValueError("warning_seconds is over half of time_minutes. Lower it")
-        # SLURM sends the warning up to 30 s early, and it kills a job that is still starting Python.
+        # SLURM sends the warning up to 30 s early, and a job whose Python has not begun misses it.
         if self.warning_seconds and self.warning_seconds > 60 * self.time_minutes - 40:
             raise ValueError("warning_seconds leaves the job no time to start. Lower it")
         return self

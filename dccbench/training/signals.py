@@ -24,6 +24,8 @@ class StopSignals:
     def caught(self) -> Iterator["StopSignals"]:
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
         previous = {number: signal.signal(number, self._note) for number in numbers}
+        # A job starts with them blocked, so one that came while it was loading arrives here.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
         try:
             yield self
         finally:
