@@ -16,12 +16,14 @@ pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("cluster")]
 # Streamed through a worker, since workers get SLURM's signals too.
 RUN = (
     *(TINY, "--models", BRAKED, "--workers", "1"),
-    *("--set", "steps=900", "--set", "batch_size=4", "--set", "crop=random_resized"),
+    *("--set", "steps=100", "--set", "batch_size=32", "--set", "crop=random_resized"),
 )
+# Braked, these outlast the two seconds between progress files. Five launches of them finish no run.
+STEPS_A_LAUNCH = 12
 
 
 class Submitted:
-    """Runs that crawl until `finish`."""
+    """Runs that take a few steps in each launch, until `finish`."""
 
     def __init__(self, folder, *flags):
         self.out, self._brake, self._flags = folder / "out", folder / "brake", flags
@@ -31,6 +33,7 @@ class Submitted:
     def submit(self):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("BRAKE", str(self._brake))
+            patch.setenv("STALL_AFTER", str(STEPS_A_LAUNCH))
             succeed(
                 "submit",
                 *RUN,
@@ -46,13 +49,16 @@ class Submitted:
     def status(self, seed=0):
         return statuses(self.out)[seed]
 
-    def wait_for_training(self, seed=0, restarts=0):
-        def is_training():
+    def wait_for(self, condition, seed=0):
+        def matching_status():
             status = self.status(seed)
             assert status["state"] in ("pending", "running"), status
-            return status["restarts"] >= restarts and status["seconds_left"] and status
+            return condition(status) and status
 
-        return wait_until(is_training, 400, every_s=1)
+        return wait_until(matching_status, 600, every_s=1)
+
+    def wait_for_training(self, seed=0, restarts=0):
+        return self.wait_for(lambda status: status["restarts"] >= restarts and status["seconds_left"], seed)
 
     def wait_for_the_end(self):
         wait_until(lambda: not scheduler.active_ids(self.out), 300, every_s=1)
@@ -92,7 +98,9 @@ def rank_processes(job_id):
 
 
 def test_a_job_outlasts_four_time_limits(timed_out, unbroken):
-    timed_out.wait_for_training(restarts=4)
+    job_id = timed_out.wait_for(lambda status: status["restarts"] >= 4)["job_id"]
+    # A busy machine spends the whole minute on imports, and would finish one step to a launch.
+    slurm("scontrol", "update", f"JobId={job_id}", "TimeLimit=30")
 
     assert timed_out.finish().items() < unbroken
     steps = first_steps(results(timed_out.out)[0])
