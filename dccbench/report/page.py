@@ -47,10 +47,8 @@ def write_page(evidence: Evidence, audit: Table, page: Path, figures: Path | Non
     def draw(plots: Iterable[Plot], prefix: str) -> list[Picture]:
         pictures = []
         for plot in plots:
-            if figures:
-                save(plot.figure, figures, prefix + plot.name)
-            png = base64.b64encode(render(plot.figure, "png")).decode()
-            pictures.append(Picture(plot.name, plot.caption, png))
+            png = save(plot.figure, figures, prefix + plot.name) if figures else render(plot.figure, "png")
+            pictures.append(Picture(plot.name, plot.caption, base64.b64encode(png).decode()))
         return pictures
 
     with house_style():

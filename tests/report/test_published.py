@@ -34,11 +34,12 @@ def overhang_inches(monkeypatch):
 
     def measuring(figure, kind):
         image = render(figure, kind)
-        drawn, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
-        found.append(max(-drawn.x0, -drawn.y0, drawn.x1 - width, drawn.y1 - height))
+        if kind == "png":
+            drawn, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
+            found.append(max(-drawn.x0, -drawn.y0, drawn.x1 - width, drawn.y1 - height))
         return image
 
-    monkeypatch.setattr("dccbench.report.page.render", measuring)
+    monkeypatch.setattr("dccbench.report.figures.style.render", measuring)
     return found
 
 

@@ -99,7 +99,10 @@ def render(figure: Figure, kind: Literal["png", "pdf"]) -> bytes:
     return image.getvalue()
 
 
-def save(figure: Figure, folder: Path, name: str) -> None:
+def save(figure: Figure, folder: Path, name: str) -> bytes:
+    """Write a PNG and a PDF, and return the PNG."""
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / f"{name}.png", render(figure, "png"), durable=False)
+    png = render(figure, "png")
+    write_atomically(folder / f"{name}.png", png, durable=False)
     write_atomically(folder / f"{name}.pdf", render(figure, "pdf"), durable=False)
+    return png
