@@ -1,6 +1,7 @@
 import hashlib
 import json
 import threading
+from contextlib import suppress
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -77,6 +78,11 @@ def served(tmp_path, monkeypatch):
     class Quiet(SimpleHTTPRequestHandler):
         def log_message(self, *arguments):
             pass
+
+        def copyfile(self, source, outputfile):
+            # The client hangs up on a file that is too long, and the traceback would join its stderr.
+            with suppress(ConnectionError):
+                super().copyfile(source, outputfile)
 
     file = write(tmp_path / "served" / "cifar-100-python.tar.gz", CONTENT)
     with HTTPServer(("127.0.0.1", 0), partial(Quiet, directory=file.parent)) as server:
