@@ -6,6 +6,8 @@ import signal
 
 import pytest
 
+from dccbench.records.atomic import write_atomically
+from dccbench.training import checkpoints
 from dccbench.training.step import Stepper
 from tests.support import (
     BRAKED,
@@ -167,16 +169,23 @@ def test_a_checkpoint_cut_short_falls_back_and_says_so(tmp_path, unbroken, durin
     assert outcome(tmp_path) == unbroken
 
 
-def test_a_full_disk_keeps_the_last_whole_checkpoint_and_says_so(tmp_path, unbroken, during_step):
+def write_to_a_full_disk(path, content):
+    """The kernel cuts the write short. The limit binds the whole process, so it lasts no longer."""
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    # The kernel then cuts each write short, as a full disk does.
-    during_step.update({6: lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limits[1])), 9: ctrl_c})
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limits[1]))
     try:
-        done = cli(*RUN, "--out", tmp_path, *EVERY_STEP)
+        write_atomically(path, content)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
-    assert done.code == 130
+
+def test_a_full_disk_keeps_the_last_whole_checkpoint_and_says_so(tmp_path, unbroken, during_step):
+    with pytest.MonkeyPatch.context() as patch:
+        during_step[6] = lambda: patch.setattr(checkpoints, "write_atomically", write_to_a_full_disk)
+        during_step[9] = ctrl_c
+        done = cli(*RUN, "--out", tmp_path, *EVERY_STEP)
+
+    assert done.code == 130, done.err
     assert "Could not save a checkpoint at step 6" in done.err
     assert "The last whole one is checkpoint-000000005" in done.err
     assert "saved at step 9" not in done.err
