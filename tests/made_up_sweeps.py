@@ -3,9 +3,9 @@
 import math
 from itertools import product
 
-from dccbench.measure.scaling.macs import count_macs
 from dccbench.records.formats import Code, Hardware
 from dccbench.records.scaling import MIXERS, MODES, SCOPES, Measurement, Overrun, Point, Scaling, Settings
+from dccbench.scaling.macs import count_macs
 
 SIDES = (14, 20, 28, 40, 56, 80, 112, 160, 224)
 # Milliseconds for N tokens. The Fourier mixers lose to attention on small grids.

@@ -18,14 +18,14 @@ def audit(
 ) -> None:
     """Check the paper's claims against fresh counts and any stored runs and scaling sweep."""
     from dccbench.records.scaling import fullest_sweep
-    from dccbench.report.groups import merge_folders
-    from dccbench.report.write import TABLES
+    from dccbench.report.evidence import TABLES
+    from dccbench.report.stats.groups import merge_folders
 
     folders = folders or [folder for folder in [o.DEFAULT_OUT] if folder.is_dir()]
     runs, sweep = merge_folders(folders), fullest_sweep(folders)
     errors.print("Counting every model in the paper's tables...")
 
-    from dccbench.measure.audit import audit as check_claims
+    from dccbench.analysis.audit import audit as check_claims
 
     table = check_claims(runs, sweep=sweep)
     if out:

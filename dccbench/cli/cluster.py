@@ -66,7 +66,7 @@ def submit(
     if not dry_run or scheduler.is_installed():
         submission.check_with_slurm(cluster)
 
-    from dccbench.training.plan import plan
+    from dccbench.study.plan import plan
 
     options = Options(
         device=o.device_type(device) or profile.device,
@@ -150,7 +150,7 @@ def status(folder: o.Folder, as_json: o.Json = False) -> None:
     """Show each run's state, and why any is waiting or has failed."""
     from dccbench.cluster.status import read_status
     from dccbench.cluster.sweep_status import sweep_status
-    from dccbench.records.clock import clock_text
+    from dccbench.records.formats import clock_text
 
     statuses = read_status(folder)
     if as_json:

@@ -12,7 +12,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from dccbench.report.table import Table
+    from dccbench.report.tables.table import Table
 
 # A pipe has no width, and a wrapped row would defeat grep.
 PIPE_WIDTH = 1000

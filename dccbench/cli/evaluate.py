@@ -43,8 +43,8 @@ def evaluate(
 
     import torch
 
-    from dccbench.training import score
-    from dccbench.training.hardware import choose_device
+    from dccbench.analysis import score
+    from dccbench.runtime.hardware import choose_device
 
     chosen = torch.device(choose_device(o.device_type(device)))
     if pretrained:

@@ -44,7 +44,7 @@ def profile(
     as_json: o.Json = False,
 ) -> None:
     """Count parameters and multiply-accumulates for one image, part by part."""
-    from dccbench.measure.cost import profile_model
+    from dccbench.cost.count import profile_model
     from dccbench.models.registry import resolve_model
     from dccbench.records.costs import store_costs
 

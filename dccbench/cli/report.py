@@ -27,8 +27,8 @@ def report(
 
     evidence = Evidence(folders)
 
-    from dccbench.measure.audit import audit
-    from dccbench.measure.stored_cost import stored_or_counted
+    from dccbench.analysis.audit import audit
+    from dccbench.cost.count import stored_or_counted
     from dccbench.report.page import write_page
 
     claims = audit(evidence.runs, partial(stored_or_counted, evidence.costs), evidence.sweep)

@@ -12,8 +12,8 @@ from dccbench.cli.tables import write_and_print
 from dccbench.errors import InputError
 
 if TYPE_CHECKING:
-    from dccbench.training.plan import Plan
-    from dccbench.training.ranks import Ranks
+    from dccbench.runtime.ranks import Ranks
+    from dccbench.study.plan import Plan
     from dccbench.training.task import Outcome
 
 log = logging.getLogger(__name__)
@@ -47,9 +47,9 @@ def run(
 
     loaded = load_suite(suite, data=data, models=models, seeds=seeds, settings=settings or ())
 
-    from dccbench.training.hardware import choose_device, choose_precision
-    from dccbench.training.plan import check_weights_exist, plan
-    from dccbench.training.ranks import join_ranks
+    from dccbench.runtime.hardware import choose_device, choose_precision
+    from dccbench.runtime.ranks import join_ranks
+    from dccbench.study.plan import check_weights_exist, plan
 
     options = Options(
         device=choose_device(o.device_type(device)),
@@ -91,8 +91,8 @@ def run(
 def _train_all(planned: "Plan", ranks: "Ranks") -> list["Outcome"]:
     from dccbench.cli.progress import training_progress
     from dccbench.records.folder import prepare
+    from dccbench.runtime.signals import StopSignals
     from dccbench.training.launch import launch
-    from dccbench.training.signals import StopSignals
     from dccbench.training.task import Outcome
 
     for task in planned.tasks:

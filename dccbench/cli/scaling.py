@@ -16,8 +16,8 @@ from dccbench.cli.run import command_line
 from dccbench.errors import InputError
 
 if TYPE_CHECKING:
-    from dccbench.measure.scaling.request import Request
     from dccbench.records.scaling import Scaling
+    from dccbench.scaling.request import Request
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +58,9 @@ def scaling(
     wait: Annotated[bool, Option("--wait", help="Stay until the job ends, then print the findings.")] = False,
 ) -> None:
     """Measure time, memory and MACs against the token count, for DCC, the global filter and attention."""
-    from dccbench.measure.scaling.request import MIN_TOKENS, Request
-    from dccbench.measure.scaling.store import check_folder
     from dccbench.records.provenance import current_code
+    from dccbench.scaling.request import MIN_TOKENS, Request
+    from dccbench.scaling.store import check_folder
 
     if cluster is None and (slurm or dry_run or wait):
         raise InputError("--slurm, --dry-run and --wait are for a SLURM job. Add --cluster PROFILE.")
@@ -89,7 +89,7 @@ def scaling(
 
 
 def _measure_here(request: "Request") -> "Scaling":
-    from dccbench.cluster.sweep_launch import launch_sweep
+    from dccbench.scaling.launch import launch_sweep
 
     try:
         return launch_sweep(request)
@@ -136,8 +136,8 @@ def _submit(
 
 
 def _print_sweep(record: "Scaling", out: Path) -> None:
-    from dccbench.report.scaling import CSV_NAME, scaling_findings
-    from dccbench.report.scaling_tables import forward_times_table
+    from dccbench.report.scaling.findings import CSV_NAME, scaling_findings
+    from dccbench.report.scaling.tables import forward_times_table
 
     table = forward_times_table(record)
     headings = [column.heading for column in table.columns]

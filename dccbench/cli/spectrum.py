@@ -33,12 +33,12 @@ def spectrum(
     """Draw a run's filters as in the paper's Fig. 3, and measure how its gate varies between images."""
     import torch
 
+    from dccbench.analysis.spectrum import read_spectrum
     from dccbench.records.spectrum import Spectrum
     from dccbench.report.figures.spectrum import spectrum_plots
     from dccbench.report.figures.style import house_style, save
-    from dccbench.report.gates import gate_table
-    from dccbench.training.hardware import choose_device
-    from dccbench.training.spectrum import read_spectrum
+    from dccbench.report.tables.gates import gate_table
+    from dccbench.runtime.hardware import choose_device
 
     record = read_spectrum(
         folder,

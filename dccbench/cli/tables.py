@@ -10,7 +10,7 @@ from dccbench.cli.console import print_table
 
 
 def write_and_print(folders: Sequence[Path], out: Path) -> None:
-    from dccbench.report.write import TABLES, write_tables
+    from dccbench.report.evidence import TABLES, write_tables
 
     summary = write_tables(folders, out)
     if summary.rows:

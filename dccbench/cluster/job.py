@@ -10,10 +10,10 @@ import submitit
 from dccbench.cluster import scheduler
 from dccbench.cluster.staging import stage
 from dccbench.errors import InputError
-from dccbench.measure.scaling.request import Request
 from dccbench.records.formats import Code
 from dccbench.records.provenance import source_sha256
-from dccbench.training.signals import StopSignals
+from dccbench.runtime.signals import StopSignals
+from dccbench.scaling.request import Request
 from dccbench.training.task import Outcome, Task
 
 LOG_EVERY_S = 60
@@ -37,7 +37,7 @@ def train(task: Task, stage_to: str) -> None:
 
 def sweep(request: Request, finished_mark: Path) -> None:
     with StopSignals().caught() as stop:
-        from dccbench.cluster.sweep_launch import launch_sweep
+        from dccbench.scaling.launch import launch_sweep
 
         _log_to_stderr(logging.INFO)
         _check_snapshot(request.code)
@@ -48,7 +48,7 @@ def sweep(request: Request, finished_mark: Path) -> None:
 
 
 def tables(out: Path) -> None:
-    from dccbench.report.write import write_tables
+    from dccbench.report.evidence import write_tables
 
     _log_to_stderr(logging.INFO)
     write_tables([out], out)
@@ -56,10 +56,10 @@ def tables(out: Path) -> None:
 
 def _train(task: Task, stage_to: str, stop: StopSignals) -> Outcome:
     from dccbench.data.dataset import Dataset, open_dataset
-    from dccbench.training.hardware import choose_device
+    from dccbench.runtime.hardware import choose_device
+    from dccbench.runtime.ranks import join_ranks
     from dccbench.training.launch import launch, record_failure
     from dccbench.training.monitor import LogLines
-    from dccbench.training.ranks import join_ranks
 
     def open_data() -> Dataset:
         dataset = open_dataset(stage(task.data, stage_to, task.spec.data.fingerprint))

@@ -10,10 +10,10 @@ from dccbench.cluster.script import check_path, submitting_environment
 from dccbench.cluster.submit import Submission, snapshot_code
 from dccbench.cluster.sweep_status import FINISHED, newest_sweep_job
 from dccbench.errors import InputError
-from dccbench.measure.scaling.request import Request
 from dccbench.records import lock
 from dccbench.records.folder import LOCK
 from dccbench.records.formats import Job
+from dccbench.scaling.request import Request
 from dccbench.spec.cluster import Profile
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dccbench.data.draws import Draws, Mix
 from dccbench.data.randaugment import apply_operations
-from dccbench.data.transfer import upload
+from dccbench.runtime.hardware import upload
 from dccbench.spec.budget import Budget
 
 

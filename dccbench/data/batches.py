@@ -16,7 +16,7 @@ from dccbench.data.draws import Draws, draw
 from dccbench.data.framing import Framing
 from dccbench.data.loader import Request, load
 from dccbench.data.splits import DecodedSplit, Split
-from dccbench.data.transfer import upload
+from dccbench.runtime.hardware import upload
 from dccbench.spec.budget import Budget
 
 MAX_RESIDENT_BYTES = 2**30

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dccbench.data.canonical import MAX_DECODED_BYTES, canonical
 from dccbench.data.classes import with_sorted_classes
+from dccbench.data.content_order import MAX_DECODED_BYTES, in_content_order
 from dccbench.data.digits import open_digits
 from dccbench.data.sources.recognise import open_path
 from dccbench.data.splits import EncodedSplit, Source, Split
@@ -36,7 +36,7 @@ def open_held_out(location: str) -> Source:
     if isinstance(split, EncodedSplit) and split.sequential_bytes > MAX_DECODED_BYTES:
         return source  # that order is not worth gigabytes of memory
     with _naming_files(location):
-        return replace(source, held_out=canonical(split).split)
+        return replace(source, held_out=in_content_order(split).split)
 
 
 def open_source(location: str, *, with_train: bool = True) -> Source:
@@ -52,7 +52,7 @@ def as_dataset(location: str, source: Source) -> Dataset:
             f"{location}: has no train split. Point --data at the folder that holds train and val."
         )
     with _naming_files(location):
-        train, held_out = canonical(source.train), canonical(source.held_out)
+        train, held_out = in_content_order(source.train), in_content_order(source.held_out)
     parts = [len(source.classes), train.fingerprint, held_out.fingerprint]
     fingerprint = digest([*parts, source.resized_to] if source.resized_to else parts)
     spec = describe(location, source, fingerprint, train.file_bytes, held_out.file_bytes)

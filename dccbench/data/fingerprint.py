@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from dccbench.data.batches import Batch
-from dccbench.data.transfer import upload
+from dccbench.runtime.hardware import upload
 
 _MULTIPLIER = 6364136223846793005
 

@@ -18,8 +18,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from dccbench.data.framing import Framing, evaluation_crop, random_resized_crop
 from dccbench.data.splits import Split
-from dccbench.data.transfer import upload
 from dccbench.errors import InputError
+from dccbench.runtime.hardware import upload
 
 # Workers share each batch, which bounds their memory and brings the first batch sooner.
 CHUNK_IMAGES = 64

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dccbench.data.transfer import upload
+from dccbench.runtime.hardware import upload
 
 MAX_MAGNITUDE = 10
 SKIP = -1

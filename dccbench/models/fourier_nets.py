@@ -5,7 +5,7 @@ from typing import Any
 
 from dccbench.kernels.choice import Backend
 from dccbench.models.backbone import MixerNet
-from dccbench.models.mixers import DynamicCircularConv, Gate, GlobalFilter, Squeeze
+from dccbench.models.mixers.fourier import DynamicCircularConv, Gate, GlobalFilter, Squeeze
 
 
 def dccnet(

@@ -17,9 +17,9 @@ from dccbench.models.baselines.localvit import LocalViT
 from dccbench.models.baselines.pvt import PVT
 from dccbench.models.baselines.t2t_vit import T2TViT
 from dccbench.models.baselines.vitae import ViTAE
-from dccbench.models.checkpoint import checkpoint_classes, load_checkpoint
 from dccbench.models.fourier_nets import dccnet, gfnet, no_mixer
-from dccbench.models.own_mixer import own_mixer_net
+from dccbench.models.mixers.own import own_mixer_net
+from dccbench.models.weights import checkpoint_classes, load_checkpoint
 from dccbench.spec.model import ModelSpec, load_model
 from dccbench.spec.presets import bundled, is_path
 

@@ -187,3 +187,8 @@ class Job(Stored):
     # Relative to the output folder. Each rank's log starts with this.
     log_prefix: str
     time: datetime = Field(default_factory=now)
+
+
+def clock_text(seconds: float) -> str:
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{whole_seconds:02d}"

@@ -9,16 +9,16 @@ from pathlib import Path
 import jinja2
 
 from dccbench.records.atomic import write_atomically
-from dccbench.records.clock import clock_text
+from dccbench.records.formats import clock_text
 from dccbench.records.scaling import Scaling
 from dccbench.report.evidence import Evidence
 from dccbench.report.figures.scaling import scaling_figures
 from dccbench.report.figures.spectrum import spectrum_plots
 from dccbench.report.figures.studies import hardware_text, study_plots
 from dccbench.report.figures.style import Plot, house_style, render, save
-from dccbench.report.findings import findings_of, unanswered
-from dccbench.report.scaling import scaling_findings, scaling_tables
-from dccbench.report.table import Table, printable
+from dccbench.report.scaling.findings import scaling_findings, scaling_tables
+from dccbench.report.stats.findings import findings_of, unanswered
+from dccbench.report.tables.table import Table, printable
 
 _SCALING_CAPTIONS = {
     "scaling_time": "Time against tokens",

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dccbench.data.batches import HeldOutBatches
+from dccbench.runtime.hardware import autocast
+from dccbench.runtime.ranks import Ranks
 from dccbench.spec.budget import Precision
-from dccbench.training.hardware import autocast
-from dccbench.training.ranks import Ranks
 from dccbench.training.task import RunFailedError
 
 BATCH_IMAGES = 128

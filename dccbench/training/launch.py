@@ -11,10 +11,10 @@ from dccbench.errors import InputError, one_line
 from dccbench.records import lock
 from dccbench.records.folder import LOCK, is_finished, prepare
 from dccbench.records.formats import Failure
+from dccbench.runtime.ranks import Ranks
+from dccbench.runtime.signals import StopSignals
 from dccbench.training.loop import Training
 from dccbench.training.monitor import Listener
-from dccbench.training.ranks import Ranks
-from dccbench.training.signals import StopSignals
 from dccbench.training.task import Outcome, RunFailedError, Task
 
 

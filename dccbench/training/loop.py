@@ -15,22 +15,23 @@ from dccbench.data.batches import HeldOutBatches, Preprocessing, TrainingBatches
 from dccbench.data.dataset import Dataset
 from dccbench.data.draws import rank_positions
 from dccbench.data.fingerprint import BatchFingerprint
-from dccbench.measure.allocator import keep_freed_memory
-from dccbench.models.checkpoint import load_checkpoint
 from dccbench.models.registry import build_model
+from dccbench.models.weights import load_checkpoint
 from dccbench.records.correct import Correct
 from dccbench.records.folder import write_metrics
 from dccbench.records.formats import Epoch, Launch, Result, now
 from dccbench.records.provenance import library_versions
+from dccbench.runtime import hardware
+from dccbench.runtime.memory import keep_freed_memory
+from dccbench.runtime.ranks import Ranks
+from dccbench.runtime.signals import StopSignals
 from dccbench.spec.run import RunSpec
-from dccbench.training import checkpoints, hardware
+from dccbench.training import checkpoints
 from dccbench.training.checkpoints import LoopState
 from dccbench.training.evaluation import evaluate
 from dccbench.training.init import check_unchanged
 from dccbench.training.monitor import Listener, Monitor
 from dccbench.training.optimiser import learning_rate
-from dccbench.training.ranks import Ranks
-from dccbench.training.signals import StopSignals
 from dccbench.training.step import Stepper, cpu_micro_batch
 from dccbench.training.task import Outcome, RunFailedError, Task
 

@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from dccbench.records.clock import clock_text
-from dccbench.records.formats import Progress, now
+from dccbench.records.formats import Progress, clock_text, now
 from dccbench.training.checkpoints import LoopState
 from dccbench.training.task import Task
 

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dccbench.runtime.hardware import autocast
+from dccbench.runtime.ranks import Ranks
 from dccbench.spec.budget import Budget, Precision
 from dccbench.training.graph import GraphedPasses
-from dccbench.training.hardware import autocast
 from dccbench.training.optimiser import make_optimiser
-from dccbench.training.ranks import Ranks
 
 # A CPU cannot be asked whether a batch fits. The cap is fixed so that results do not depend on free memory.
 CPU_ACTIVATION_BYTES = 2**31

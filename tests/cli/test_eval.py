@@ -6,12 +6,12 @@ import timm
 import torch
 from safetensors.torch import save_file
 
+from dccbench.analysis import score
 from dccbench.data.batches import HeldOutBatches
 from dccbench.data.classes import imagenet_names
 from dccbench.data.dataset import open_held_out
 from dccbench.errors import InputError
 from dccbench.models import create_model
-from dccbench.training import score
 from tests.data import layouts
 from tests.data.layouts import IDS, Pictures, made_up, write
 from tests.support import TINY, needs_shared, refused, results, run_folders, succeed

@@ -4,10 +4,10 @@ import sys
 import pytest
 import torch
 
-from dccbench.measure.scaling import sweep
-from dccbench.measure.scaling.request import Request
 from dccbench.records.provenance import current_code
 from dccbench.records.scaling import MIXERS, Scaling
+from dccbench.scaling import sweep
+from dccbench.scaling.request import Request
 from tests.made_up_sweeps import made_up_sweep, measurement
 from tests.support import ROOT, cli, read_csv, refused, succeed
 
@@ -93,7 +93,7 @@ def test_a_quick_sweep_is_replaced(tmp_path, measured):
 
 def test_two_sweeps_do_not_share_a_folder(tmp_path):
     program = (
-        "import sys; from pathlib import Path; from dccbench.measure.scaling.store import sole_sweep\n"
+        "import sys; from pathlib import Path; from dccbench.scaling.store import sole_sweep\n"
         "with sole_sweep(Path(sys.argv[1])): print(flush=True); sys.stdin.read()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -6,8 +6,8 @@ import pytest
 
 from dccbench.cluster import scheduler
 from dccbench.cluster.submit import Submission, snapshot_code
+from dccbench.runtime.signals import StopSignals
 from dccbench.spec.cluster import load_profile
-from dccbench.training.signals import StopSignals
 from tests.cluster.local_slurm import slurm
 from tests.support import wait_until
 

@@ -23,7 +23,7 @@ def test_a_second_open_scans_nothing_and_the_source_is_never_written(tmp_path, m
     files = set(root.rglob("*"))
     first = fingerprint(root)
     monkeypatch.delattr("dccbench.data.sources.tar.Tar.files")
-    monkeypatch.delattr("dccbench.data.canonical._by_files")
+    monkeypatch.delattr("dccbench.data.content_order._by_files")
     assert fingerprint(root) == first
     assert set(root.rglob("*")) == files
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 
+from dccbench.cost.count import count_parts
 from dccbench.errors import InputError
 from dccbench.kernels import choice, fused
-from dccbench.measure.cost import count_parts
 from dccbench.models import DynamicCircularConv, GlobalFilter, create_model
 from tests.kernels.twin import assert_close, mixer_outcome
 

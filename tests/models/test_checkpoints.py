@@ -15,8 +15,8 @@ from torch.nn import functional as F
 
 from dccbench.errors import InputError
 from dccbench.models import create_model
-from dccbench.models.checkpoint import checkpoint_classes, load_checkpoint
 from dccbench.models.registry import resolve_model
+from dccbench.models.weights import checkpoint_classes, load_checkpoint
 
 RECORDED = Path(__file__).resolve().parents[2].parent / "shared" / "baselines"
 # One block a stage is enough to test loading.

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from dccbench.models.backbone import MixerNet
-from dccbench.training.hardware import autocast
+from dccbench.runtime.hardware import autocast
 
 
 class PlainFilter(nn.Module):

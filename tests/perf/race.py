@@ -5,9 +5,9 @@ import time
 
 import torch
 
-from dccbench.measure.allocator import keep_freed_memory
-from dccbench.training.hardware import choose_device, choose_precision, describe_hardware
-from dccbench.training.ranks import Ranks
+from dccbench.runtime.hardware import choose_device, choose_precision, describe_hardware
+from dccbench.runtime.memory import keep_freed_memory
+from dccbench.runtime.ranks import Ranks
 
 DEVICE = torch.device(choose_device(None))
 ON_GPU = DEVICE.type == "cuda"

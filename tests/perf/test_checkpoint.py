@@ -6,11 +6,11 @@ import time
 import torch
 
 from dccbench.models import create_model
+from dccbench.runtime.hardware import choose_device, choose_precision
+from dccbench.runtime.ranks import Ranks
 from dccbench.spec.options import DEFAULT_CHECKPOINT_MINUTES
 from dccbench.spec.suite import load_suite
 from dccbench.training.checkpoints import LoopState, newest_whole_checkpoint, save_checkpoint
-from dccbench.training.hardware import choose_device, choose_precision
-from dccbench.training.ranks import Ranks
 from dccbench.training.step import Stepper
 
 BATCH = 64

@@ -9,9 +9,9 @@ import torch
 
 from dccbench.kernels import fused
 from dccbench.kernels.choice import device_key
-from dccbench.measure.scaling.attention import Attention
 from dccbench.models import DynamicCircularConv, GlobalFilter
-from dccbench.training.hardware import autocast
+from dccbench.runtime.hardware import autocast
+from dccbench.scaling.attention import Attention
 from tests.kernels.twin import assert_close, kept_bytes, mixer_outcome
 from tests.perf.plain import PlainFilter
 from tests.perf.race import DEVICE, ON_GPU, PRECISION, race, report

@@ -17,10 +17,10 @@ from dccbench.data.batches import TrainingBatches
 from dccbench.data.dataset import open_dataset
 from dccbench.data.fingerprint import BatchFingerprint
 from dccbench.models import create_model
+from dccbench.runtime import hardware
+from dccbench.runtime.ranks import Ranks
 from dccbench.spec.suite import load_suite
-from dccbench.training import hardware
 from dccbench.training.graph import WARM_UP_STEPS
-from dccbench.training.ranks import Ranks
 from dccbench.training.step import Stepper
 from tests.perf.plain import plain_step
 from tests.perf.race import DEVICE, ON_GPU, PRECISION, report

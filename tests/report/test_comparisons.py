@@ -8,7 +8,7 @@ from dccbench.records.correct import Correct
 from dccbench.records.folder import prepare
 from dccbench.report.evidence import Evidence
 from dccbench.report.figures.style import look_of
-from dccbench.report.findings import findings_of
+from dccbench.report.stats.findings import findings_of
 from dccbench.spec.model import load_model
 from dccbench.spec.suite import load_suite
 from tests.made_up_runs import spec, store

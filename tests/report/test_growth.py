@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from dccbench.report.growth import LAWS, fit_growth, last_crossover
+from dccbench.report.scaling.growth import LAWS, fit_growth, last_crossover
 
 TOKENS = [3136, 6400, 12544, 25600, 50176]
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from dccbench.report.intervals import paired_difference, sampling_margin
+from dccbench.report.stats.intervals import paired_difference, sampling_margin
 
 ONE_IN_10_000 = 0.01
 

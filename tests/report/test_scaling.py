@@ -8,9 +8,9 @@ from scipy import optimize
 from dccbench.records.scaling import MIXERS, Scaling, fullest_sweep
 from dccbench.report.figures.scaling import scaling_figures
 from dccbench.report.figures.style import house_style, render
-from dccbench.report.scaling import scaling_findings, scaling_tables, write_scaling
-from dccbench.report.scaling_curves import fit_curve
-from dccbench.report.table import to_latex
+from dccbench.report.scaling.curves import fit_curve
+from dccbench.report.scaling.findings import scaling_findings, scaling_tables, write_scaling
+from dccbench.report.tables.table import to_latex
 from tests.made_up_sweeps import LAWS, SIDES, empty_sweep, made_up_sweep
 from tests.support import FIXTURES, ROOT, needs_program, read_csv
 
@@ -54,7 +54,7 @@ def test_the_record_alone_gives_the_same_bytes_without_torch(written, tmp_path):
     program = (
         "import sys; from pathlib import Path; sys.modules['torch'] = None\n"
         "from dccbench.records.scaling import Scaling\n"
-        "from dccbench.report.scaling import write_scaling\n"
+        "from dccbench.report.scaling.findings import write_scaling\n"
         "record = Scaling.read(Path(sys.argv[1])); record.write(Path(sys.argv[2]))\n"
         "write_scaling(record, Path(sys.argv[2]))"
     )

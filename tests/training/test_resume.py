@@ -102,7 +102,7 @@ def test_a_resumed_run_keeps_its_precision_on_another_machine(tmp_path, during_s
     during_step[2] = ctrl_c
     auto = (*RUN, "--set", "precision=auto", "--set", "steps=4", "--out", tmp_path)
     for flags in ("avx2", "avx512_bf16"):
-        monkeypatch.setattr("dccbench.training.hardware._cpu_fact", lambda key, flags=flags: flags)
+        monkeypatch.setattr("dccbench.runtime.hardware._cpu_fact", lambda key, flags=flags: flags)
         cli(*auto)
     assert (results(tmp_path)[0]["precision"], first_steps(tmp_path)) == ("fp32", [0, 2])
 

@@ -13,10 +13,10 @@ from dccbench.data.dataset import open_dataset
 from dccbench.data.fingerprint import BatchFingerprint
 from dccbench.errors import InputError
 from dccbench.models import create_model
+from dccbench.runtime import hardware
+from dccbench.runtime.ranks import Ranks
 from dccbench.spec.suite import load_suite
-from dccbench.training import hardware
 from dccbench.training.optimiser import make_optimiser
-from dccbench.training.ranks import Ranks
 from dccbench.training.step import CPU_ACTIVATION_BYTES, Stepper, cpu_micro_batch
 from tests.support import TINY, results, succeed
 

@@ -17,7 +17,7 @@ from dccbench.models.baselines.base import (
     prepend,
     to_map,
 )
-from dccbench.models.position_table import resize_table
+from dccbench.models.positional_embedding import resize_table
 
 NORM_EPS = 1e-6
 

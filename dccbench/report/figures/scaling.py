@@ -14,9 +14,9 @@ from matplotlib.transforms import ScaledTranslation
 
 from dccbench.records.scaling import MIXERS, MODES, SCOPES, Limit, Mixer, Mode, Overrun, Scaling, Scope
 from dccbench.report.figures.style import BLACK, GREY, SKY, Look, house_style, look_of
-from dccbench.report.growth import LAWS
-from dccbench.report.scaling_curves import RIVAL, Quantity, curve, race
-from dccbench.report.scaling_words import LIMIT_NAMES, MIXER_NAMES, MODE_NAMES, SCOPE_NAMES, conditions_text
+from dccbench.report.scaling.curves import RIVAL, Quantity, curve, race
+from dccbench.report.scaling.growth import LAWS
+from dccbench.report.scaling.words import LIMIT_NAMES, MIXER_NAMES, MODE_NAMES, SCOPE_NAMES, conditions_text
 
 _WIDTH_INCHES = 7.0
 _AXIS_LABELS: dict[Quantity, str] = {

@@ -13,10 +13,10 @@ from matplotlib.ticker import MaxNLocator
 
 from dccbench.records.folder import read_metrics
 from dccbench.records.formats import Epoch, Hardware, Result
-from dccbench.report.comparisons import Comparison, compare
 from dccbench.report.figures.style import BLACK, GREY, Plot, look_of, shorten
-from dccbench.report.groups import Group
-from dccbench.report.studies import Study
+from dccbench.report.stats.comparisons import Comparison, compare
+from dccbench.report.stats.groups import Group
+from dccbench.report.stats.studies import Study
 
 SIZE_INCHES = (5.4, 4.4)
 TOP1 = "Top-1 (%)"

@@ -12,7 +12,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from dccbench.records.atomic import write_atomically
-from dccbench.report.table import printable
+from dccbench.report.tables.table import printable
 
 # Okabe and Ito's palette, then darker tones from Paul Tol's. Markers differ too, for print.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"

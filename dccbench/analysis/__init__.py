@@ -1,0 +1,1 @@
+"""What is done with finished weights: load them, score them and read their spectrum."""

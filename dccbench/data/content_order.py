@@ -1,0 +1,111 @@
+"""Order a split by its content and fingerprint it, so that neither depends on layout or file names."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dccbench.data.cache import Arrays, cached
+from dccbench.data.decode import MAX_FILE_BYTES
+from dccbench.data.splits import DecodedSplit, EncodedSplit, Split
+from dccbench.spec.files import digest
+
+# These three decide which fingerprint a data set gets, so changing one would rename runs.
+MAX_DECODED_BYTES = 2**30
+MAX_DECODED_IMAGES = 100_000
+MAX_HASHED_FILES = 5_000
+
+
+class OrderedSplit(NamedTuple):
+    split: Split
+    fingerprint: str
+    file_bytes: int | None = None  # None where the pixels, not the files, were fingerprinted
+
+
+class _Reordered(EncodedSplit):
+    def __init__(self, stored: EncodedSplit, order: NDArray[np.int64]) -> None:
+        self._stored, self._order = stored, order
+        self.labels = stored.labels[order]
+
+    def encoded(self, index: int) -> bytes:
+        return self._stored.encoded(int(self._order[index]))
+
+    def encoded_sizes(self) -> NDArray[np.int64]:
+        return self._stored.encoded_sizes()[self._order]
+
+    def stamp(self, rows: slice) -> str:
+        return digest(
+            [self._stored.stamp(slice(None)), hashlib.sha256(self._order[rows].tobytes()).hexdigest()]
+        )
+
+    def where(self, index: int) -> str:
+        return self._stored.where(int(self._order[index]))
+
+
+def in_content_order(split: Split) -> OrderedSplit:
+    if isinstance(split, DecodedSplit):
+        return _by_pixels(split)
+    assert isinstance(split, EncodedSplit)
+    files = split.with_random_access()
+    if (decoded := _decode_if_small(files)) is not None:
+        return _by_pixels(decoded)
+    stamp = digest([files.stamp(slice(None)), hashlib.sha256(files.labels.tobytes()).hexdigest()])
+    found = cached("order", stamp, lambda: _by_files(files))
+    return OrderedSplit(
+        _Reordered(files, found["order"]), str(found["fingerprint"]), int(found["file_bytes"])
+    )
+
+
+def _decode_if_small(split: EncodedSplit) -> DecodedSplit | None:
+    width, height = split.image(0).size
+    if len(split) > MAX_DECODED_IMAGES or len(split) * height * width * 3 > MAX_DECODED_BYTES:
+        return None
+    pixels = np.empty((len(split), height, width, 3), dtype=np.uint8)
+    for index in range(len(split)):
+        image = split.image(index)
+        if image.size != (width, height):
+            return None
+        pixels[index] = np.asarray(image)
+    return DecodedSplit(pixels, split.labels)
+
+
+def _by_pixels(split: DecodedSplit) -> OrderedSplit:
+    keys = [
+        int(label).to_bytes(4, "big") + hashlib.sha256(image.tobytes()).digest()
+        for image, label in zip(split.pixels, split.labels, strict=True)
+    ]
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    content = hashlib.sha256(b"".join(keys[index] for index in order)).hexdigest()
+    return OrderedSplit(
+        DecodedSplit(split.pixels[order], split.labels[order]), digest([split.pixels.shape, content])
+    )
+
+
+def _by_files(split: EncodedSplit) -> Arrays:
+    """Hash every label and file size, and the bytes of evenly spaced files: all of them in a small split."""
+    sizes = split.encoded_sizes()
+    # A bad file is better found now than in the middle of a run.
+    suspect = (sizes == 0) | (sizes > MAX_FILE_BYTES) | (len(split) <= MAX_HASHED_FILES)
+    for index in np.flatnonzero(suspect):
+        split.image(int(index))
+    keys = (_tie_breaks(split, sizes), sizes, split.labels)
+    order = np.lexsort(keys)
+    content = hashlib.sha256()
+    for key in keys:
+        content.update(key[order].astype("<i8").tobytes())
+    for index in order[:: -(-len(split) // MAX_HASHED_FILES)]:
+        content.update(split.encoded(int(index)))
+    return {"order": order, "fingerprint": np.array(content.hexdigest()), "file_bytes": np.array(sizes.sum())}
+
+
+def _tie_breaks(split: EncodedSplit, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Hash the files that share a class and a size with another: only their bytes can order them."""
+    order = np.lexsort((sizes, split.labels))
+    same_as_next = (np.diff(sizes[order]) == 0) & (np.diff(split.labels[order]) == 0)
+    tied = np.zeros(len(split), dtype=np.bool_)
+    tied[order[:-1][same_as_next]] = tied[order[1:][same_as_next]] = True
+    hashes = np.zeros(len(split), dtype=np.int64)
+    for index in np.flatnonzero(tied):
+        hashes[index] = int.from_bytes(hashlib.sha256(split.encoded(int(index))).digest()[:7], "big")
+    return hashes

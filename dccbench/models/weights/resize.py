@@ -1,0 +1,51 @@
+"""Fit the position tables and Fourier filters of our own networks to another image size."""
+
+import math
+from typing import cast
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dccbench.models.backbone import MixerNet
+from dccbench.models.baselines import pvt
+from dccbench.models.baselines.base import Size
+from dccbench.models.baselines.localvit import LocalViT
+from dccbench.models.baselines.t2t_vit import T2TViT
+from dccbench.models.mixers.fourier import FourierMixer
+from dccbench.models.positional_embedding import Interpolation, resize_table
+
+
+def fit_to_grid(model: nn.Module, key: str, stored: Tensor, own: Tensor) -> Tensor:
+    """Return `stored` in the shape of `own`, or as it is where more than the image size differs."""
+    if stored.shape == own.shape or stored.ndim != own.ndim or stored.numel() == 0:
+        return stored
+    if stored.shape[2:] != own.shape[2:]:
+        return stored
+    owner_name, _, name = key.rpartition(".")
+    match model.get_submodule(owner_name), name:
+        case FourierMixer(), "complex_weight":
+            return _fit_filter(stored, own)
+        case MixerNet() as net, "pos_embed":
+            return _fit_table(stored, cast(Size, net.patch_embed.grid_size), 0, "bicubic")
+        case LocalViT() as net, "pos_embed":
+            return _fit_table(stored, net.grid, 1, "bicubic")
+        case pvt.Stage() as stage, "pos_embed":
+            return _fit_table(stored, stage.table_grid, stage.class_tokens, "bilinear")
+        case T2TViT(), "pos_embed":
+            return own  # Frozen sinusoids, which the model has built for its own grid.
+    return stored
+
+
+def _fit_filter(stored: Tensor, own: Tensor) -> Tensor:
+    """Resize (H, K, C, 2). Aligning the corners keeps the value at frequency zero."""
+    as_map = stored.float().flatten(2).permute(2, 0, 1)[None]
+    resized = F.interpolate(as_map, size=own.shape[:2], mode="bicubic", align_corners=True)
+    return resized[0].permute(1, 2, 0).reshape(own.shape)
+
+
+def _fit_table(stored: Tensor, grid: Size, class_tokens: int, mode: Interpolation) -> Tensor:
+    # A file does not record its grid, so only a square one can be recovered.
+    side = math.isqrt(stored.shape[1] - class_tokens)
+    if side == 0 or class_tokens + side * side != stored.shape[1]:
+        return stored
+    return resize_table(stored.float(), (side, side), grid, mode)

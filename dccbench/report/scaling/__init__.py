@@ -1,0 +1,1 @@
+"""What a scaling sweep's record shows."""

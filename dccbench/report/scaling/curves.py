@@ -1,0 +1,78 @@
+"""A sweep's curves: which of their points are fitted, and how each compares with fused attention."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dccbench.records.scaling import Mixer, Mode, Point, Scaling, Scope
+from dccbench.report.scaling.growth import MIN_POINTS, Crossover, Growth, fit_growth, last_crossover
+
+Quantity = Literal["time", "memory", "macs"]
+
+RIVAL: Mixer = "attention"
+# Fixed costs and attention's projections rule the small sizes, and the claim is about the large ones.
+_FITTED_SIZES = 5
+
+
+@dataclass(frozen=True)
+class Fit:
+    growth: Growth
+    tokens: tuple[int, ...]
+    backends: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Race:
+    """A mixer against fused attention, at each size where both were timed."""
+
+    tokens: tuple[int, ...]
+    # Attention's time over the mixer's.
+    speedups: tuple[float, ...]
+    # True where the two interquartile ranges overlap, so that neither is called the faster.
+    level: tuple[bool, ...]
+
+    @property
+    def crossover(self) -> Crossover | None:
+        """None unless each is clearly the faster somewhere."""
+        clear = [place for place, is_level in enumerate(self.level) if not is_level]
+        if len({self.speedups[place] > 1 for place in clear}) < 2:
+            return None
+        return last_crossover(self.tokens[: clear[-1] + 1], self.speedups)
+
+
+def value_of(point: Point, quantity: Quantity) -> float | None:
+    if quantity == "macs":
+        return point.macs
+    if point.measured is None:
+        return None
+    return point.measured.median_ms if quantity == "time" else point.measured.peak_mib
+
+
+def curve(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode, quantity: Quantity) -> dict[int, float]:
+    """Return the values that exist, by token count."""
+    points = record.series(mixer, scope, mode)
+    return {point.tokens: value for point in points if (value := value_of(point, quantity))}
+
+
+def fit_curve(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode, quantity: Quantity) -> Fit | None:
+    """Fit the largest sizes. A change of back end is a step in the curve, so keep to the last if possible."""
+    values = curve(record, mixer, scope, mode, quantity)
+    points = [point for point in record.series(mixer, scope, mode) if point.tokens in values][-_FITTED_SIZES:]
+    backends: tuple[str, ...] = ()
+    if quantity != "macs":
+        alike = [point for point in points if point.backend == points[-1].backend]
+        points = alike if len(alike) >= MIN_POINTS else points
+        backends = tuple(dict.fromkeys(point.backend for point in points if point.backend))
+    tokens = tuple(point.tokens for point in points)
+    growth = fit_growth(tokens, [values[count] for count in tokens])
+    return Fit(growth, tokens, backends) if growth else None
+
+
+def race(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode) -> Race | None:
+    own, rival = (
+        {point.tokens: point.measured for point in record.series(name, scope, mode) if point.measured}
+        for name in (mixer, RIVAL)
+    )
+    tokens = tuple(count for count in own if count in rival)
+    speedups = tuple(rival[n].median_ms / own[n].median_ms for n in tokens)
+    level = tuple(own[n].q1_ms <= rival[n].q3_ms and rival[n].q1_ms <= own[n].q3_ms for n in tokens)
+    return Race(tokens, speedups, level) if tokens else None

@@ -1,0 +1,97 @@
+"""All that is said of a scaling sweep, from its record alone."""
+
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+from dccbench.records.atomic import write_atomically
+from dccbench.records.scaling import MIXERS, MODES, SCOPES, Scaling
+from dccbench.report.scaling.curves import curve, fit_curve, race
+from dccbench.report.scaling.growth import MIN_POINTS
+from dccbench.report.scaling.tables import crossovers_table, fits_table, points_table
+from dccbench.report.scaling.words import (
+    MIXER_NAMES,
+    MODE_NAMES,
+    SCOPE_NAMES,
+    conditions_text,
+    figure_text,
+    overrun_text,
+    race_text,
+    sizes_text,
+)
+from dccbench.report.tables.table import Table, to_csv
+
+CSV_NAME = "scaling.csv"
+
+
+def scaling_tables(record: Scaling) -> list[Table]:
+    """The mixer alone, the whole model, the fits, and the crossovers."""
+    return [*(points_table(record, scope) for scope in SCOPES), fits_table(record), crossovers_table(record)]
+
+
+def scaling_findings(record: Scaling) -> list[str]:
+    return [
+        f"Measured on {conditions_text(record)}.",
+        *_growth(record),
+        *_races(record),
+        *_memory(record),
+        *_first_overruns(record),
+    ]
+
+
+def write_scaling(record: Scaling, out: Path) -> None:
+    """Write `out`/scaling.csv, the tables and the plots. The same record gives the same bytes."""
+    # Importing matplotlib takes a second, which the tables alone should not pay.
+    from dccbench.report.figures.scaling import scaling_figures
+    from dccbench.report.figures.style import house_style, save
+
+    for table in scaling_tables(record):
+        table.write(out / "tables")
+    write_atomically(out / CSV_NAME, to_csv(points_table(record, "mixer")), durable=False)
+    with house_style():
+        for name, figure in scaling_figures(record).items():
+            save(figure, out / "figures", name)
+
+
+def _growth(record: Scaling) -> Iterator[str]:
+    for mixer in MIXERS["mixer"]:
+        subject = f"{MIXER_NAMES[mixer]} alone"
+        if not (fit := fit_curve(record, mixer, "mixer", "forward", "time")):
+            yield f"{subject}: fewer than {MIN_POINTS} sizes were timed, so there is no fit."
+            continue
+        growth = fit.growth
+        mixed = f" The fit spans the back ends {' and '.join(fit.backends)}." if len(fit.backends) > 1 else ""
+        yield (
+            f"{subject}: from {sizes_text(fit.tokens)} tokens, forward time grows with exponent "
+            f"{growth.exponent:.2f} (95% interval {growth.low:.2f} to {growth.high:.2f}), "
+            f"and {growth.best_law} is the nearest of the three laws.{mixed}"
+        )
+
+
+def _races(record: Scaling) -> Iterator[str]:
+    for scope, mode in product(SCOPES, MODES):
+        if result := race(record, "dcc", scope, mode):
+            yield (
+                f"Against fused attention ({SCOPE_NAMES[scope]}, {MODE_NAMES[mode]}), "
+                f"DCC is {race_text(result)}. At {result.tokens[-1]:,} tokens, the largest size that both "
+                f"reached, it runs at {figure_text(result.speedups[-1])} times the speed."
+            )
+
+
+def _memory(record: Scaling) -> Iterator[str]:
+    peaks = {mixer: curve(record, mixer, "mixer", "forward", "memory") for mixer in MIXERS["mixer"]}
+    if shared := set.intersection(*map(set, peaks.values())):
+        tokens = max(shared)
+        each = ", ".join(f"{MIXER_NAMES[mixer]} {figure_text(peaks[mixer][tokens])} MiB" for mixer in peaks)
+        yield f"Peak memory of a mixer's forward pass at {tokens:,} tokens: {each}."
+
+
+def _first_overruns(record: Scaling) -> Iterator[str]:
+    for mixer in MIXERS["mixer"]:
+        for point in record.series(mixer, "mixer", "forward"):
+            if point.overrun:
+                yield (
+                    f"{MIXER_NAMES[mixer]} alone: the forward pass is {overrun_text(point.overrun)} "
+                    f"at {point.tokens:,} tokens."
+                )
+                break

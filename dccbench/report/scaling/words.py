@@ -1,0 +1,72 @@
+"""The words for a sweep's parts, shared by its log, tables, plots and audit."""
+
+from dccbench.records.scaling import Basis, Limit, Mixer, Mode, Overrun, Point, Scaling, Scope
+from dccbench.report.scaling.curves import Fit, Race
+
+MIXER_NAMES: dict[Mixer, str] = {
+    "dcc": "DCC",
+    "dcc_fft": "DCC by FFT",
+    "global_filter": "Global filter",
+    "attention": "Fused attention",
+    "attention_naive": "Naive attention",
+}
+SCOPE_NAMES: dict[Scope, str] = {"mixer": "mixer alone", "model": "whole model"}
+MODE_NAMES: dict[Mode, str] = {"forward": "forward", "forward_backward": "forward and backward"}
+LIMIT_NAMES: dict[Limit, str] = {"out_of_memory": "out of memory", "out_of_time": "out of time"}
+_BASIS_NAMES: dict[Basis, str] = {
+    "observed": "observed",
+    "predicted": "predicted",
+    "smaller_size_failed": "skipped",
+}
+
+
+def figure_text(value: float) -> str:
+    """Three significant digits, or the whole number if it has more."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def overrun_text(overrun: Overrun) -> str:
+    return f"{LIMIT_NAMES[overrun.limit]} ({_BASIS_NAMES[overrun.basis]})"
+
+
+def point_text(point: Point) -> str:
+    where = f"{MIXER_NAMES[point.mixer]}, {SCOPE_NAMES[point.scope]}, {MODE_NAMES[point.mode]}"
+    if point.overrun:
+        return f"{where}, {point.tokens:,} tokens: {overrun_text(point.overrun)}"
+    assert point.measured
+    time, memory = figure_text(point.measured.median_ms), figure_text(point.measured.peak_mib)
+    return f"{where}, {point.tokens:,} tokens: {time} ms, {memory} MiB"
+
+
+def exponent_text(fit: Fit) -> str:
+    return f"{fit.growth.exponent:.2f} ({fit.growth.low:.2f} to {fit.growth.high:.2f})"
+
+
+def sizes_text(tokens: tuple[int, ...]) -> str:
+    return f"{tokens[0]:,} to {tokens[-1]:,}" if len(tokens) > 1 else f"{tokens[0]:,}"
+
+
+def race_text(race: Race) -> str:
+    clear = [speedup for speedup, is_level in zip(race.speedups, race.level, strict=True) if not is_level]
+    if not clear:
+        return "level at every size timed, within the spread"
+    side = "faster" if clear[-1] > 1 else "slower"
+    if race.crossover:
+        between = f"{race.crossover.below:,} and {race.crossover.above:,}"
+        return f"{side} from about {float(f'{race.crossover.tokens:.2g}'):,.0f} tokens (between {between})"
+    return f"{side}{' or level' if any(race.level) else ''} at every size timed, with no crossover"
+
+
+def conditions_text(record: Scaling) -> str:
+    hardware, settings = record.hardware, record.settings
+    threads = f"{hardware.threads} thread{'s' if hardware.threads > 1 else ''}"
+    parts = [
+        f"{hardware.name} (CPU, {threads})" if hardware.device == "cpu" else hardware.name,
+        *(f"torch {version}" for name, version in record.libraries.items() if name == "torch"),
+        settings.precision,
+        f"batch {settings.batch}",
+        f"width {settings.network.width}",
+        *(["quick sweep"] if settings.quick else []),
+        *([] if record.finished else [f"unfinished: {len(record.points)} of {record.planned} points"]),
+    ]
+    return ", ".join(parts)

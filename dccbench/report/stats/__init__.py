@@ -1,0 +1,1 @@
+"""Which runs may be averaged or compared, and what their differences show."""

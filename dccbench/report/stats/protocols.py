@@ -1,0 +1,86 @@
+"""Decide which runs may fill the paper's tables."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+from dccbench.records.folder import StoredRun
+from dccbench.report.stats.groups import Group, group_runs
+from dccbench.spec.budget import Budget
+from dccbench.spec.model import load_model
+from dccbench.spec.paper import Paper
+from dccbench.spec.presets import bundled
+from dccbench.spec.run import RunSpec
+from dccbench.spec.suite import load_suite
+
+NANO_SUITE = "ablation-nano"
+
+log = logging.getLogger(__name__)
+
+
+class ProtocolRuns:
+    """The runs of bundled models that had a bundled suite's standard data and full budget."""
+
+    def __init__(self, paper: Paper, runs: Sequence[StoredRun]) -> None:
+        self.paper = paper
+        self._protocols = paper.protocols | {NANO_SUITE: paper.protocols["cifar100"]}
+        self.budgets = {suite: load_suite(suite).budget for suite in self._protocols}
+        groups = group_runs(runs, by_suite=False)
+        self._groups = {
+            (suite, group.spec.model.name): group
+            for suite in self._protocols
+            for group in _under_one_budget(suite, [g for g in groups if self._follows(g.spec, suite)])
+        }
+
+    def group(self, suite: str, model: str) -> Group | None:
+        return self._groups.get((suite, model))
+
+    def _follows(self, spec: RunSpec, suite: str) -> bool:
+        protocol = self._protocols[suite]
+        if protocol.pretraining:
+            # A checkpoint file does not say how it was trained, so it cannot qualify.
+            right_start = isinstance(spec.init, RunSpec) and self._follows(spec.init, protocol.pretraining)
+        else:
+            right_start = spec.init is None
+        return (
+            right_start
+            and protocol.data.matches(spec.data)
+            and _apart_from_precision(spec.budget) == _apart_from_precision(self.budgets[suite])
+            and is_bundled(spec)
+        )
+
+
+def is_bundled(spec: RunSpec) -> bool:
+    """A user's model file may share a bundled model's name."""
+    model = spec.model
+    return model.name in bundled("model") and (
+        model.identity() == load_model(model.name, spec.budget.image_size).identity()
+    )
+
+
+def _apart_from_precision(budget: Budget) -> Budget:
+    return budget.model_copy(update={"precision": "auto"})
+
+
+def _under_one_budget(suite: str, groups: list[Group]) -> list[Group]:
+    """Full runs can still differ in precision or in their copy of the data. Keep the kind with most runs."""
+    finished: Counter[tuple[str, str | None]] = Counter()
+    for group in groups:
+        finished[group.spec.budget_id, group.precision] += len(group.results)
+    if not finished:
+        return []
+    (budget_id, precision), kept = finished.most_common(1)[0]
+    if left_out := finished.total() - kept:
+        log.warning(
+            "The paper's tables use the %s runs with budget %s in %s. "
+            "%d more differ in precision or data, and appear in the summary alone.",
+            suite,
+            budget_id[:6],
+            precision,
+            left_out,
+        )
+    return [
+        group
+        for group in groups
+        if group.spec.budget_id == budget_id and group.precision in (precision, None)
+    ]

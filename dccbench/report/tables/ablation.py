@@ -1,0 +1,51 @@
+"""The ablation's arms at both sizes, each under its bundled suite's whole budget."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dccbench.records.costs import ModelCost, find_cost
+from dccbench.report.stats.protocols import NANO_SUITE, ProtocolRuns
+from dccbench.report.tables.measured import MEASURED_COLUMNS, accuracy_cells, cost_cells
+from dccbench.report.tables.table import Table, text
+from dccbench.spec.model import load_model
+from dccbench.spec.suite import load_suite
+
+KEYS = (
+    *(
+        "suite",
+        "method",
+        "model",
+        "top1",
+        "top1_std",
+        "top5",
+        "seeds",
+        "params",
+        "gmacs",
+        "gmacs_without_fft",
+    ),
+    *("failed", "unfinished", "missing", "precision", "budget"),
+)
+# Each suite with the protocol that its runs follow: `ablation` has the budget of `cifar100`.
+_SUITES = ((NANO_SUITE, NANO_SUITE), ("ablation", "cifar100"), ("cifar100", "cifar100"))
+
+
+def ablation_table(protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> Table:
+    rows: dict[str, dict[str, Any]] = {}
+    classes = protocol_runs.paper.protocols["cifar100"].data.classes
+    for suite, protocol in _SUITES:
+        size = protocol_runs.budgets[protocol].image_size
+        for name in load_suite(suite).models:
+            model = load_model(name, size)
+            cells = accuracy_cells(protocol_runs.group(protocol, name))
+            cells |= cost_cells(find_cost(costs, model, size, classes))
+            rows.setdefault(name, {"suite": suite, "method": model.label, "model": name, **cells})
+    nano, full = (protocol_runs.budgets[protocol].epochs for protocol in (NANO_SUITE, "cifar100"))
+    note = (
+        f"Nano models train for {nano:g} epochs and the others for {full:g}, so the two sets are not "
+        "comparable. Accuracy is in percent at the last step, as the mean ± standard deviation over seeds, "
+        "and empty where it was not measured."
+    )
+    columns = [text("Suite", "suite"), text("Model", "method"), *MEASURED_COLUMNS]
+    return Table(
+        "ablation", "The ablation: CIFAR-100 from scratch", KEYS, list(rows.values()), columns, [note]
+    )

@@ -1,0 +1,65 @@
+"""Tables 1 to 3: what was measured, beside what the paper prints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dccbench.records.costs import ModelCost, find_cost
+from dccbench.report.stats.protocols import ProtocolRuns
+from dccbench.report.tables.measured import MEASURED_COLUMNS, accuracy_cells, cost_cells
+from dccbench.report.tables.table import Table, number, text
+from dccbench.spec.model import load_model
+from dccbench.spec.paper import PaperRow, PaperTable, Printed
+
+KEYS = (
+    *("method", "top1", "top5", "params", "gmacs", "seeds"),
+    *("paper_top1", "paper_top5", "paper_params_m", "paper_gflops"),
+    *("model", "protocol", "top1_std", "gmacs_without_fft", "failed", "unfinished", "precision", "budget"),
+    "missing",
+)
+NOTE = (
+    "Columns headed Paper are quoted. The others are measured, and empty where nothing was. "
+    "Accuracy is in percent at the last step, as the mean ± standard deviation over seeds. "
+    "GMACs include FFTs and attention."
+)
+
+
+def paper_tables(protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> list[Table]:
+    return [_table(table, protocol_runs, costs) for table in protocol_runs.paper.tables]
+
+
+def _table(table: PaperTable, protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> Table:
+    shown = [row for row in table.rows if not row.added or protocol_runs.group(row.suite, row.model)]
+    # The paper prints Table 2's accuracies to two decimals and the others to one.
+    decimals = max(len(str(row.top1).partition(".")[2]) for row in shown)
+    columns = [
+        text("Method", "method"),
+        *([text("Protocol", "protocol")] if len({row.suite for row in shown}) > 1 else []),
+        *MEASURED_COLUMNS,
+        number("Paper top-1", "paper_top1", f".{decimals}f"),
+        *([number("Paper top-5", "paper_top5", ".1f")] if any(row.top5 for row in shown) else []),
+        number("Paper params (M)", "paper_params_m", ".1f"),
+        number("Paper GFLOPs", "paper_gflops", "g"),
+    ]
+    rows = [_row(row, protocol_runs, costs) for row in shown]
+    notes = [note for note in (NOTE, table.note) if note]
+    return Table(
+        f"table{table.number}",
+        f"Table {table.number} of the paper: {table.title}",
+        KEYS,
+        rows,
+        columns,
+        notes,
+    )
+
+
+def _row(row: PaperRow, protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> dict[str, Any]:
+    protocol, size = protocol_runs.paper.protocols[row.suite], protocol_runs.budgets[row.suite].image_size
+    model = load_model(row.model, size)
+    return {
+        "method": row.method,
+        "model": row.model,
+        "protocol": protocol.label,
+        **accuracy_cells(protocol_runs.group(row.suite, row.model)),
+        **cost_cells(find_cost(costs, model, size, protocol.data.classes)),
+        **{f"paper_{key}": getattr(row, key) for key in Printed.model_fields},
+    }

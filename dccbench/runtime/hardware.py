@@ -1,0 +1,104 @@
+"""What the machine offers: its device, its fastest precision, and its cores."""
+
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dccbench.errors import InputError
+from dccbench.records.formats import Hardware
+from dccbench.runtime.ranks import Ranks
+from dccbench.spec.budget import Precision
+from dccbench.spec.options import DeviceType
+
+DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+MAX_DEFAULT_WORKERS = 16
+# Small images make short kernels, which a GPU finishes before Python has launched the next.
+CUDA_GRAPH_UP_TO_SIZE = 64
+_FIRST_BF16_GPU = (8, 0)
+
+
+def choose_device(requested: DeviceType | None) -> DeviceType:
+    if requested == "cuda" and not torch.cuda.is_available():
+        raise InputError(
+            "--device cuda: PyTorch sees no GPU here. Use --device cpu, or submit to a GPU node."
+        )
+    device_type = requested or ("cuda" if torch.cuda.is_available() else "cpu")
+    if device_type == "cuda":
+        _check_gpu_is_supported()
+    return device_type
+
+
+def _check_gpu_is_supported() -> None:
+    """PyTorch's CUDA 13 builds have no kernels for the paper's V100, and would fail at the first one."""
+    major, minor = torch.cuda.get_device_capability()
+    built_for = [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    if built_for and 10 * major + minor < min(built_for):
+        raise InputError(
+            f"torch {torch.__version__} was not built for this GPU (compute capability {major}.{minor}). "
+            "Install a build that was, such as one for CUDA 12.6."
+        )
+
+
+def choose_precision(requested: Precision | str, device: torch.device) -> Precision:
+    if device.type == "cuda":
+        has_bf16 = torch.cuda.get_device_capability(device) >= _FIRST_BF16_GPU
+        if requested == "bf16" and not has_bf16:
+            raise InputError("precision is bf16, which this GPU lacks. Use a newer GPU, or precision fp16.")
+        fastest: Precision = "bf16" if has_bf16 else "fp16"
+    else:
+        fastest = "bf16" if {"avx512_bf16", "amx_bf16"} & set(_cpu_fact("flags").split()) else "fp32"
+    return next((name for name in DTYPES if name == requested), fastest)
+
+
+def autocast(precision: Precision, device: torch.device) -> torch.autocast:
+    if precision == "fp32":
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, DTYPES[precision])
+
+
+def own_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
+    # torchrun's ranks share one task's cores. Those that srun starts each have their own.
+    sharing = 1 if "SUBMITIT_EXECUTOR" in os.environ else int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return max(1, cores // sharing)
+
+
+def default_workers(device: torch.device) -> int:
+    """On a CPU the cores are better spent on the model."""
+    return min(own_cores() - 1, MAX_DEFAULT_WORKERS) if device.type == "cuda" else 0
+
+
+def default_cuda_graph(device: torch.device, image_size: int) -> bool:
+    return device.type == "cuda" and image_size <= CUDA_GRAPH_UP_TO_SIZE
+
+
+def describe_hardware(ranks: Ranks) -> Hardware:
+    on_gpu = ranks.device.type == "cuda"
+    return Hardware(
+        device=ranks.device.type,
+        name=torch.cuda.get_device_name(ranks.device)
+        if on_gpu
+        else _cpu_fact("model name") or platform.machine(),
+        ranks=ranks.count,
+        threads=torch.get_num_threads(),
+        platform=f"{platform.system()} {platform.machine()}",
+    )
+
+
+def _cpu_fact(key: str) -> str:
+    listing = Path("/proc/cpuinfo")
+    found = re.search(rf"^{key}\s*:(.*)", listing.read_text(), re.MULTILINE) if listing.exists() else None
+    return found[1].strip() if found else ""
+
+
+def upload(array: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
+    tensor = torch.as_tensor(array)
+    # A copy from pageable memory may wait for the kernels that are already queued.
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)

@@ -1,0 +1,54 @@
+"""Run a scaling sweep on this machine, whether it is the user's own or a job's node."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import metadata
+
+import torch
+
+from dccbench.records.provenance import library_versions
+from dccbench.records.scaling import Scaling
+from dccbench.report.scaling.findings import write_scaling
+from dccbench.report.scaling.words import point_text
+from dccbench.runtime.hardware import choose_device, choose_precision, describe_hardware, own_cores
+from dccbench.runtime.ranks import Ranks
+from dccbench.scaling.request import Request
+from dccbench.scaling.store import sole_sweep, start_or_resume
+from dccbench.scaling.sweep import sweep
+
+log = logging.getLogger(__name__)
+
+
+def launch_sweep(request: Request, should_stop: Callable[[], bool] = lambda: False) -> Scaling:
+    """Measure until the sweep ends or is told to stop, then write its tables and plots."""
+    device_type = choose_device(request.device)
+    device = torch.device(device_type)
+    torch.set_num_threads(request.threads or min(torch.get_num_threads(), own_cores()))
+    record = Scaling(
+        command=request.command,
+        code=request.code,
+        libraries=library_versions() | (_gpu_libraries() if device_type == "cuda" else {}),
+        hardware=describe_hardware(Ranks(device)),
+        settings=request.settings(device_type, choose_precision(request.precision or "auto", device)),
+    )
+    with sole_sweep(request.out):
+        record = start_or_resume(record, request.out, same_memory_limit=bool(request.memory_limit_mib))
+        try:
+            for longer in sweep(record, device):
+                record = longer
+                record.write(request.out)
+                log.info("[%d/%d] %s", len(record.points), record.planned, point_text(record.points[-1]))
+                if should_stop():
+                    break
+        finally:
+            # Even after an error, or an earlier sweep's tables would sit beside this one's record.
+            write_scaling(record, request.out)
+    return record
+
+
+def _gpu_libraries() -> dict[str, str]:
+    versions = {"cuda": str(torch.version.cuda), "cudnn": str(torch.backends.cudnn.version())}
+    with suppress(metadata.PackageNotFoundError):
+        versions["triton"] = metadata.version("triton")
+    return versions

@@ -1,0 +1,69 @@
+"""A sweep as the user asked for it. It is plain data, so a SLURM job can be handed one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dccbench.errors import InputError
+from dccbench.records.formats import Code
+from dccbench.records.scaling import Settings
+from dccbench.runtime.memory import MIB, free_bytes
+from dccbench.spec.budget import Precision
+from dccbench.spec.options import DeviceType
+
+# Each size has about twice the tokens of the last, and no side has a prime factor that slows an FFT.
+_SIDES = (14, 20, 28, 40, 56, 80, 112, 160, 224)
+_QUICK_TOKENS = 56**2
+MIN_TOKENS = _SIDES[0] ** 2
+
+# Seconds for the mixer's forward pass, which is the headline and so gets more, then for anything else.
+_QUICK_TIME_LIMITS_S = (20.0, 2.0)
+_TIME_LIMITS_S: dict[DeviceType, tuple[float, float]] = {"cpu": (120.0, 5.0), "cuda": (120.0, 60.0)}
+# One image would leave a GPU waiting on kernel launches for most of the sweep.
+_BATCHES: dict[DeviceType, int] = {"cpu": 1, "cuda": 8}
+
+
+@dataclass(frozen=True)
+class Request:
+    """None leaves a choice to the machine that measures."""
+
+    out: Path
+    command: tuple[str, ...]
+    code: Code
+    quick: bool = False
+    device: DeviceType | None = None
+    precision: Precision | None = None
+    batch: int | None = None
+    threads: int | None = None
+    max_tokens: int | None = None
+    time_limit_s: float | None = None
+    memory_limit_mib: int | None = None
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        largest = self.max_tokens or (_QUICK_TOKENS if self.quick else _SIDES[-1] ** 2)
+        return tuple(side for side in _SIDES if side**2 <= largest)
+
+    def check_for(self, device: DeviceType) -> None:
+        if device == "cuda" and self.memory_limit_mib:
+            raise InputError("--memory-limit is for a CPU. On a GPU the card is the limit: leave it out.")
+
+    def settings(self, device: DeviceType, precision: Precision) -> Settings:
+        self.check_for(device)
+        headline_s, other_s = _QUICK_TIME_LIMITS_S if self.quick else _TIME_LIMITS_S[device]
+        return Settings(
+            quick=self.quick,
+            sides=self.sides,
+            batch=self.batch or _BATCHES[device],
+            precision=precision,
+            mixer_forward_time_limit_s=self.time_limit_s or headline_s,
+            time_limit_s=self.time_limit_s or other_s,
+            memory_limit_mib=self._memory_limit_mib() if device == "cpu" else None,
+        )
+
+    def _memory_limit_mib(self) -> int:
+        free_mib = free_bytes() // MIB
+        if self.memory_limit_mib and self.memory_limit_mib > free_mib:
+            raise InputError(
+                f"--memory-limit is {self.memory_limit_mib:,} MiB, but {free_mib:,} MiB is free. Lower it."
+            )
+        return self.memory_limit_mib or max(1, free_mib // 2)

@@ -1,0 +1,93 @@
+"""What one point of the sweep runs: a mixer or a whole model, and its input."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from dccbench.models import DynamicCircularConv, GlobalFilter
+from dccbench.models.backbone import MixerNet
+from dccbench.records.scaling import Mixer, Mode, Network, Scope, Settings
+from dccbench.scaling.attention import Attention
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def build_module(mixer: Mixer, scope: Scope, side: int, network: Network) -> nn.Module:
+    def make_mixer(dim: int, grid: tuple[int, int]) -> nn.Module:
+        if mixer == "dcc":
+            return DynamicCircularConv(dim, grid, network.reduction)
+        if mixer == "dcc_fft":
+            return DynamicCircularConv(dim, grid, network.reduction, backend="fft")
+        if mixer == "global_filter":
+            return GlobalFilter(dim, grid)
+        return Attention(dim, network.heads, fused=mixer == "attention")
+
+    if scope == "mixer":
+        return make_mixer(network.width, (side, side))
+    return MixerNet(
+        make_mixer,
+        img_size=side * network.patch_size,
+        patch_size=network.patch_size,
+        num_classes=network.classes,
+        embed_dim=network.width,
+        depth=network.depth,
+        mlp_ratio=network.mlp_ratio,
+    )
+
+
+@dataclass(frozen=True)
+class Workload:
+    """As in training, the weights are fp32 and a lower precision comes from autocast."""
+
+    module: nn.Module
+    batch: Tensor
+    backward: bool
+
+    @classmethod
+    def build(
+        cls, mixer: Mixer, scope: Scope, mode: Mode, side: int, settings: Settings, device: torch.device
+    ) -> "Workload":
+        network, backward = settings.network, mode == "forward_backward"
+        pixels = side * network.patch_size
+        shape = (side, side, network.width) if scope == "mixer" else (3, pixels, pixels)
+        batch = torch.randn(settings.batch, *shape, dtype=_DTYPES[settings.precision], device=device)
+        # A mixer hands a gradient to the layer below it. Images need none.
+        batch.requires_grad_(backward and scope == "mixer")
+        return cls(build_module(mixer, scope, side, network).to(device).train(backward), batch, backward)
+
+    @property
+    def device(self) -> torch.device:
+        return self.batch.device
+
+    @property
+    def backend(self) -> str:
+        """Name the Fourier mixers' back end. Attention has none."""
+        for module in self.module.modules():
+            if isinstance(module, DynamicCircularConv | GlobalFilter):
+                with self._autocast():
+                    return module.backend_for(self.batch.new_empty(0, *module.grid, module.dim))
+        return ""
+
+    @property
+    def resident_bytes(self) -> int:
+        """The input, the weights and the tables of the back end in use, which all outlast a pass."""
+        used = f".backends.{self.backend}."
+        tables = [
+            table for name, table in self.module.named_buffers() if ".backends." not in name or used in name
+        ]
+        return sum(tensor.nbytes for tensor in (self.batch, *self.module.parameters(), *tables))
+
+    def run(self) -> None:
+        """One pass. It leaves nothing allocated, so that each pass starts alike."""
+        with torch.set_grad_enabled(self.backward), self._autocast():
+            output = self.module(self.batch)
+        if self.backward:
+            leaves = [tensor for tensor in (self.batch, *self.module.parameters()) if tensor.requires_grad]
+            # The output serves as its own gradient: dense, as a real one is, and at no cost.
+            torch.autograd.grad(output, leaves, output.detach())
+
+    def _autocast(self) -> torch.autocast:
+        if self.batch.dtype == torch.float32:
+            return torch.autocast(self.device.type, enabled=False)
+        return torch.autocast(self.device.type, self.batch.dtype)

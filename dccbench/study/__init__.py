@@ -1,0 +1,1 @@
+"""From a suite to its runs: planning, the driver, and where each run stands."""
