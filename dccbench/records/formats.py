@@ -13,8 +13,6 @@ from dccbench.records.atomic import write_atomically
 from dccbench.spec.budget import Precision
 from dccbench.spec.run import RunSpec
 
-FORMAT_VERSION = 1
-
 Percent = Annotated[float, Field(ge=0, le=100)]
 
 
@@ -34,12 +32,17 @@ class Record(BaseModel):
 class Stored(Record):
     FILE_NAME: ClassVar[str]
 
-    format_version: int = FORMAT_VERSION
+    # A kind of file that has changed overrides this default with its newest version.
+    format_version: int = 1
+
+    @classmethod
+    def newest_version(cls) -> int:
+        return int(cls.model_fields["format_version"].default)
 
     @classmethod
     def parse(cls, text: str | bytes, origin: Path) -> Self:
         try:
-            if (version := json.loads(text)["format_version"]) > FORMAT_VERSION:
+            if (version := json.loads(text)["format_version"]) > cls.newest_version():
                 problem = f"format version {version} is newer than this release reads. Upgrade dccbench."
             else:
                 return cls.model_validate_json(text)
@@ -94,6 +97,8 @@ class Launch(Record):
     micro_batch: int
     compiled: bool
     cuda_graph: bool = False
+    # Where the data was read, before any staging. The first release did not record it.
+    data: str | None = None
 
 
 class Cost(Record):

@@ -19,7 +19,7 @@ from dccbench.models.registry import build_model
 from dccbench.models.weights import load_checkpoint
 from dccbench.records.correct import Correct
 from dccbench.records.folder import write_metrics
-from dccbench.records.formats import Epoch, Launch, Result, now
+from dccbench.records.formats import Epoch, Launch, Result, now, storable
 from dccbench.records.provenance import library_versions
 from dccbench.runtime import hardware
 from dccbench.runtime.memory import keep_freed_memory
@@ -120,6 +120,7 @@ class Training:
             workers=workers,
             micro_batch=micro_batch,
             compiled=compiled,
+            data=storable(task.data),
         )
         self._monitor = Monitor(task, state, listener if ranks.is_first else None, started)
 
