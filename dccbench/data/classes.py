@@ -70,4 +70,5 @@ def with_sorted_classes(source: Source) -> Source:
         classes=tuple(names[label] for label in order),
         train=None if source.train is None else source.train.relabelled(new_labels),
         held_out=held_out,
+        stored_order=source.stored_order and as_wordnet_ids(source.stored_order),
     )

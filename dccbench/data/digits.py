@@ -16,9 +16,11 @@ def open_digits() -> Source:
     pixels = np.repeat(grey[..., None], 3, axis=-1)
     labels = digits.target.astype(np.int64)
     held_out = np.arange(len(labels)) % HOLD_OUT_EVERY == 0
+    classes = tuple(map(str, digits.target_names))
     return Source(
         layout="digits",
-        classes=tuple(str(name) for name in digits.target_names),
+        classes=classes,
         train=DecodedSplit(pixels[~held_out], labels[~held_out]),
         held_out=DecodedSplit(pixels[held_out], labels[held_out]),
+        stored_order=classes,
     )

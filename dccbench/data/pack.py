@@ -20,9 +20,11 @@ from dccbench.data.sources.names import is_stray
 from dccbench.data.sources.packed import (
     MANIFEST,
     SCHEMA,
+    STORED_ORDER,
     UNFINISHED,
     Manifest,
     Shard,
+    StoredOrder,
     read_manifest,
     shard_path,
 )
@@ -64,6 +66,7 @@ def pack(location: str, out: Path, short_side: int | None, workers: int, on_prog
         # That process may have ended since the look above.
         if not (manifest := _finished(out, stamp, every_job)):
             _write_shards(out, every_job, short_side, workers, on_progress)
+            _write_stored_order(out / STORED_ORDER, source.stored_order)
             manifest = _manifest(source, jobs, short_side, stamp)
             write_atomically(out / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
         (out / UNFINISHED).unlink(missing_ok=True)
@@ -172,6 +175,13 @@ def _file_to_store(split: Split, short_side: int | None, index: int) -> bytes:
         image.save(lossless, "PNG")
         return lossless.getvalue()
     return content
+
+
+def _write_stored_order(path: Path, classes: tuple[str, ...] | None) -> None:
+    if classes:
+        write_atomically(path, StoredOrder(classes=classes).model_dump_json(indent=1) + "\n")
+    else:
+        path.unlink(missing_ok=True)  # an interrupted pack of other data may have left one
 
 
 def _manifest(source: Source, jobs: dict[str, list[_Job]], short_side: int | None, stamp: str) -> Manifest:

@@ -87,13 +87,18 @@ class EncodedSplit(Split):
 
 @dataclass(frozen=True)
 class Source:
-    """`train` is None where the data has none, or where it was not asked for."""
+    """`train` is None where the data has none, or where it was not asked for.
+
+    `stored_order[n]` names the class that the data's own files number `n`, spelt as in `classes`. It keeps
+    a class that `classes` drops for having no training image. It is None where the files hold no numbers.
+    """
 
     layout: str
     classes: tuple[str, ...]
     train: Split | None
     held_out: Split
     resized_to: int | None = None
+    stored_order: tuple[str, ...] | None = None
 
     @property
     def splits(self) -> dict[str, Split]:

@@ -4,7 +4,7 @@ import shutil
 import pyarrow.feather
 import pytest
 
-from dccbench.data.dataset import open_dataset
+from dccbench.data.dataset import open_dataset, open_source
 from dccbench.data.pack import pack
 from dccbench.errors import InputError
 from tests.data import layouts
@@ -123,3 +123,20 @@ def test_a_later_version_asks_for_an_upgrade(tmp_path):
     write(manifest, json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
     with pytest.raises(InputError, match="Upgrade dccbench"):
         open_dataset(str(manifest.parent))
+
+
+def test_the_sources_own_numbering_survives_sorting_and_packing(source, tmp_path):
+    order = ("pear", "unused", "apple", "fig")
+    numbered = layouts.parquet(tmp_path / "parquet", made_up(("apple", "fig", "pear")), order)
+    for root in (numbered, run(numbered, tmp_path / "pack")):
+        opened = open_source(str(root))
+        assert (opened.classes, opened.stored_order) == (("apple", "fig", "pear"), order)
+    for root in (source, run(source, tmp_path / "pack of folders")):
+        assert open_source(str(root)).stored_order is None
+
+
+def test_a_version_1_stored_order_still_opens(tmp_path):
+    root = shutil.copytree(FIXTURES / "v1" / "pack", tmp_path / "pack")
+    assert open_source(str(root)).stored_order is None
+    shutil.copy(FIXTURES / "stored-order-v1" / "stored-order.json", root)
+    assert open_source(str(root)).stored_order == (IDS[2], IDS[0], IDS[1])

@@ -82,7 +82,8 @@ def open_cifar(path: Path, with_train: bool) -> Source:
         pixels = np.ascontiguousarray(planes.reshape(-1, 3, SIDE, SIDE).transpose(0, 2, 3, 1))
         return DecodedSplit(pixels, labels, str(path / names[0]))
 
-    return Source("cifar", classes, split(*edition.train) if has_train else None, split(edition.test))
+    train = split(*edition.train) if has_train else None
+    return Source("cifar", classes, train, split(edition.test), stored_order=classes)
 
 
 def _read_names(file: Path, content: bytes, edition: _Edition) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +18,13 @@ from dccbench.spec.files import Items, Spec, validate
 
 PACK_VERSION = 1
 MANIFEST = "pack.json"
+# A file of its own, so that a release which does not know it still reads the pack.
+STORED_ORDER = "stored-order.json"
 # The packer's lock. It stays behind when packing is interrupted.
 UNFINISHED = "pack.unfinished"
 SCHEMA = pa.schema([("image", pa.large_binary()), ("label", pa.int64())])
+
+_Part = TypeVar("_Part", bound=Spec)
 
 
 class Shard(Spec):
@@ -38,14 +42,24 @@ class Manifest(Spec):
     classes: Items[str]
 
 
+class StoredOrder(Spec):
+    """The source's own numbering of its classes, where it has one."""
+
+    format_version: int = PACK_VERSION
+    classes: Items[str]
+
+
 def shard_path(root: Path, split_name: str, number: int) -> Path:
     return root / f"{split_name}-{number:05}.arrow"
 
 
 def read_manifest(root: Path) -> Manifest:
-    path = root / MANIFEST
-    if not path.exists():
+    if not (root / MANIFEST).exists():
         raise InputError(f"{root}: this pack is unfinished. Run the same `dccbench data pack` again.")
+    return _read(Manifest, root / MANIFEST)
+
+
+def _read(kind: type[_Part], path: Path) -> _Part:
     try:
         values = json.loads(read_text(path))
         version = values["format_version"]
@@ -55,7 +69,7 @@ def read_manifest(root: Path) -> Manifest:
         raise InputError(
             f"{path}: is version {version}; this release reads {PACK_VERSION}. Upgrade dccbench."
         )
-    return validate(Manifest, values, path)
+    return validate(kind, values, path)
 
 
 def open_packed(root: Path, with_train: bool) -> Source:
@@ -63,7 +77,8 @@ def open_packed(root: Path, with_train: bool) -> Source:
     class_count = len(manifest.classes)
     train = _open_split(root, "train", manifest.train, class_count) if with_train and manifest.train else None
     held_out = _open_split(root, "held-out", manifest.held_out, class_count)
-    return Source("packed", manifest.classes, train, held_out, manifest.resized_to)
+    order = _read(StoredOrder, root / STORED_ORDER).classes if (root / STORED_ORDER).exists() else None
+    return Source("packed", manifest.classes, train, held_out, manifest.resized_to, order)
 
 
 def _open_split(root: Path, name: str, shards: Sequence[Shard], class_count: int) -> RangeSplit:

@@ -118,7 +118,7 @@ def open_parquet(root: Path, files: list[Path], with_train: bool) -> Source:
                 f"{split.where(index)}: the label {split.labels[index]} is not one of the "
                 f"{len(classes):,} classes. Use a fully labelled split."
             )
-    return Source("parquet", classes, train, held_out)
+    return Source("parquet", classes, train, held_out, stored_order=classes)
 
 
 def _check_same_classes(file: Path, names: tuple[str, ...], first: Path, expected: tuple[str, ...]) -> None:

@@ -32,13 +32,13 @@ def open_webdataset(root: Path, files: list[Path], with_train: bool) -> Source:
         indexed.append(index_tars("webdataset", shards, _samples))
     labels = {text.partition(_SEPARATOR)[0] for _, texts in indexed for text in texts}
     if all(re.fullmatch(r"-?[0-9]+", label) for label in labels):
-        classes = _numbered_classes(root, held_out_files[0], max(map(int, labels)) + 1)
+        classes = stored_order = _numbered_classes(root, held_out_files[0], max(map(int, labels)) + 1)
         label_of = {label: int(label) for label in labels}
     else:
-        classes = tuple(sorted(labels))
+        classes, stored_order = tuple(sorted(labels)), None
         label_of = {label: number for number, label in enumerate(classes)}
     held_out, *train = (_labelled(split, texts, label_of, classes) for split, texts in indexed)
-    return Source("webdataset", classes, train[0] if train else None, held_out)
+    return Source("webdataset", classes, train[0] if train else None, held_out, stored_order=stored_order)
 
 
 def _check_complete(root: Path, shards: list[Path]) -> None:
