@@ -1,6 +1,6 @@
 """Records with invented scores, for testing what is done with records."""
 
-from timm.data import ImageNetInfo
+import functools
 
 from dccbench.records.correct import Correct
 from dccbench.records.folder import prepare, run_folder
@@ -11,9 +11,16 @@ from dccbench.spec.run import DataSpec, RunSpec
 from dccbench.spec.suite import load_suite
 
 
+def wordnet_ids():
+    from timm.data import ImageNetInfo  # loads torch
+
+    return ImageNetInfo().label_names()
+
+
+@functools.cache
 def standard_data(suite):
     standard = load_paper().protocols["cifar100" if suite.startswith("ablation") else suite].data
-    names = ImageNetInfo().label_names() if standard.class_names_digest else map(str, range(standard.classes))
+    names = wordnet_ids() if standard.class_names_digest else map(str, range(standard.classes))
     return DataSpec(
         name="data",
         layout="folders",

@@ -2,17 +2,25 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from dccbench.cli.console import print_table
 
+if TYPE_CHECKING:
+    from dccbench.report.tables.table import Table
+
 
 def write_and_print(folders: Sequence[Path], out: Path) -> None:
-    from dccbench.report.evidence import TABLES, write_tables
+    from dccbench.report.evidence import write_tables
 
-    summary = write_tables(folders, out)
+    print_summary(write_tables(folders, out), folders, out)
+
+
+def print_summary(summary: "Table", folders: Sequence[Path], out: Path) -> None:
+    from dccbench.report.evidence import TABLES
+
     if summary.rows:
         print_table(summary)
         print(f"Runs:   {', '.join(str(folder / 'runs') for folder in folders)}")

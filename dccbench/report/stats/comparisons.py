@@ -1,8 +1,7 @@
-"""Each contrast of a study, paired by seed, and the table of them all."""
+"""Each contrast of a study, paired by seed."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +13,6 @@ from dccbench.report.stats.contrasts import Contrast, contrasts_in
 from dccbench.report.stats.groups import Group
 from dccbench.report.stats.intervals import Difference, paired_difference, sampling_margin
 from dccbench.report.stats.studies import Study
-from dccbench.report.tables.table import Column, Table, text
-
-KEYS = (
-    *("suite", "question", "comparison", "difference", "low", "high", "seeds", "verdict"),
-    *("test_set_margin", "absent", "models", "precision", "budget"),
-)
-NOTE = (
-    "Differences are in points of top-1, paired by seed, with a 95% t interval over seeds. The verdict is on "
-    "what is named first. Test set is the 95% margin from the choice of held-out images. "
-    "Intervals are not widened for the number of comparisons."
-)
 
 
 @dataclass(frozen=True)
@@ -105,43 +93,3 @@ def _by_image(weighted: Sequence[tuple[float, StoredRun]]) -> NDArray[np.float64
             )
         terms.append(100.0 * weight * correct.flags())
     return np.sum(terms, axis=0) if terms else None
-
-
-def comparisons_table(studies: Sequence[Study]) -> Table:
-    rows = [_row(study, comparison) for study in studies for comparison in compare(study)]
-    compared = [study for study in studies if any(row["study"] == study.key for row in rows)]
-    columns = [
-        *([text("Budget", "study")] if len(compared) > 1 else []),
-        text("Comparison", "comparison"),
-        Column("Difference", lambda row: row["mean_text"]),
-        Column("95% interval", lambda row: row["interval_text"]),
-        Column("Seeds", lambda row: str(row["seeds"])),
-        Column("Test set", lambda row: "" if (m := row["test_set_margin"]) is None else f"± {m:.2f}"),
-        text("Verdict", "verdict"),
-        *([text("Left out", "absent")] if any(row["absent"] for row in rows) else []),
-    ]
-    notes = [NOTE, *(f"Budget {study.key}: {study.scale}." for study in compared)]
-    return Table("comparisons", "Differences between models under one budget", KEYS, rows, columns, notes)
-
-
-def _row(study: Study, comparison: Comparison) -> dict[str, Any]:
-    contrast, difference = comparison.contrast, comparison.difference
-    low, high = difference.interval or (None, None)
-    return {
-        "suite": study.suites,
-        "question": str(contrast.question),
-        "comparison": contrast.name,
-        "difference": difference.mean,
-        "low": low,
-        "high": high,
-        "seeds": len(difference.by_seed),
-        "verdict": difference.verdict,
-        "test_set_margin": comparison.test_set_margin,
-        "absent": "; ".join(comparison.absent),
-        "models": ", ".join(f"{name} × {weight:g}" for name, weight in contrast.weights.items()),
-        "precision": study.precision,
-        "budget": study.spec.budget_id,
-        "study": study.key,
-        "mean_text": comparison.mean_text,
-        "interval_text": comparison.interval_text,
-    }

@@ -5,7 +5,9 @@ from typing import Any
 from dccbench.records.costs import ModelCost
 from dccbench.records.formats import Result
 from dccbench.report.stats.groups import Group
-from dccbench.report.tables.table import Column, Row, number
+from dccbench.report.tables.table import COUNT_OR_NONE, NUMBER, Column, Row, number
+
+COST_KEYS = {"params": COUNT_OR_NONE, "gmacs": NUMBER, "gmacs_without_fft": NUMBER}
 
 
 def accuracy_cells(group: Group | None) -> dict[str, Any]:

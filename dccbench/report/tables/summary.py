@@ -6,15 +6,17 @@ from typing import Any
 
 from dccbench.records.folder import StoredRun
 from dccbench.report.stats.groups import Group, group_runs
-from dccbench.report.tables.measured import MEASURED_COLUMNS, accuracy_cells, cost_cells
-from dccbench.report.tables.table import Column, Table, text
+from dccbench.report.tables.measured import COST_KEYS, MEASURED_COLUMNS, accuracy_cells, cost_cells
+from dccbench.report.tables.table import COUNT, COUNT_OR_NONE, NUMBER, TEXT, Column, Table, text
 from dccbench.spec.files import digest
 
-KEYS = (
-    *("suite", "model", "seeds", "top1", "top1_std", "top5", "params", "gmacs", "gmacs_without_fft"),
-    *("failed", "unfinished", "label", "data", "evaluated", "image_size", "steps", "batch_size", "lr"),
-    *("precision", "budget", "model_id", "missing"),
-)
+KEYS = {
+    **{"suite": TEXT, "model": TEXT, "seeds": COUNT, "top1": NUMBER, "top1_std": NUMBER, "top5": NUMBER},
+    **COST_KEYS,
+    **{"failed": COUNT, "unfinished": COUNT, "label": TEXT, "data": TEXT, "evaluated": COUNT_OR_NONE},
+    **{"image_size": COUNT, "steps": COUNT, "batch_size": COUNT, "lr": NUMBER},
+    **{"precision": TEXT, "budget": TEXT, "model_id": TEXT, "missing": COUNT},
+}
 
 
 def summary_table(runs: Sequence[StoredRun]) -> Table:

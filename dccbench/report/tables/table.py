@@ -1,16 +1,19 @@
 """A table, and its CSV, Markdown and LaTeX forms. Text from users stays text in each."""
 
+import csv
+import io
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from dccbench.records.atomic import write_atomically
 
 Row = Mapping[str, Any]
+
+# A column's dtype in a pandas frame.
+TEXT, NUMBER, COUNT, COUNT_OR_NONE = "string", "float64", "int64", "Int64"
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -45,7 +48,7 @@ class Column:
 class Table:
     name: str
     title: str
-    keys: Sequence[str]
+    keys: Collection[str]
     rows: Sequence[Row]
     columns: Sequence[Column]
     notes: Sequence[str] = ()
@@ -78,11 +81,10 @@ def to_csv(table: Table) -> str:
             return re.sub(r"^(?=\s*[=+\-@])", "'", printable(value))
         return round(value, 6) if isinstance(value, float) else value
 
-    # As objects, so that a column of whole numbers with a gap does not turn into floats.
-    frame = pd.DataFrame(
-        [[cell(row[key]) for key in table.keys] for row in table.rows], columns=list(table.keys), dtype=object
-    )
-    return frame.to_csv(index=False, lineterminator="\n")
+    file = io.StringIO()
+    lines = [table.keys, *([cell(row[key]) for key in table.keys] for row in table.rows)]
+    csv.writer(file, lineterminator="\n").writerows(lines)
+    return file.getvalue()
 
 
 def to_markdown(table: Table) -> str:

@@ -1,0 +1,70 @@
+"""Runs, means and comparisons as pandas frames. docs/tables.md describes their columns."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dccbench.report.evidence import Evidence
+from dccbench.report.progress import learning_curve
+from dccbench.report.tables import comparisons, runs, summary
+from dccbench.report.tables.table import COUNT, NUMBER, Row
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CURVE_KEYS = {
+    **{key: runs.KEYS[key] for key in ("run", "suite", "model", "seed", "state", "budget")},
+    "step": COUNT,
+    **dict.fromkeys(("epoch", "loss", "lr", "grad_norm", "images_per_second"), NUMBER),
+    **dict.fromkeys(("held_out_loss", "top1", "top5"), NUMBER),
+}
+
+
+class Results:
+    """The runs in some output folders, as they stood when this was made. `only` picks runs by name."""
+
+    def __init__(self, folders: Sequence[Path], only: Collection[str] | None = None) -> None:
+        self.evidence = Evidence([folder.absolute() for folder in folders], only)
+        self._runs = runs.run_rows(self.evidence.runs)
+
+    @cached_property
+    def runs(self) -> "pd.DataFrame":
+        """One row for each run, finished or not."""
+        return _frame(runs.KEYS, self._runs)
+
+    @cached_property
+    def summary(self) -> "pd.DataFrame":
+        """Means over seeds, as in summary.csv."""
+        return _frame(summary.KEYS, self.evidence.summary.rows)
+
+    @cached_property
+    def comparisons(self) -> "pd.DataFrame":
+        """Differences paired by seed, as in comparisons.csv."""
+        return _frame(comparisons.KEYS, self.evidence.comparisons.rows)
+
+    def curves(self) -> "pd.DataFrame":
+        """One row for each run and logged step, read afresh. Held-out columns are filled at evaluations."""
+        points = (
+            row | point.model_dump()
+            for run, row in zip(self.evidence.runs, self._runs, strict=True)
+            for point in learning_curve(run)
+        )
+        return _frame(_CURVE_KEYS, points)
+
+    def __repr__(self) -> str:
+        states = Counter(row["state"] for row in self._runs)
+        counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items())) or "no runs"
+        heading = f"Results of {', '.join(map(str, self.evidence.folders))}: {counts}"
+        table = self.evidence.summary
+        lines = [[column.heading for column in table.columns], *table.cells()] if table.rows else []
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        grid = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return "\n".join([heading, *grid, *table.notes, "Frames: .runs, .summary, .comparisons, .curves()"])
+
+
+def _frame(dtypes: Mapping[str, str], rows: Iterable[Row]) -> "pd.DataFrame":
+    import pandas as pd  # slow to import, and the command line needs no frame
+
+    return pd.DataFrame([[row[key] for key in dtypes] for row in rows], columns=list(dtypes)).astype(dtypes)

@@ -1,0 +1,63 @@
+"""Every study's differences between models."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dccbench.report.stats.comparisons import Comparison, compare
+from dccbench.report.stats.studies import Study
+from dccbench.report.tables.table import COUNT, NUMBER, TEXT, Column, Table, text
+
+KEYS = {
+    **dict.fromkeys(("suite", "question", "comparison"), TEXT),
+    **dict.fromkeys(("difference", "low", "high"), NUMBER),
+    **{"seeds": COUNT, "verdict": TEXT, "test_set_margin": NUMBER},
+    **dict.fromkeys(("absent", "models", "precision", "budget", "model", "against"), TEXT),
+}
+NOTE = (
+    "Differences are in points of top-1, paired by seed, with a 95% t interval over seeds. The verdict is on "
+    "what is named first. Test set is the 95% margin from the choice of held-out images. "
+    "Intervals are not widened for the number of comparisons."
+)
+
+
+def comparisons_table(studies: Sequence[Study]) -> Table:
+    rows = [_row(study, comparison) for study in studies for comparison in compare(study)]
+    compared = [study for study in studies if any(row["study"] == study.key for row in rows)]
+    columns = [
+        *([text("Budget", "study")] if len(compared) > 1 else []),
+        text("Comparison", "comparison"),
+        Column("Difference", lambda row: row["mean_text"]),
+        Column("95% interval", lambda row: row["interval_text"]),
+        Column("Seeds", lambda row: str(row["seeds"])),
+        Column("Test set", lambda row: "" if (m := row["test_set_margin"]) is None else f"± {m:.2f}"),
+        text("Verdict", "verdict"),
+        *([text("Left out", "absent")] if any(row["absent"] for row in rows) else []),
+    ]
+    notes = [NOTE, *(f"Budget {study.key}: {study.scale}." for study in compared)]
+    return Table("comparisons", "Differences between models under one budget", KEYS, rows, columns, notes)
+
+
+def _row(study: Study, comparison: Comparison) -> dict[str, Any]:
+    contrast, difference = comparison.contrast, comparison.difference
+    low, high = difference.interval or (None, None)
+    model, against = contrast.weights if len(contrast.weights) == 2 else (None, None)
+    return {
+        "suite": study.suites,
+        "question": str(contrast.question),
+        "comparison": contrast.name,
+        "difference": difference.mean,
+        "low": low,
+        "high": high,
+        "seeds": len(difference.by_seed),
+        "verdict": difference.verdict,
+        "test_set_margin": comparison.test_set_margin,
+        "absent": "; ".join(comparison.absent),
+        "models": ", ".join(f"{name} × {weight:g}" for name, weight in contrast.weights.items()),
+        "precision": study.precision,
+        "budget": study.spec.budget_id,
+        "model": model,
+        "against": against,
+        "study": study.key,
+        "mean_text": comparison.mean_text,
+        "interval_text": comparison.interval_text,
+    }

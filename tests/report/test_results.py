@@ -1,0 +1,96 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from dccbench.records.curve import CurvePoint, write_curve
+from dccbench.records.folder import LOCK, write_metrics
+from dccbench.records.formats import Epoch, Progress
+from dccbench.report.evidence import write_tables
+from dccbench.report.results import Results
+from tests.made_up_runs import spec, store
+
+HOLD = (
+    "import sys, pathlib; from dccbench.records.lock import hold\n"
+    "with hold(pathlib.Path(sys.argv[1])): print(flush=True); sys.stdin.read()"
+)
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    out = tmp_path_factory.mktemp("results")
+    for model, scores in {"dccnet_ti": (61, 63, "failed"), "gfnet_ti": (60, 61, "unfinished")}.items():
+        for seed, top1 in enumerate(scores):
+            store(out, spec("cifar100", model, seed), top1)
+    write_tables([out], out)
+    return out
+
+
+def test_every_run_has_a_row(out):
+    runs = Results([out]).runs
+
+    assert list(runs.state) == ["finished", "finished", "failed", "finished", "finished", "pending"]
+    assert runs.groupby("model").top1.mean().to_dict() == {"dccnet_ti": 62, "gfnet_ti": 60.5}
+    assert list(runs.folder) == [str(out / "runs" / name) for name in runs.run]
+    assert list(runs.cause.dropna()) == ["made up"]
+
+
+@pytest.mark.parametrize("name", ["summary", "comparisons"])
+def test_a_frame_is_its_csv_and_keeps_its_types_when_empty(out, tmp_path, name):
+    frame, empty = getattr(Results([out]), name), getattr(Results([tmp_path]), name)
+
+    written = pd.read_csv(out / "tables" / f"{name}.csv", dtype=frame.dtypes.to_dict())
+    pd.testing.assert_frame_equal(frame.replace("", None), written, atol=1e-6)
+    assert empty.empty
+    assert empty.dtypes.to_dict() == frame.dtypes.to_dict()
+
+
+def test_a_comparison_of_two_models_names_them(out):
+    (row,) = Results([out]).comparisons.itertuples()
+    assert (row.model, row.against, row.difference) == ("dccnet_ti", "gfnet_ti", 1.5)
+
+
+def test_runs_can_be_picked_by_name(out):
+    results = Results([out], only=[spec("cifar100", "gfnet_ti", 1).name])
+
+    assert results.summary[["model", "top1", "missing"]].values.tolist() == [["gfnet_ti", 61, 0]]
+    assert len(results.runs) == 1
+    assert Results([out], only=[]).runs.empty
+
+
+def test_the_repr_shows_the_states_and_the_means(out, tmp_path):
+    shown = repr(Results([out]))
+    assert "1 failed, 4 finished, 1 pending" in shown
+    assert "62.00 ± 1.41" in shown
+    assert "no runs" in repr(Results([tmp_path]))
+
+
+def test_a_run_is_running_while_a_process_holds_it(tmp_path):
+    folder = store(tmp_path, spec("cifar100", "deit_ti"), "unfinished")
+    Progress(step=1, steps=2).write(folder)
+    command = [sys.executable, "-c", HOLD, folder / LOCK]
+
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as trainer:
+        trainer.stdout.readline()
+        during = Results([tmp_path])
+
+    assert (during.runs.state[0], Results([tmp_path]).runs.state[0]) == ("running", "stopped")
+
+
+def test_epochs_stand_in_for_the_part_of_a_run_that_has_no_curve(tmp_path):
+    run = spec("cifar100", "deit_ti")
+    folder, steps = store(tmp_path, run, "unfinished"), run.steps_per_epoch
+    assert Results([tmp_path]).curves().empty
+    write_metrics(
+        folder,
+        [Epoch(epoch=n, step=n * steps, lr=1, train_loss=9, top1=n, top5=9, evaluated=1) for n in (1, 2)],
+    )
+    assert Results([tmp_path]).curves()[["epoch", "top1"]].values.tolist() == [[1, 1], [2, 2]]
+
+    halfway = CurvePoint(step=steps * 3 // 2, epoch=1.5, loss=4, lr=1, grad_norm=7)
+    write_curve(folder, [halfway, CurvePoint(step=2 * steps, epoch=2, loss=3, lr=1, top1=2)])
+
+    curves = Results([tmp_path]).curves()
+    assert curves[["epoch", "loss"]].values.tolist() == [[1, 9], [1.5, 4], [2, 3]]
+    assert (list(curves.grad_norm.dropna()), set(curves.model)) == ([7], {"deit_ti"})
