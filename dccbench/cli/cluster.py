@@ -2,8 +2,8 @@
 
 import logging
 import shlex
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,11 +15,10 @@ from dccbench.cli import options as o
 from dccbench.cli.console import print_grid, print_json
 from dccbench.cli.run import command_line
 from dccbench.cli.tables import write_and_print
-from dccbench.errors import InputError
 
 if TYPE_CHECKING:
     from dccbench.cluster.status import RunStatus
-    from dccbench.cluster.submit import Submission
+    from dccbench.cluster.submit import Submitted
     from dccbench.training.task import Task
 
 log = logging.getLogger(__name__)
@@ -50,24 +49,13 @@ def submit(
     wait: Annotated[bool, Option("--wait", help="Stay until the jobs end, then print the summary.")] = False,
 ) -> None:
     """Queue a suite on SLURM. Runs that are finished or already queued are left alone."""
-    from dccbench.cluster import scheduler
-    from dccbench.cluster.script import check_path
-    from dccbench.cluster.submit import Submission
+    from dccbench.cluster.submit import submit_runs
     from dccbench.spec.cluster import load_profile
     from dccbench.spec.options import Options
     from dccbench.spec.suite import load_suite
 
     loaded = load_suite(suite, data=data, models=models, seeds=seeds, settings=settings or ())
     profile = load_profile(cluster, slurm or ())
-    if device == "cuda" and not profile.gpus_per_node:
-        raise InputError(f"{cluster}: gpus_per_node is 0, but --device is cuda. Use a profile with GPUs.")
-    check_path(out.resolve())
-    submission = Submission.new(profile, out.resolve())
-    if not dry_run or scheduler.is_installed():
-        submission.check_with_slurm(cluster)
-
-    from dccbench.study.plan import plan
-
     options = Options(
         device=o.device_type(device) or profile.device,
         workers=workers,
@@ -77,73 +65,61 @@ def submit(
         cuda_graph=cuda_graph,
         checkpoint_minutes=profile.checkpoint_minutes if checkpoint_minutes is None else checkpoint_minutes,
     )
-    tasks = plan(
-        loaded, submission.out, options, init=init, ranks=profile.ranks, command=command_line()
-    ).tasks
-    if dry_run:
-        _print_dry_run(submission, tasks)
+
+    def make_tasks() -> list["Task"]:
+        from dccbench.study.plan import plan
+
+        return plan(
+            loaded, out.resolve(), options, init=init, ranks=profile.ranks, command=command_line()
+        ).tasks
+
+    show_submission(submit_runs(make_tasks, profile, cluster, out, dry_run=dry_run), out, wait=wait)
+
+
+def show_submission(submitted: "Submitted", out: Path, *, wait: bool) -> None:
+    if submitted.script is not None:
+        _print_dry_run(submitted)
         return
-    scheduler.wait_for_ending_jobs(submission.out)
-    standings = submission.standings(tasks)
-    queued = submission.queue(tasks)
-    names = [task.folder.name for task in tasks]
     rows = [
-        [name, f"queued as job {queued[name]}" if name in queued else standing]
-        for name, standing in zip(names, standings, strict=True)
+        [run.name, f"queued as job {run.job_id}" if run.state == "queued" else run.state]
+        for run in submitted.runs
     ]
     print_grid(["Run", ""], rows)
-    if wait or set(standings) == {"finished"}:
-        print()
-        _wait(out, names)
-    else:
-        print(f"\nFollow them with `dccbench status {shlex.quote(str(out))}`.")
+    print()
+    if not wait and any(run.state != "finished" for run in submitted.runs):
+        print(f"Follow them with `dccbench status {shlex.quote(str(out))}`.")
         print(f"A last job writes the tables to {out / 'tables'}.")
+        return
+    with waiting_for_jobs(out):
+        unfinished = submitted.wait()
+    write_and_print([out], out)
+    for status in unfinished:
+        log.info("%s", _explanation(status))
+    if unfinished:
+        raise typer.Exit(1)
 
 
-def _print_dry_run(submission: "Submission", tasks: Sequence["Task"]) -> None:
-    profile, standings = submission.profile, submission.standings(tasks)
-    rows = [
-        [task.folder.name, f"{task.spec.steps:,}", standing]
-        for task, standing in zip(tasks, standings, strict=True)
-    ]
+def _print_dry_run(submitted: "Submitted") -> None:
+    profile = submitted.profile
+    rows = [[run.name, f"{run.steps:,}", run.state] for run in submitted.runs]
     print_grid(["Run", "Steps", ""], rows, ["Steps"])
     print(
         f"\nEach run: {profile.nodes} node(s), {profile.gpus_per_node} GPU(s) a node, "
         f"{profile.ranks} rank(s) of {profile.cpus_per_task} CPU(s), "
         f"{profile.time_minutes} minutes between requeues. At most {profile.max_parallel} run at once.\n"
     )
-    if count := standings.count("to queue"):
-        print(submission.main_job().script(count))
+    if submitted.script:
+        print(submitted.script)
     print("Nothing was queued.")
 
 
-def _wait(out: Path, names: Sequence[str]) -> None:
-    from dccbench.cluster.status import read_status, wait_for_jobs
-
-    last_line = ""
-
-    def report(statuses: list["RunStatus"]) -> None:
-        nonlocal last_line
-        own = [status for status in statuses if status.run in names]
-        states = ", ".join(
-            f"{count} {state}" for state, count in sorted(Counter(s.state for s in own).items())
-        )
-        line = f"{states}; {100 * sum(s.step for s in own) // sum(s.steps for s in own)}% of steps"
-        if line != last_line:
-            log.info("%s", last_line := line)
-
+@contextmanager
+def waiting_for_jobs(out: Path) -> Iterator[None]:
     try:
-        wait_for_jobs(out, report)
+        yield
     except KeyboardInterrupt:
         log.info("No longer waiting. The jobs go on; `dccbench cancel %s` stops them.", shlex.quote(str(out)))
         raise
-    write_and_print([out], out)
-    if unfinished := [
-        status for status in read_status(out) if status.run in names and status.state != "finished"
-    ]:
-        for status in unfinished:
-            log.info("%s", _explanation(status))
-        raise typer.Exit(1)
 
 
 def status(folder: o.Folder, as_json: o.Json = False) -> None:

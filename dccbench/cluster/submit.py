@@ -1,8 +1,10 @@
 """Queue a suite's unfinished runs as one job array, followed by a job that writes the tables."""
 
+import logging
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +14,14 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from dccbench.cluster import job, scheduler
 from dccbench.cluster.scheduler import SLURM_FOLDER
-from dccbench.cluster.script import Executor, main_executor, submitting_environment, tables_executor
+from dccbench.cluster.script import (
+    Executor,
+    check_path,
+    main_executor,
+    submitting_environment,
+    tables_executor,
+)
+from dccbench.cluster.status import RunStatus, read_status, wait_for_jobs
 from dccbench.errors import InputError
 from dccbench.records import lock
 from dccbench.records.folder import LOCK, is_finished, prepare
@@ -21,10 +30,74 @@ from dccbench.spec.cluster import Profile
 from dccbench.spec.presets import FOLDERS, PACKAGE_FOLDER, presets_root
 from dccbench.training.task import Task
 
-Standing = Literal["finished", "in the queue", "training elsewhere", "to queue"]
+QueueState = Literal["finished", "in the queue", "training elsewhere", "to queue", "queued"]
 
 _MAIN_JOB_FIX = "Check partition, nodes, gpus_per_node, cpus_per_task and time_minutes against `sinfo`."
 _TABLES_JOB_FIX = "The job that writes the tables has no GPU: set tables_partition to one that takes it."
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SubmittedRun:
+    name: str
+    steps: int
+    state: QueueState
+    job_id: str | None
+
+
+@dataclass(frozen=True)
+class Submitted:
+    """A suite's runs as `submit` left them. Only a dry run has a `script`, empty if no run is due."""
+
+    out: Path
+    profile: Profile
+    runs: tuple[SubmittedRun, ...]
+    script: str | None = None
+
+    def wait(self) -> list[RunStatus]:
+        """Log progress until the folder's jobs have ended, and return the runs that did not finish."""
+        if self.script is not None:
+            raise InputError("a dry run queues nothing, so there is nothing to wait for.")
+        names, last_line = {run.name for run in self.runs}, ""
+
+        def report(statuses: list[RunStatus]) -> None:
+            nonlocal last_line
+            own = [status for status in statuses if status.run in names]
+            counts = sorted(Counter(status.state for status in own).items())
+            percent = 100 * sum(status.step for status in own) // sum(status.steps for status in own)
+            line = ", ".join(f"{count} {state}" for state, count in counts) + f"; {percent}% of steps"
+            if line != last_line:
+                log.info("%s", last_line := line)
+
+        wait_for_jobs(self.out, report)
+        return [s for s in read_status(self.out) if s.run in names and s.state != "finished"]
+
+
+def submit_runs(
+    make_tasks: Callable[[], list[Task]], profile: Profile, origin: str, out: Path, *, dry_run: bool
+) -> Submitted:
+    """`make_tasks` is slow, so SLURM is asked first. Its folders must be under `out.resolve()`."""
+    out = out.resolve()
+    check_path(out)
+    submission = Submission.new(profile, out)
+    if not dry_run or scheduler.is_installed():
+        submission.check_with_slurm(origin)
+    tasks = make_tasks()
+    if any(task.options.device == "cuda" for task in tasks) and not profile.gpus_per_node:
+        raise InputError(f"{origin}: gpus_per_node is 0, but --device is cuda. Use a profile with GPUs.")
+    if not dry_run:
+        scheduler.wait_for_ending_jobs(out)
+    states = submission.standings(tasks)
+    queued = {} if dry_run else submission.queue(tasks)
+    runs = []
+    for task, state in zip(tasks, states, strict=True):
+        now_state: QueueState = "queued" if task.folder.name in queued else state
+        record = Job.read(task.folder) if now_state in ("queued", "in the queue") else None
+        runs.append(SubmittedRun(task.folder.name, task.spec.steps, now_state, record and record.job_id))
+    due = states.count("to queue")
+    script = (submission.main_job().script(due) if due else "") if dry_run else None
+    return Submitted(out, profile, tuple(runs), script)
 
 
 @dataclass(frozen=True)
@@ -68,7 +141,7 @@ class Submission:
                 "Lower it: a run that needs longer requeues itself."
             )
 
-    def standings(self, tasks: Sequence[Task]) -> list[Standing]:
+    def standings(self, tasks: Sequence[Task]) -> list[QueueState]:
         active = scheduler.active_ids(self.out) if scheduler.is_installed() else []
         return [_standing(task, active) for task in tasks]
 
@@ -114,7 +187,7 @@ class Submission:
         return {task.folder.name: job_id for task, job_id in zip(tasks, job_ids, strict=True)}
 
 
-def _standing(task: Task, active_ids: list[str]) -> Standing:
+def _standing(task: Task, active_ids: list[str]) -> QueueState:
     if is_finished(task.folder):
         return "finished"
     if (queued := Job.read(task.folder)) and queued.job_id in active_ids:
