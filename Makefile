@@ -38,7 +38,8 @@ costs: $(INSTALLED)
 	$(BIN)/dccbench profile $(TABLE_MODELS) --out results
 	$(BIN)/dccbench profile deit_ti pvt_t swin_t dccnet_ti dccnet_ti_r8 dccnet_ti_r32 gfnet_ti \
 		$(ABLATION_MODELS) $(NANO_MODELS) --size 32 --classes 100 --out results
-	$(BIN)/dccbench profile dccnet_ti --classes 100 --out results
+	$(BIN)/dccbench profile dccnet_ti deit_ti pvt_t swin_t --classes 100 --out results
+	$(BIN)/python -c 'import pathlib; from dccbench.analysis.audit import probe; probe().write(pathlib.Path("results"))'
 
 # Rebuild everything in results/ from its records. A test fails when the tables or the page differ.
 results: $(INSTALLED)

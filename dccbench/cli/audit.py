@@ -17,17 +17,16 @@ def audit(
     as_json: o.Json = False,
 ) -> None:
     """Check the paper's claims against fresh counts and any stored runs and scaling sweep."""
-    from dccbench.records.scaling import fullest_sweep
-    from dccbench.report.evidence import TABLES
-    from dccbench.report.stats.groups import merge_folders
+    from dccbench.report.audit.table import audit_table
+    from dccbench.report.evidence import TABLES, Evidence
 
-    folders = folders or [folder for folder in [o.DEFAULT_OUT] if folder.is_dir()]
-    runs, sweep = merge_folders(folders), fullest_sweep(folders)
+    evidence = Evidence(folders or [folder for folder in [o.DEFAULT_OUT] if folder.is_dir()])
     errors.print("Counting every model in the paper's tables...")
 
-    from dccbench.analysis.audit import audit as check_claims
+    from dccbench.analysis.audit import count_printed_rows, probe
 
-    table = check_claims(runs, sweep=sweep)
+    protocol_runs = evidence.protocol_runs
+    table = audit_table(protocol_runs, count_printed_rows(protocol_runs.paper), probe(), evidence.sweep)
     if out:
         table.write(out / TABLES)
     if as_json:

@@ -1,6 +1,5 @@
 """`dccbench report`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -24,15 +23,9 @@ def report(
         raise InputError(f"--out {page}: give a file name that ends in .html.")
 
     from dccbench.report.evidence import Evidence
-
-    evidence = Evidence(folders)
-
-    from dccbench.analysis.audit import audit
-    from dccbench.cost.count import stored_or_counted
     from dccbench.report.page import write_page
 
-    claims = audit(evidence.runs, partial(stored_or_counted, evidence.costs), evidence.sweep)
-    write_page(evidence, claims, page, figures)
+    write_page(Evidence(folders), page, figures)
     print(f"Report: {page}")
     if figures:
         print(f"Plots:  {figures}")

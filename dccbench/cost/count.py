@@ -3,7 +3,6 @@
 import copy
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 
 import torch
 from torch import nn
@@ -13,9 +12,9 @@ from dccbench.cost.light_operations import is_light
 from dccbench.errors import InputError, one_line
 from dccbench.kernels.choice import FourierFilter
 from dccbench.models.registry import build_model
-from dccbench.records.costs import PARTS, ModelCost, Part, find_cost
+from dccbench.records.costs import PARTS, ModelCost, Part
 from dccbench.records.formats import Cost
-from dccbench.spec.model import ModelSpec, load_model
+from dccbench.spec.model import ModelSpec
 
 # The first pattern that matches a module's or parameter's dotted name gives its part.
 _PART_PATTERNS: tuple[tuple[Part, str], ...] = (
@@ -94,8 +93,3 @@ def _use_reference_backend(model: nn.Module) -> None:
 
 def _part_of(name: str) -> Part:
     return next((part for part, pattern in _PART_PATTERNS if re.search(pattern, name)), "other")
-
-
-def stored_or_counted(costs: Sequence[ModelCost], model: str, image_size: int, classes: int) -> ModelCost:
-    spec = load_model(model, image_size)
-    return find_cost(costs, spec, image_size, classes) or profile_model(spec, image_size, classes)

@@ -10,7 +10,9 @@ import jinja2
 
 from dccbench.records.atomic import write_atomically
 from dccbench.records.formats import clock_text
+from dccbench.records.probes import bundled_probes
 from dccbench.records.scaling import Scaling
+from dccbench.report.audit.table import audit_table
 from dccbench.report.evidence import Evidence
 from dccbench.report.figures.scaling import scaling_figures
 from dccbench.report.figures.spectrum import spectrum_plots
@@ -43,7 +45,7 @@ class Sweep:
     pictures: list[Picture]
 
 
-def write_page(evidence: Evidence, audit: Table, page: Path, figures: Path | None) -> None:
+def write_page(evidence: Evidence, page: Path, figures: Path | None) -> None:
     def draw(plots: Iterable[Plot], prefix: str) -> list[Picture]:
         pictures = []
         for plot in plots:
@@ -68,6 +70,7 @@ def write_page(evidence: Evidence, audit: Table, page: Path, figures: Path | Non
             for number, sweep in enumerate(evidence.sweeps, start=1)
         ]
     findings = {study.key: findings_of(study) for study in evidence.studies}
+    audit = audit_table(evidence.protocol_runs, evidence.costs, bundled_probes(), evidence.sweep)
     html = _template().render(
         evidence=evidence,
         tables=evidence.tables,

@@ -1,11 +1,16 @@
 """The figures that the paper prints, from results/paper/."""
 
+from collections.abc import Iterator
+
 from dccbench.spec.files import Items, Spec, SpecFile, digest, read_toml, validate
 from dccbench.spec.presets import presets_root
 from dccbench.spec.run import DataSpec
+from dccbench.spec.suite import load_suite
 
 # Mirrors differ in a few files. Resizing or re-encoding a whole split moves its size by much more.
 BYTES_TOLERANCE = 0.01
+# The paper does not say which rows of its Table 2 had which.
+TABLE_2_SIZES = (32, 224)
 
 
 class StandardData(Spec):
@@ -73,6 +78,10 @@ class PaperRow(Printed):
     # A row that the paper lacks. It is shown only once it has runs.
     added: bool = False
 
+    @property
+    def image_size(self) -> int:
+        return load_suite(self.suite).budget.image_size
+
 
 class PaperTable(Spec):
     number: int
@@ -89,6 +98,11 @@ class Paper(SpecFile):
 
     def row(self, table: int, model: str) -> PaperRow:
         return next(row for row in self.tables[table - 1].rows if row.model == model)
+
+    def printed_rows(self) -> Iterator[tuple[str, PaperRow]]:
+        """Each with its place in the paper."""
+        for table in self.tables:
+            yield from ((f"Table {table.number}, {row.method}", row) for row in table.rows if not row.added)
 
 
 def load_paper() -> Paper:

@@ -2,30 +2,59 @@ import json
 
 import pytest
 
-from dccbench.analysis.audit import audit
-from dccbench.records.costs import read_costs
-from dccbench.report.stats.groups import merge_folders
+from dccbench.records.costs import find_cost, read_costs
+from dccbench.records.probes import bundled_probes
+from dccbench.report.audit.table import audit_table
+from dccbench.report.evidence import Evidence
+from dccbench.report.stats.protocols import ProtocolRuns
 from dccbench.spec.paper import load_paper
 from tests.made_up_runs import spec, store
 from tests.made_up_sweeps import SIDES, made_up_sweep
 from tests.support import read_csv, succeed
 
-
-def stored_cost(model, size, classes):
-    """Saves counting again. Where the class count was not stored, it barely changes the MACs."""
-    matching = [cost for cost in read_costs([]) if (cost.model, cost.image_size) == (model, size)]
-    return min(matching, key=lambda cost: abs(cost.num_classes - classes))
+COSTS = read_costs([])
 
 
-def verdicts(out, cost_of=stored_cost):
-    return {row["claim"]: row["verdict"] for row in audit(merge_folders([out]), cost_of).rows}
+def audit(runs=(), costs=COSTS, sweep=None):
+    rows = audit_table(ProtocolRuns(load_paper(), runs), costs, bundled_probes(), sweep).rows
+    return {row["claim"]: row for row in rows}
 
 
-def test_the_audit_without_data_or_runs(tmp_path):
+def verdicts(out, costs=COSTS):
+    return {claim: row["verdict"] for claim, row in audit(Evidence([out]).runs, costs).items()}
+
+
+@pytest.mark.slow
+def test_the_bundled_probes_are_what_probing_gives_today():
+    from dccbench.analysis.audit import probe
+
+    assert probe() == bundled_probes(), "run `make costs`"
+
+
+@pytest.mark.slow
+def test_the_command_measures_afresh(tmp_path, monkeypatch):
+    def count(model, size, classes):
+        """tests/cost checks that counting gives the stored counts."""
+        cost = find_cost(COSTS, model, size, classes)
+        return cost.model_copy(update={"params": 1_000_000}) if model.name == "pit_ti" else cost
+
+    monkeypatch.setattr("dccbench.analysis.audit.profile_model", count)
+    probes = bundled_probes().model_copy(update={"rows_in_squeeze": 14})
+    monkeypatch.setattr("dccbench.analysis.audit.probe", lambda: probes)
     made_up_sweep().write(tmp_path)
-    rows = {
-        row["claim"]: row for row in json.loads(succeed("audit", tmp_path, "--json", "--out", tmp_path).out)
+
+    rows = json.loads(succeed("audit", tmp_path, "--json", "--out", tmp_path).out)
+
+    stored = audit(sweep=made_up_sweep())
+    assert {row["claim"]: row["measured"] for row in rows if row != stored[row["claim"]]} == {
+        "Table 1, PiT-Ti: parameters (M)": "1.000",
+        "Eq. 5: the squeeze summarises the whole token grid": "14 of 14 rows",
     }
+    assert len(read_csv(tmp_path / "tables" / "audit.csv")) == len(rows) == len(stored)
+
+
+def test_the_audit_without_data_or_runs():
+    rows = audit(sweep=made_up_sweep())
 
     def shown(claim):
         return rows[claim]["paper"], rows[claim]["measured"], rows[claim]["verdict"]
@@ -53,18 +82,17 @@ def test_the_audit_without_data_or_runs(tmp_path):
         "exponent 1.11 (1.10 to 1.12)",
         "agrees",
     )
-    assert len(read_csv(tmp_path / "tables" / "audit.csv")) == len(rows)
 
 
 def test_verdicts_follow_the_counts(tmp_path):
-    def shrunk(model, size, classes):
-        cost = stored_cost(model, size, classes)
-        return cost.model_copy(update={"macs_without_fft": 1_210_000_000}) if model == "dccnet_ti" else cost
+    others = [cost for cost in COSTS if cost.model != "dccnet_ti"]
+    shrunk = [cost.model_copy(update={"macs_without_fft": 1_210_000_000}) for cost in COSTS]
 
-    before, after = verdicts(tmp_path), verdicts(tmp_path, shrunk)
+    before, after, uncounted = (verdicts(tmp_path, costs) for costs in (COSTS, others + shrunk, others))
 
     for claim in ("Table 1, DCCNet: GFLOPs, as GMACs", "Table 1: GFLOPs of GFNet-Ti minus DCCNet"):
-        assert (before[claim], after[claim]) == ("differs", "agrees")
+        assert (before[claim], after[claim], uncounted[claim]) == ("differs", "agrees", "not measured")
+    assert uncounted["Table 2 compares models at one input size"] == "not measured"
 
 
 @pytest.mark.parametrize(
@@ -104,7 +132,7 @@ def test_verdicts_follow_full_runs_alone(tmp_path, dccnet, cell, lead):
     ],
 )
 def test_complexity_verdicts_follow_the_sweep(sweep, growth, against_attention, speed):
-    rows = audit([], stored_cost, sweep()).rows
+    rows = audit(sweep=sweep()).values()
 
     found = [row["verdict"] for row in rows if row["claim"].startswith(("DCC's forward", "DCC is faster"))]
     assert found == [growth, growth, against_attention, speed, speed]

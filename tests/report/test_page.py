@@ -1,6 +1,8 @@
 """The report, opened from its file in a real browser."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -105,8 +107,12 @@ def test_users_text_stays_text_and_a_failed_seed_shows(browser, tmp_path):
     assert len(list(figures.glob("*.pdf"))) == len(list(figures.glob("*.png"))) == page.locator("img").count()
 
 
-def test_an_empty_folder_gives_a_page_that_says_so(tmp_path):
-    succeed("report", tmp_path)
+def test_an_empty_folder_gives_a_page_that_says_so_with_no_torch(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "dccbench", "report", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert imported & {"torch", "timm", "pandas", "jinja2"} == {"jinja2"}
     assert "There are no runs" in (tmp_path / "report.html").read_text()
 
 

@@ -53,7 +53,7 @@ def _table(table: PaperTable, protocol_runs: ProtocolRuns, costs: Sequence[Model
 
 
 def _row(row: PaperRow, protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> dict[str, Any]:
-    protocol, size = protocol_runs.paper.protocols[row.suite], protocol_runs.budgets[row.suite].image_size
+    protocol, size = protocol_runs.paper.protocols[row.suite], row.image_size
     model = load_model(row.model, size)
     return {
         "method": row.method,

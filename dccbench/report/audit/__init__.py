@@ -1,0 +1,1 @@
+"""The paper's checkable claims, each with a computed verdict. docs/audit.md gives the rules."""

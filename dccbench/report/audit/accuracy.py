@@ -1,0 +1,85 @@
+"""Claims about accuracy, judged by the runs that follow the paper's protocols."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+
+from dccbench.report.audit.claim import Claim, given, verdict_of
+from dccbench.report.stats.protocols import ProtocolRuns
+from dccbench.spec.paper import PaperRow
+
+Z_95 = 1.96
+
+
+def accuracy_claims(protocol_runs: ProtocolRuns) -> list[Claim]:
+    return [*_reductions_alike(protocol_runs), *_rankings(protocol_runs), *_accuracy_cells(protocol_runs)]
+
+
+def _standard_error(percent: float, images: int) -> float:
+    return math.sqrt(percent * (100 - percent) / images)
+
+
+def _reductions_alike(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
+    rows = protocol_runs.paper.tables[2].rows
+    printed = [given(row.top1) for row in rows]
+    images = protocol_runs.paper.protocols[rows[0].suite].data.held_out_images
+    error = _standard_error(statistics.fmean(printed), images)
+    margin, paper = Z_95 * math.sqrt(2) * error, f"span {max(printed) - min(printed):.1f}"
+    note = (
+        f"one standard error on {images:,} images is {error:.2f}, so a span under {margin:.2f} ranks nothing"
+    )
+    verdict = verdict_of(max(printed) - min(printed) <= margin)
+    yield Claim("Table 3: the printed top-1 is alike for every r", paper, "", verdict, note)
+    claim = "Table 3: top-1 is alike for every r"
+    if scores := _mean_scores(protocol_runs, rows):
+        span = max(scores) - min(scores)
+        yield Claim(claim, paper, f"span {span:.2f}", verdict_of(span <= margin), note)
+    else:
+        yield Claim(claim, paper, "", "not measured")
+
+
+def _mean_scores(protocol_runs: ProtocolRuns, rows: Sequence[PaperRow]) -> list[float]:
+    """Return each row's top-1, or nothing unless every row has one."""
+    groups = [protocol_runs.group(row.suite, row.model) for row in rows]
+    scores = [group.top1 for group in groups if group and group.top1 is not None]
+    return scores if len(scores) == len(rows) else []
+
+
+def _rankings(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
+    paper = protocol_runs.paper
+    ours, others = (
+        paper.row(1, "dccnet_ti"),
+        [row for row in paper.tables[0].rows if row.model != "dccnet_ti"],
+    )
+    for name, rivals in (("GFNet-Ti", [paper.row(1, "gfnet_ti")]), ("every other row", others)):
+        claim = f"Table 1: DCCNet's top-1 is above {name}"
+        printed = f"by {given(ours.top1) - max(given(row.top1) for row in rivals):.1f}"
+        if not (scores := _mean_scores(protocol_runs, [ours, *rivals])):
+            yield Claim(claim, printed, "", "not measured", "the paper's baselines had other recipes")
+        else:
+            lead = scores[0] - max(scores[1:])
+            yield Claim(claim, printed, f"by {lead:.2f}", verdict_of(lead > 0), "means under one budget")
+
+
+def _accuracy_cells(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
+    for place, row in protocol_runs.paper.printed_rows():
+        group = protocol_runs.group(row.suite, row.model)
+        images = protocol_runs.paper.protocols[row.suite].data.held_out_images
+        for key, name in (("top1", "top-1"), ("top5", "top-5")):
+            if (printed := getattr(row, key)) is None:
+                continue
+            scores = [getattr(result, key) for result in group.results] if group else []
+            if not scores:
+                yield Claim(f"{place}: {name}", str(printed), "", "not measured")
+                continue
+            mean = statistics.fmean(scores)
+            seed_variance = statistics.variance(scores) / len(scores) if len(scores) > 1 else 0
+            margin = Z_95 * math.sqrt(2 * _standard_error(printed, images) ** 2 + seed_variance)
+            note = f"margin ± {margin:.2f}, seeds: {len(scores)}"
+            yield Claim(
+                f"{place}: {name}",
+                str(printed),
+                f"{mean:.2f}",
+                verdict_of(abs(mean - printed) <= margin),
+                note,
+            )

@@ -1,0 +1,24 @@
+"""One row of the audit."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["agrees", "differs", "not measured"]
+
+
+@dataclass(frozen=True)
+class Claim:
+    claim: str
+    paper: str
+    measured: str
+    verdict: Verdict
+    note: str = ""
+
+
+def verdict_of(holds: bool) -> Verdict:
+    return "agrees" if holds else "differs"
+
+
+def given(printed: float | None) -> float:
+    assert printed is not None, "results/paper lacks a figure that the paper prints"
+    return printed

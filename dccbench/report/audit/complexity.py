@@ -1,0 +1,69 @@
+"""Claims about how time grows, judged by a scaling sweep."""
+
+from collections.abc import Iterator
+
+from dccbench.records.scaling import SCOPES, Mixer, Scaling, Scope
+from dccbench.report.audit.claim import Claim, Verdict, verdict_of
+from dccbench.report.scaling.curves import RIVAL, fit_curve, race
+from dccbench.report.scaling.words import (
+    SCOPE_NAMES,
+    conditions_text,
+    exponent_text,
+    figure_text,
+    race_text,
+    sizes_text,
+)
+
+# Halfway from N to N². Timings cannot tell N from N log N, whose exponent at these sizes is about 1.1.
+DIVIDING_EXPONENT = 1.5
+
+
+def complexity_claims(sweep: Scaling | None) -> Iterator[Claim]:
+    yield _growth(sweep, "dcc_fft", "mixer")
+    yield _growth(sweep, "dcc", "model")
+    yield _growth_against_attention(sweep)
+    for scope in SCOPES:
+        yield _speed_against_attention(sweep, scope)
+
+
+def _unswept(claim: str, paper: str, sweep: Scaling | None) -> Claim:
+    note = "the sweep timed too few sizes" if sweep else "`dccbench scaling` measures this"
+    return Claim(claim, paper, "", "not measured", note)
+
+
+def _growth(sweep: Scaling | None, mixer: Mixer, scope: Scope) -> Claim:
+    claim, paper = f"DCC's forward time grows as N log N, not N² ({SCOPE_NAMES[scope]})", "O(N log N)"
+    if not sweep or not (fit := fit_curve(sweep, mixer, scope, "forward", "time")):
+        return _unswept(claim, paper, sweep)
+    measured = f"exponent {exponent_text(fit)}"
+    note = (
+        f"{sizes_text(fit.tokens)} tokens; back end {' and '.join(fit.backends)}; "
+        f"nearest law {fit.growth.best_law}; {conditions_text(sweep)}"
+    )
+    if fit.growth.low <= DIVIDING_EXPONENT <= fit.growth.high:
+        return Claim(claim, paper, measured, "not measured", f"the interval is too wide to tell; {note}")
+    return Claim(claim, paper, measured, verdict_of(fit.growth.high < DIVIDING_EXPONENT), note)
+
+
+def _growth_against_attention(sweep: Scaling | None) -> Claim:
+    claim, paper = "DCC's forward time grows more slowly than fused attention's", "N log N against N²"
+    own, rival = (
+        sweep and fit_curve(sweep, mixer, "mixer", "forward", "time") for mixer in ("dcc_fft", RIVAL)
+    )
+    if not (sweep and own and rival):
+        return _unswept(claim, paper, sweep)
+    measured = f"exponents {own.growth.exponent:.2f} and {rival.growth.exponent:.2f}"
+    note = f"mixers alone, DCC by FFT: {exponent_text(own)} against {exponent_text(rival)}"
+    if own.growth.high >= rival.growth.low and rival.growth.high >= own.growth.low:
+        return Claim(claim, paper, measured, "not measured", f"the intervals overlap; {note}")
+    return Claim(claim, paper, measured, verdict_of(own.growth.high < rival.growth.low), note)
+
+
+def _speed_against_attention(sweep: Scaling | None, scope: Scope) -> Claim:
+    claim = f"DCC is faster than fused attention at the largest size timed ({SCOPE_NAMES[scope]})"
+    paper = "lower cost"
+    if not sweep or not (result := race(sweep, "dcc", scope, "forward")):
+        return _unswept(claim, paper, sweep)
+    measured = f"{figure_text(result.speedups[-1])} times at {result.tokens[-1]:,} tokens"
+    verdict: Verdict = "not measured" if result.level[-1] else verdict_of(result.speedups[-1] > 1)
+    return Claim(claim, paper, measured, verdict, f"forward pass: {race_text(result)}")
