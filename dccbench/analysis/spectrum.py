@@ -12,7 +12,8 @@ from PIL import Image
 from torch import Tensor
 
 from dccbench.analysis.filters import filters, fourier_mixers, gated_mixers, measure_gates
-from dccbench.analysis.score import TrainedModel, from_run, outputs_for
+from dccbench.analysis.load import TrainedModel, from_run
+from dccbench.analysis.score import outputs_for
 from dccbench.data.augment import Normaliser
 from dccbench.data.batches import HeldOutBatches
 from dccbench.data.dataset import open_held_out

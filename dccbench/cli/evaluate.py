@@ -43,16 +43,16 @@ def evaluate(
 
     import torch
 
-    from dccbench.analysis import score
+    from dccbench.analysis import load, score
     from dccbench.runtime.hardware import choose_device
 
     chosen = torch.device(choose_device(o.device_type(device)))
     if pretrained:
-        loaded = score.from_pretrained(subject)
+        loaded = load.from_pretrained(subject)
     elif checkpoint:
-        loaded = score.from_checkpoint(subject, checkpoint, size)
+        loaded = load.from_checkpoint(subject, checkpoint, size)
     else:
-        loaded = score.from_run(Path(subject), model)
+        loaded = load.from_run(Path(subject), model)
     with counting("images scored") as on_progress:
         result = score.score(loaded, data, chosen, workers, on_progress)
     if not as_json:

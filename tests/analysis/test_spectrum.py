@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from PIL import Image
 from dccbench.analysis.filters import filters, measure_gates, summarise_gate
 from dccbench.models import create_model
 from dccbench.report.figures.spectrum import centred_spectra
-from tests.support import refused, results, run_folders, succeed
+from tests.support import refused, results, succeed
 
 
 def small(name="dccnet_nano", size=(16, 20), **arguments):
@@ -61,14 +60,6 @@ def test_freezing_costs_accuracy_only_if_the_gate_is_dynamic(is_dynamic):
     assert (gates.images, gates.top1) == (200, 100)
     assert gates.top1_frozen < 90 if is_dynamic else gates.top1_frozen == 100
     assert all((layer.variation > 0.1) == is_dynamic for layer in gates.layers)
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory, digit_folders):
-    out = tmp_path_factory.mktemp("trained")
-    data = shutil.copytree(digit_folders, out / "data")
-    succeed("run", "demo", f"--data={data}", "--out", out, "--set", "steps=12")
-    return {folder.name.partition("_")[0]: folder for folder in run_folders(out)} | {"out": out, "data": data}
 
 
 def stored(folder):

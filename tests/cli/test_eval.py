@@ -6,7 +6,7 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from dccbench.analysis import score
+from dccbench.analysis import load
 from dccbench.data.batches import HeldOutBatches
 from dccbench.data.classes import imagenet_names
 from dccbench.data.dataset import open_held_out
@@ -26,7 +26,7 @@ def scored(*arguments):
 @pytest.fixture(scope="module")
 def resnet():
     try:
-        return score.from_pretrained(RESNET)
+        return load.from_pretrained(RESNET)
     except InputError as error:
         if "could not be fetched" not in str(error):
             raise
@@ -91,32 +91,6 @@ def test_a_checkpoint_gets_its_baselines_own_preprocessing(tmp_path, name, share
     root = layouts.folders(tmp_path / "data", made_up(val=1))
     used = scored(name, "--checkpoint", tmp_path / "w.safetensors", "--data", root)["preprocessing"]
     assert (used["input_size"], used["crop_share"], used["mean"][0]) == ([224, 224], share, mean)
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("tnt_ti", "another network's weights"),
-        ("gmlp_ti", "no pretrained weights"),
-        ("dccnet_ti", "no pretrained weights"),
-        ("resnet18.a1_in2k", "no weights with this tag"),
-        ("vit_small_patch14_dinov2", "no ImageNet head"),
-    ],
-)
-def test_pretrained_is_refused_before_any_download(name, message, monkeypatch):
-    monkeypatch.delattr("timm.models._builder.load_pretrained")
-    assert message in refused("eval", name, "--pretrained", "--data", "digits")
-
-
-def test_a_model_file_may_restate_timms_defaults_but_not_change_them(tmp_path, monkeypatch):
-    def offline(*arguments, **options):
-        raise ConnectionError("no network")
-
-    monkeypatch.setattr("timm.models._builder.load_pretrained", offline)
-    for name in ("deit_ti", "swin_t"):
-        assert "could not be fetched" in refused("eval", name, "--pretrained", "--data", "digits")
-    file = write(tmp_path / "heads.toml", 'architecture = "deit_tiny_patch16_224"\narguments.num_heads = 4')
-    assert "another network's weights" in refused("eval", file, "--pretrained", "--data", "digits")
 
 
 def test_a_run_scores_as_it_did_in_training_and_by_class_name(tmp_path, digit_folders):

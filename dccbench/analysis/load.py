@@ -1,0 +1,125 @@
+"""Rebuild a trained network, with the preprocessing that it was trained for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_data_config
+from torch import nn
+
+from dccbench.data.batches import Preprocessing
+from dccbench.data.framing import Framing
+from dccbench.errors import InputError
+from dccbench.models.registry import IMAGENET_CLASSES, build_model, resolve_model
+from dccbench.models.weights import checkpoint_classes, load_checkpoint
+from dccbench.models.weights.published import IMAGENET_SIZE, fetch_published, tagged_name, timm_config
+from dccbench.records.folder import WEIGHTS, read_run
+from dccbench.spec.budget import Precision
+from dccbench.spec.model import ModelSpec
+from dccbench.spec.suite import load_suite
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """A model with its weights. `classes` names its outputs, where they are known."""
+
+    model: nn.Module
+    preprocessing: Preprocessing
+    class_count: int
+    classes: tuple[str, ...] | None = None
+    precision: Precision = "fp32"
+
+
+def load_model(folder: Path, model_file: str | None = None) -> nn.Module:
+    """Return a finished run's network at its own size, on the CPU and in eval mode.
+
+    `timm.data.resolve_model_data_config(model)` gives the run's preprocessing, and
+    `model.pretrained_cfg["label_names"]` its classes. A run folder holds no code, so a run
+    with a mixer of your own needs its `model_file`.
+    """
+    trained = from_run(Path(folder).expanduser(), model_file)
+    model, framing = trained.model, trained.preprocessing.framing
+    # The rest of what timm set describes its own published weights.
+    inherited = getattr(model, "pretrained_cfg", {})
+    config = {key: inherited[key] for key in ("architecture", "first_conv", "classifier") if key in inherited}
+    config |= {
+        "input_size": (3, *framing.shape),
+        "fixed_input_size": True,
+        "crop_pct": framing.centre_share,
+        "crop_mode": framing.mode,
+        "interpolation": framing.interpolation,
+        "mean": trained.preprocessing.mean,
+        "std": trained.preprocessing.std,
+        "num_classes": trained.class_count,
+        "label_names": list(trained.classes or ()),
+    }
+    vars(model).update(pretrained_cfg=config, default_cfg=config)
+    return model
+
+
+def from_run(folder: Path, model_file: str | None) -> TrainedModel:
+    run = read_run(folder)
+    if not run or not run.result:
+        raise InputError(f"{folder}: not a finished run. Give a folder under runs/ that has a result.json.")
+    spec = run.spec
+    model_spec = resolve_model(str(model_file), spec.budget.image_size) if model_file else spec.model
+    if model_spec.identity() != spec.model.identity():
+        raise InputError(f"{model_file}: not the model that {folder.name} trained. Give that one, unedited.")
+    model = _load(model_spec, spec.budget.image_size, len(spec.data.classes), folder / WEIGHTS)
+    return TrainedModel(
+        model, Preprocessing.of(spec.budget), len(spec.data.classes), spec.data.classes, run.result.precision
+    )
+
+
+def from_checkpoint(reference: str, checkpoint: Path, image_size: int | None) -> TrainedModel:
+    """A file does not say how it was trained, so the run beside it, timm or the imagenet suite does."""
+    classes = None
+    if checkpoint.name == WEIGHTS and (run := read_run(checkpoint.parent)):
+        budget = run.spec.budget.model_copy(update={"image_size": image_size or run.spec.budget.image_size})
+        preprocessing, classes = Preprocessing.of(budget), run.spec.data.classes
+    elif config := timm_config(resolve_model(reference, image_size or IMAGENET_SIZE)):
+        preprocessing = _timm_preprocessing(config, image_size)
+    else:
+        budget = load_suite("imagenet").budget.model_copy(update={"image_size": image_size or IMAGENET_SIZE})
+        preprocessing = Preprocessing.of(budget)
+    framing = preprocessing.framing
+    spec = resolve_model(reference, framing.size)
+    class_count = len(classes) if classes else checkpoint_classes(spec, checkpoint) or IMAGENET_CLASSES
+    model = _load(spec, framing.shape if framing.width else framing.size, class_count, checkpoint)
+    return TrainedModel(model, preprocessing, class_count, classes)
+
+
+def from_pretrained(reference: str) -> TrainedModel:
+    """A name with no tag means timm's default weights, as it does in timm."""
+    spec = resolve_model(reference, IMAGENET_SIZE)
+    if config := timm_config(spec):
+        spec = spec.model_copy(update={"architecture": tagged_name(config)})
+    published = fetch_published(spec)
+    source = {"file": str(published.path), "custom_load": False}
+    model: Any = timm.create_model(published.name, pretrained=True, pretrained_cfg_overlay=source).eval()
+    classes = tuple(ImageNetInfo(infer_imagenet_subset(model) or "").label_names())
+    return TrainedModel(model, _timm_preprocessing(model.pretrained_cfg, None), len(classes), classes)
+
+
+def _timm_preprocessing(pretrained_config: dict[str, Any], image_size: int | None) -> Preprocessing:
+    config = resolve_data_config({"img_size": image_size}, pretrained_config)
+    _, height, width = config["input_size"]
+    framing = Framing(
+        height,
+        config["crop_pct"],
+        interpolation=config["interpolation"],
+        mode=config["crop_mode"],
+        width=None if width == height else width,
+        border_colour=tuple(config["mean"]),
+    )
+    return Preprocessing(framing, tuple(config["mean"]), tuple(config["std"]))
+
+
+def _load(spec: ModelSpec, image_size: int | tuple[int, int], class_count: int, weights: Path) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        model = build_model(spec, num_classes=class_count, img_size=image_size)
+    if load_checkpoint(model, spec, weights).head_replaced:
+        raise InputError(f"{weights}: its head is not for {class_count} classes. Give the right file.")
+    return model.eval()
