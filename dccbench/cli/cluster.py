@@ -17,8 +17,8 @@ from dccbench.cli.run import command_line
 from dccbench.cli.tables import write_and_print
 
 if TYPE_CHECKING:
-    from dccbench.cluster.status import RunStatus
     from dccbench.cluster.submit import Submitted
+    from dccbench.study.status import RunStatus
     from dccbench.training.task import Task
 
 log = logging.getLogger(__name__)
@@ -124,8 +124,7 @@ def waiting_for_jobs(out: Path) -> Iterator[None]:
 
 def status(folder: o.Folder, as_json: o.Json = False) -> None:
     """Show each run's state, and why any is waiting or has failed."""
-    from dccbench.cluster.status import read_status
-    from dccbench.cluster.sweep_status import sweep_status
+    from dccbench.cluster.status import read_status, sweep_status
     from dccbench.records.formats import clock_text
 
     statuses = read_status(folder)

@@ -1,7 +1,6 @@
 """`dccbench scaling`."""
 
 import logging
-import math
 import shlex
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +10,7 @@ import typer
 from typer import Option
 
 from dccbench.cli import options as o
+from dccbench.cli.cluster import waiting_for_jobs
 from dccbench.cli.console import print_grid
 from dccbench.cli.run import command_line
 from dccbench.errors import InputError
@@ -59,16 +59,10 @@ def scaling(
 ) -> None:
     """Measure time, memory and MACs against the token count, for DCC, the global filter and attention."""
     from dccbench.records.provenance import current_code
-    from dccbench.scaling.request import MIN_TOKENS, Request
-    from dccbench.scaling.store import check_folder
+    from dccbench.scaling.request import Request
 
     if cluster is None and (slurm or dry_run or wait):
         raise InputError("--slurm, --dry-run and --wait are for a SLURM job. Add --cluster PROFILE.")
-    if time_limit is not None and not 0 < time_limit < math.inf:
-        raise InputError(f"--time-limit is {time_limit:g}. Give a number of seconds above 0.")
-    if max_tokens is not None and max_tokens < MIN_TOKENS:
-        raise InputError(f"--max-tokens is {max_tokens}, but the smallest size is {MIN_TOKENS}. Raise it.")
-    check_folder(out, quick=quick)
     request = Request(
         out=out.resolve(),
         command=tuple(command_line()),
@@ -82,6 +76,7 @@ def scaling(
         time_limit_s=time_limit,
         memory_limit_mib=memory_limit,
     )
+    request.check()
     if cluster is None:
         _print_sweep(_measure_here(request), out)
     elif record := _submit(request, cluster, slurm or [], dry_run=dry_run, wait=wait):
@@ -89,10 +84,12 @@ def scaling(
 
 
 def _measure_here(request: "Request") -> "Scaling":
+    from dccbench.report.scaling.findings import write_scaling
+    from dccbench.report.scaling.words import point_text
     from dccbench.scaling.launch import launch_sweep
 
     try:
-        return launch_sweep(request)
+        return launch_sweep(request, point_text, write_scaling)
     except KeyboardInterrupt:
         log.info("To go on, launch the same command again:\n  %s", shlex.join(request.command))
         raise
@@ -102,36 +99,23 @@ def _submit(
     request: "Request", cluster: str, settings: list[str], *, dry_run: bool, wait: bool
 ) -> "Scaling | None":
     """Return the sweep if it was waited for."""
-    from dccbench.cluster import scheduler
-    from dccbench.cluster.sweep_status import sweep_status, wait_for_sweep
-    from dccbench.cluster.sweep_submit import SweepSubmission
+    from dccbench.cluster.sweep import submit_sweep
     from dccbench.records.scaling import Scaling
     from dccbench.spec.cluster import load_profile
 
-    submission = SweepSubmission.of(request, load_profile(cluster, settings), cluster)
-    if not dry_run or scheduler.is_installed():
-        submission.check_with_slurm(cluster)
+    submitted = submit_sweep(request, load_profile(cluster, settings), cluster, dry_run=dry_run)
     if dry_run:
-        print(submission.script(), "Nothing was queued.", sep="\n")
+        print(submitted.script, "Nothing was queued.", sep="\n")
         return None
-    job_id, is_new = submission.queue()
-    folder = shlex.quote(str(request.out))
-    print(
-        f"The sweep is queued as job {job_id}."
-        if is_new
-        else f"A sweep is already in the queue as job {job_id}."
-    )
+    queued = "The sweep is queued" if submitted.is_new else "A sweep is already in the queue"
+    print(f"{queued} as job {submitted.job_id}.")
     if not wait:
-        print(f"Follow it with `dccbench status {folder}`.")
+        print(f"Follow it with `dccbench status {shlex.quote(str(request.out))}`.")
         return None
-    try:
-        wait_for_sweep(request.out, job_id)
-    except KeyboardInterrupt:
-        log.info("No longer waiting. The job goes on; `dccbench cancel %s` stops it.", folder)
-        raise
-    if (status := sweep_status(request.out)) and status.state != "finished":
-        log.info("%s", status)
-        raise typer.Exit(1)
+    with waiting_for_jobs(request.out):
+        if unfinished := submitted.wait():
+            log.info("%s", unfinished)
+            raise typer.Exit(1)
     return Scaling.read(request.out)
 
 

@@ -37,11 +37,13 @@ def train(task: Task, stage_to: str) -> None:
 
 def sweep(request: Request, finished_mark: Path) -> None:
     with StopSignals().caught() as stop:
+        from dccbench.report.scaling.findings import write_scaling
+        from dccbench.report.scaling.words import point_text
         from dccbench.scaling.launch import launch_sweep
 
         _log_to_stderr(logging.INFO)
         _check_snapshot(request.code)
-        if launch_sweep(request, lambda: bool(stop.received)).finished:
+        if launch_sweep(request, point_text, write_scaling, lambda: bool(stop.received)).finished:
             finished_mark.touch()
         else:
             _hand_back(submitit.JobEnvironment().job_id, Outcome("stopped", signal=stop.received), stop)

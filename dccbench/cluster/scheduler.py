@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,8 @@ SLURM_FOLDER = "slurm"
 LAUNCH_MARK = "dccbench: launching"
 TIMEOUT_S = 60
 ENDING_PATIENCE_S = 600
+POLL_S = (1, 30)
+SILENCE_PATIENCE_S = 900
 _ENDED = {
     "BOOT_FAIL",
     "CANCELLED",
@@ -42,6 +45,10 @@ class QueuedJob:
     @property
     def is_active(self) -> bool:
         return self.state not in _ENDED
+
+
+# Jobs by id, with those that ended in the last few minutes.
+Queue = dict[str, QueuedJob]
 
 
 def job_name(out: Path) -> str:
@@ -93,8 +100,8 @@ def complaint(stderr: str) -> str:
     return "; ".join(dict.fromkeys(line for line in lines if line))
 
 
-def queued_jobs(name: str) -> dict[str, QueuedJob]:
-    """Return jobs by id, with those that ended in the last few minutes."""
+def queued_jobs(out: Path) -> Queue:
+    name = job_name(out)
     listing = call(
         "squeue", "--noheader", "--all", "--array", "--states=all", f"--name={name}", "--format=%i|%T|%r"
     )
@@ -115,19 +122,40 @@ def time_limit_minutes(partition: str) -> float:
 
 
 def active_ids(out: Path) -> list[str]:
-    return [job_id for job_id, job in queued_jobs(job_name(out)).items() if job.is_active]
+    return [job_id for job_id, job in queued_jobs(out).items() if job.is_active]
 
 
 def wait_for_ending_jobs(out: Path) -> None:
     """A cancelled job and a requeued one both pass through COMPLETING, and only time tells them apart."""
     for waited_s in range(ENDING_PATIENCE_S):
-        ending = [job_id for job_id, job in queued_jobs(job_name(out)).items() if job.state == "COMPLETING"]
+        ending = [job_id for job_id, job in queued_jobs(out).items() if job.state == "COMPLETING"]
         if not ending:
             return
         if not waited_s:
             log.info("Waiting for %d job(s) to end.", len(ending))
         time.sleep(1)
     raise InputError(f"job {ending[0]} is still ending. Submit again once it has left the queue.")
+
+
+def wait_for_jobs(out: Path, describe: Callable[[Queue], str], only: str | None = None) -> None:
+    """Log each new description until the folder's jobs, or `only` that one, have left the queue."""
+    started = answered = time.monotonic()
+    last_line = ""
+    while True:
+        try:
+            queue = queued_jobs(out)
+        except InputError as error:
+            if time.monotonic() - answered > SILENCE_PATIENCE_S:
+                raise
+            log.warning("%s Trying again.", error)
+        else:
+            if not any(job.is_active for job_id, job in queue.items() if only in (None, job_id)):
+                return
+            if (line := describe(queue)) != last_line:
+                log.info("%s", last_line := line)
+            answered = time.monotonic()
+        shortest, longest = POLL_S
+        time.sleep(min(longest, shortest + (time.monotonic() - started) / 30))
 
 
 def cancel(out: Path) -> list[str]:

@@ -4,13 +4,12 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 
 import torch
 
 from dccbench.records.provenance import library_versions
-from dccbench.records.scaling import Scaling
-from dccbench.report.scaling.findings import write_scaling
-from dccbench.report.scaling.words import point_text
+from dccbench.records.scaling import Point, Scaling
 from dccbench.runtime.hardware import choose_device, choose_precision, describe_hardware, own_cores
 from dccbench.runtime.ranks import Ranks
 from dccbench.scaling.request import Request
@@ -20,8 +19,13 @@ from dccbench.scaling.sweep import sweep
 log = logging.getLogger(__name__)
 
 
-def launch_sweep(request: Request, should_stop: Callable[[], bool] = lambda: False) -> Scaling:
-    """Measure until the sweep ends or is told to stop, then write its tables and plots."""
+def launch_sweep(
+    request: Request,
+    describe: Callable[[Point], str],
+    draw: Callable[[Scaling, Path], None],
+    should_stop: Callable[[], bool] = lambda: False,
+) -> Scaling:
+    """Measure until the sweep ends or is told to stop, then have the caller `draw` its record."""
     device_type = choose_device(request.device)
     device = torch.device(device_type)
     torch.set_num_threads(request.threads or min(torch.get_num_threads(), own_cores()))
@@ -38,12 +42,12 @@ def launch_sweep(request: Request, should_stop: Callable[[], bool] = lambda: Fal
             for longer in sweep(record, device):
                 record = longer
                 record.write(request.out)
-                log.info("[%d/%d] %s", len(record.points), record.planned, point_text(record.points[-1]))
+                log.info("[%d/%d] %s", len(record.points), record.planned, describe(record.points[-1]))
                 if should_stop():
                     break
         finally:
             # Even after an error, or an earlier sweep's tables would sit beside this one's record.
-            write_scaling(record, request.out)
+            draw(record, request.out)
     return record
 
 

@@ -1,5 +1,6 @@
 """A sweep as the user asked for it. It is plain data, so a SLURM job can be handed one."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,13 +8,14 @@ from dccbench.errors import InputError
 from dccbench.records.formats import Code
 from dccbench.records.scaling import Settings
 from dccbench.runtime.memory import MIB, free_bytes
+from dccbench.scaling.store import check_folder
 from dccbench.spec.budget import Precision
 from dccbench.spec.options import DeviceType
 
 # Each size has about twice the tokens of the last, and no side has a prime factor that slows an FFT.
 _SIDES = (14, 20, 28, 40, 56, 80, 112, 160, 224)
 _QUICK_TOKENS = 56**2
-MIN_TOKENS = _SIDES[0] ** 2
+_MIN_TOKENS = _SIDES[0] ** 2
 
 # Seconds for the mixer's forward pass, which is the headline and so gets more, then for anything else.
 _QUICK_TIME_LIMITS_S = (20.0, 2.0)
@@ -42,6 +44,16 @@ class Request:
     def sides(self) -> tuple[int, ...]:
         largest = self.max_tokens or (_QUICK_TOKENS if self.quick else _SIDES[-1] ** 2)
         return tuple(side for side in _SIDES if side**2 <= largest)
+
+    def check(self) -> None:
+        """Find the mistakes that show without the machine that measures."""
+        if self.time_limit_s is not None and not 0 < self.time_limit_s < math.inf:
+            raise InputError(f"--time-limit is {self.time_limit_s:g}. Give a number of seconds above 0.")
+        if self.max_tokens is not None and self.max_tokens < _MIN_TOKENS:
+            raise InputError(
+                f"--max-tokens is {self.max_tokens}, but the smallest size is {_MIN_TOKENS}. Raise it."
+            )
+        check_folder(self.out, quick=self.quick)
 
     def check_for(self, device: DeviceType) -> None:
         if device == "cuda" and self.memory_limit_mib:

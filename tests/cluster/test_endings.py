@@ -2,8 +2,8 @@
 
 import pytest
 
+from dccbench.cluster.endings import ended_job
 from dccbench.cluster.scheduler import LAUNCH_MARK
-from dccbench.cluster.status import ended_job
 
 REQUEUED = f"""\
 {LAUNCH_MARK}

@@ -1,14 +1,14 @@
 """A job's first moments, on a real SLURM."""
 
 import signal
+from functools import partial
 
 import pytest
 
 from dccbench.cluster import scheduler
-from dccbench.cluster.submit import Submission, snapshot_code
+from dccbench.cluster.submission import Submission, Work
 from dccbench.runtime.signals import StopSignals
 from dccbench.spec.cluster import load_profile
-from tests.cluster.local_slurm import slurm
 from tests.support import wait_until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("cluster")]
@@ -22,15 +22,12 @@ def test_a_signal_that_comes_while_a_job_loads_reaches_its_handler(tmp_path, num
 
     def received(_):
         with StopSignals().caught() as stop:
-            return stop.received
+            print("received", stop.received)
 
-    submission = Submission.new(load_profile("cpu", ["setup=['echo from setup']"]), tmp_path)
-    snapshot_code(submission.folder / "code")
-    job = submission.main_job().submit(received, SignalOnLoading())
-    slurm("scontrol", "release", job.job_id)
+    submission = Submission(load_profile("cpu", ["setup=['echo from setup']"]), "cpu", tmp_path)
+    submission.queue([Work(partial(received, SignalOnLoading()), tmp_path)], [])
     wait_until(lambda: not scheduler.active_ids(tmp_path))
 
-    log = job.paths.stdout.read_text()
+    log = next(tmp_path.glob("slurm/*/logs/*_log.out")).read_text()
     assert log.startswith(f"{scheduler.LAUNCH_MARK}\nfrom setup\n")
-    assert job.paths.result_pickle.exists(), log
-    assert job.result() == number
+    assert f"received {number}" in log

@@ -1,0 +1,47 @@
+"""Queue a scaling sweep as one job."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from dccbench.cluster import job, scheduler
+from dccbench.cluster.status import SWEEP_FINISHED, JobStatus, newest_sweep_job, sweep_status
+from dccbench.cluster.submission import Submission, Work
+from dccbench.scaling.request import Request
+from dccbench.spec.cluster import Profile
+
+
+@dataclass(frozen=True)
+class SubmittedSweep:
+    """A dry run has only its script. `is_new` is false if the folder's sweep was in the queue already."""
+
+    out: Path
+    job_id: str | None = None
+    is_new: bool = False
+    script: str | None = None
+
+    def wait(self) -> JobStatus | None:
+        """Log progress until the job has ended, and return its status if the sweep did not finish."""
+        scheduler.wait_for_jobs(self.out, lambda queue: str(sweep_status(self.out, queue)), self.job_id)
+        status = sweep_status(self.out)
+        return status if status and status.state != "finished" else None
+
+
+def submit_sweep(request: Request, profile: Profile, origin: str, *, dry_run: bool) -> SubmittedSweep:
+    # A sweep is one process on one device, and anything more would stand idle.
+    one_task = {"nodes": 1, "gpus_per_node": min(profile.gpus_per_node, 1), "cpu_tasks_per_node": 1}
+    submission = Submission(profile.model_copy(update=one_task), origin, request.out)
+    device = request.device or profile.device
+    submission.check_device(device)
+    request.check_for(device)
+    # A login shell's OMP_NUM_THREADS reaches the job, and should not decide what is measured.
+    on_node = replace(request, device=device, threads=request.threads or profile.cpus_per_task)
+    submission.check(dry_run=dry_run)
+    if dry_run:
+        return SubmittedSweep(request.out, script=submission.script(1))
+    with submission.sole_submitter() as active:
+        if (earlier := newest_sweep_job(request.out)) and earlier.job_id in active:
+            return SubmittedSweep(request.out, earlier.job_id)
+        call = partial(job.sweep, on_node, submission.folder / SWEEP_FINISHED)
+        (job_id,) = submission.queue([Work(call, submission.folder)], active)
+    return SubmittedSweep(request.out, job_id, is_new=True)

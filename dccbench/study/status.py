@@ -1,0 +1,59 @@
+"""Where a run stands, as far as its folder shows."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dccbench.records import lock
+from dccbench.records.folder import LOCK, StoredRun
+from dccbench.records.formats import Failure, Progress
+
+State = Literal["finished", "running", "pending", "stopped", "cancelled", "failed", "unknown"]
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    run: str
+    suite: str
+    model: str
+    seed: int
+    state: State
+    step: int
+    steps: int
+    top1: float | None
+    seconds_left: float | None
+    restarts: int
+    job_id: str | None
+    # Why a job is pending, or why a run ended early.
+    reason: str | None
+    log: str | None
+
+
+def folder_status(run: StoredRun, progress: Progress | None) -> RunStatus:
+    state: State
+    reason = None
+    if run.result:
+        state = "finished"
+    elif lock.is_held(run.folder / LOCK):
+        state = "running"
+    elif run.failure:
+        state, reason = "failed", run.failure.cause
+    elif not progress:
+        state, reason = "pending", "not started"
+    else:
+        state = "stopped"
+        reason = f"saved on {progress.stopped_by}" if progress.stopped_by else "its process is gone"
+    return RunStatus(
+        run=run.folder.name,
+        suite=run.spec.suite,
+        model=run.spec.model.name,
+        seed=run.spec.seed,
+        state=state,
+        step=run.result.steps if run.result else progress.step if progress else 0,
+        steps=run.spec.steps,
+        top1=run.result.top1 if run.result else progress.top1 if progress else None,
+        seconds_left=progress.seconds_left if progress and state == "running" else None,
+        restarts=progress.restarts if progress else 0,
+        job_id=None,
+        reason=reason,
+        log=str(run.folder / Failure.FILE_NAME) if state == "failed" else None,
+    )
