@@ -4,6 +4,7 @@ import base64
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import jinja2
@@ -14,10 +15,12 @@ from dccbench.records.probes import bundled_probes
 from dccbench.records.scaling import Scaling
 from dccbench.report.audit.table import audit_table
 from dccbench.report.evidence import Evidence
+from dccbench.report.figures.curves import curve_plots
 from dccbench.report.figures.scaling import scaling_figures
 from dccbench.report.figures.spectrum import spectrum_plots
 from dccbench.report.figures.studies import hardware_text, study_plots
 from dccbench.report.figures.style import Plot, house_style, render, save
+from dccbench.report.progress import progress_text
 from dccbench.report.scaling.findings import scaling_findings, scaling_tables
 from dccbench.report.stats.findings import findings_of, unanswered
 from dccbench.report.tables.table import Table, printable
@@ -54,7 +57,10 @@ def write_page(evidence: Evidence, page: Path, figures: Path | None) -> None:
         return pictures
 
     with house_style():
-        study_pictures = {study.key: draw(study_plots(study), f"{study.key}-") for study in evidence.studies}
+        study_pictures = {
+            study.key: draw(chain(study_plots(study), curve_plots(study)), f"{study.key}-")
+            for study in evidence.studies
+        }
         spectrum_pictures = [
             picture
             for folder, spectrum in evidence.spectra.items()
@@ -118,5 +124,6 @@ def _template() -> jinja2.Template:
         "clock": clock_text,
         "command": lambda words: printable(shlex.join(words)),
         "hardware": hardware_text,
+        "progress": progress_text,
     }
     return environment.get_template("report.html")

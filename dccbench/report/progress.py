@@ -4,7 +4,7 @@ from typing import Literal
 
 from dccbench.records import lock
 from dccbench.records.curve import CurvePoint, read_curve
-from dccbench.records.folder import LOCK, StoredRun, read_metrics
+from dccbench.records.folder import LOCK, METRICS, StoredRun, read_metrics
 from dccbench.records.formats import Progress
 
 State = Literal["finished", "running", "failed", "stopped", "pending"]
@@ -18,7 +18,13 @@ def state_of(run: StoredRun) -> State:
         return "running"
     if run.failure:
         return "failed"
-    return "stopped" if Progress.read(run.folder) else "pending"
+    begun = any((run.folder / name).exists() for name in (Progress.FILE_NAME, CurvePoint.FILE_NAME, METRICS))
+    return "stopped" if begun else "pending"
+
+
+def progress_text(run: StoredRun) -> str:
+    points = learning_curve(run)
+    return state_of(run) + (f", logged to step {points[-1].step:,} of {run.spec.steps:,}" if points else "")
 
 
 def learning_curve(run: StoredRun) -> list[CurvePoint]:

@@ -1,26 +1,25 @@
-"""A study's plots: accuracy against cost, learning curves, and the differences with their intervals."""
+"""A study's plots: accuracy against cost, and the differences with their intervals."""
 
-import itertools
-import statistics
 import textwrap
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
-from dccbench.records.folder import read_metrics
-from dccbench.records.formats import Epoch, Hardware, Result
-from dccbench.report.figures.style import BLACK, GREY, Plot, look_of, shorten
+from dccbench.records.formats import Hardware, Result
+from dccbench.report.figures.style import (
+    BLACK,
+    GREY,
+    SIZE_INCHES,
+    Plot,
+    add_legend,
+    look_of,
+    shorten,
+    start_plot,
+)
 from dccbench.report.stats.comparisons import Comparison, compare
 from dccbench.report.stats.groups import Group
 from dccbench.report.stats.studies import Study
-
-SIZE_INCHES = (5.4, 4.4)
-TOP1 = "Top-1 (%)"
-MARKED_EPOCHS = 12
 
 
 def study_plots(study: Study) -> Iterator[Plot]:
@@ -37,40 +36,10 @@ def study_plots(study: Study) -> Iterator[Plot]:
         caption = f"Accuracy against {'MACs' if name == 'macs' else 'parameters'}. {spread}"
         yield Plot(f"accuracy-{name}", caption, _against(study, groups, label, of))
     yield from _against_throughput(study, groups, spread)
-    band = "Lines are means over seeds, and bands span the seeds."
-    yield Plot(
-        "curves-top1",
-        f"Held-out accuracy after each epoch. {band}",
-        _curves(study, groups, TOP1, lambda epoch: epoch.top1),
-    )
-    yield Plot(
-        "curves-loss",
-        f"Mean training loss in each epoch. {band}",
-        _curves(study, groups, "Training loss", lambda epoch: epoch.train_loss),
-    )
-
-
-def _start(study: Study, x_label: str, y_label: str) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=SIZE_INCHES)
-    return figure, figure.add_subplot(title=shorten(study.scale, 60), xlabel=x_label, ylabel=y_label)
-
-
-def _add_legend(figure: Figure, names: list[str]) -> None:
-    looks = [look_of(name) for name in names]
-    handles = [Line2D([], [], color=k.colour, marker=k.marker, markerfacecolor="none") for k in looks]
-    columns = 3 if max(map(len, names)) <= 20 else 2
-    figure.legend(
-        handles,
-        [shorten(name, 28) for name in names],
-        loc="outside lower center",
-        ncols=columns,
-        fontsize=8,
-    )
-    figure.set_figheight(SIZE_INCHES[1] + 0.18 * (len(names) // columns - 3))
 
 
 def _against(study: Study, groups: dict[str, Group], label: str, of: Callable[[Group], float]) -> Figure:
-    figure, axes = _start(study, label, TOP1)
+    figure, axes = start_plot(study.scale, label, "Top-1 (%)")
     for name, group in groups.items():
         look = look_of(name)
         axes.errorbar(
@@ -86,7 +55,7 @@ def _against(study: Study, groups: dict[str, Group], label: str, of: Callable[[G
             capsize=2,
         )
     axes.margins(0.08)
-    _add_legend(figure, list(groups))
+    add_legend(figure, list(groups), {})
     return figure
 
 
@@ -119,30 +88,6 @@ def _against_throughput(study: Study, groups: dict[str, Group], spread: str) -> 
 def hardware_text(hardware: Hardware) -> str:
     threads = f", {hardware.threads} thread{'s' * (hardware.threads > 1)}" if hardware.device == "cpu" else ""
     return hardware.name + threads + (f", {hardware.ranks} ranks" if hardware.ranks > 1 else "")
-
-
-def _curves(study: Study, groups: dict[str, Group], label: str, of: Callable[[Epoch], float]) -> Figure:
-    figure, axes = _start(study, "Epoch", label)
-    for name, group in groups.items():
-        by_step = defaultdict(list)
-        for epoch in itertools.chain.from_iterable(read_metrics(run.folder) for run in group.finished):
-            by_step[epoch.step].append(of(epoch))
-        epochs, values = [step / study.spec.steps_per_epoch for step in by_step], list(by_step.values())
-        look = look_of(name)
-        axes.plot(
-            epochs,
-            list(map(statistics.fmean, values)),
-            color=look.colour,
-            marker=look.marker,
-            markerfacecolor="none",
-            markevery=max(1, len(epochs) // MARKED_EPOCHS),
-            linewidth=1.1,
-        )
-        low, high = list(map(min, values)), list(map(max, values))
-        axes.fill_between(epochs, low, high, color=look.colour, alpha=0.15, linewidth=0)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _add_legend(figure, list(groups))
-    return figure
 
 
 def _effects(study: Study, comparisons: list[Comparison]) -> Plot:

@@ -2,17 +2,21 @@
 
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from dccbench.records.atomic import write_atomically
 from dccbench.report.tables.table import printable
+
+SIZE_INCHES = (5.4, 4.4)
 
 # Okabe and Ito's palette, then darker tones from Paul Tol's. Markers differ too, for print.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -66,6 +70,21 @@ def look_of(name: str) -> Look:
 
 def shorten(label: str, width: int) -> str:
     return printable(label if len(label) <= width else label[: width - 1] + "…")
+
+
+def start_plot(title: str, x_label: str, y_label: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=SIZE_INCHES)
+    return figure, figure.add_subplot(title=shorten(title, 60), xlabel=x_label, ylabel=y_label)
+
+
+def add_legend(figure: Figure, models: Sequence[str], line_styles: Mapping[str, str]) -> None:
+    looks = [look_of(name) for name in models]
+    handles = [Line2D([], [], color=k.colour, marker=k.marker, markerfacecolor="none") for k in looks]
+    handles += [Line2D([], [], color=BLACK, linewidth=1.1, linestyle=style) for style in line_styles.values()]
+    labels = [*(shorten(name, 28) for name in models), *line_styles]
+    columns = 3 if max(map(len, labels)) <= 20 else 2
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, fontsize=8)
+    figure.set_figheight(SIZE_INCHES[1] + 0.18 * (len(labels) // columns - 3))
 
 
 @contextmanager

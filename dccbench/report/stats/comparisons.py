@@ -71,7 +71,7 @@ def _seeds(group: Group) -> set[int]:
 
 def _absent(name: str, group: Group, wanted: set[int]) -> Iterator[str]:
     lacking = wanted - {run.spec.seed for run in group.finished}
-    failed, unfinished = lacking & set(group.failed_seeds), lacking & set(group.unfinished_seeds)
+    failed, unfinished = lacking & group.failed_seeds, lacking & group.unfinished_seeds
     for why, seeds in (
         ("failed", failed),
         ("unfinished", unfinished),

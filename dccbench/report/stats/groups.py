@@ -19,14 +19,22 @@ log = logging.getLogger(__name__)
 class Group:
     spec: RunSpec
     finished: tuple[StoredRun, ...]
-    failed_seeds: tuple[int, ...]
-    unfinished_seeds: tuple[int, ...]
+    # Failed runs too.
+    unfinished: tuple[StoredRun, ...]
     # Seeds that other models have under this budget, and this one has no run of.
     missing_seeds: tuple[int, ...]
 
     @property
     def results(self) -> tuple[Result, ...]:
         return tuple(run.result for run in self.finished if run.result)
+
+    @property
+    def failed_seeds(self) -> set[int]:
+        return {run.spec.seed for run in self.unfinished if run.failure}
+
+    @property
+    def unfinished_seeds(self) -> set[int]:
+        return {run.spec.seed for run in self.unfinished if not run.failure}
 
     @property
     def precision(self) -> str | None:
@@ -86,11 +94,9 @@ def _split_by_precision(runs: list[StoredRun], missing: tuple[int, ...]) -> list
             log.warning("%s repeats a seed from other starting weights, and is left out.", run.folder)
         elif run.result:
             finished[run.result.precision].append(run)
-    failed = tuple(run.spec.seed for run in runs if run.failure)
-    unfinished = tuple(run.spec.seed for run in runs if not run.result and not run.failure)
+    unfinished = tuple(run for run in runs if not run.result)
     return [
-        Group(runs[0].spec, tuple(finished[key]), failed, unfinished, missing)
-        for key in sorted(finished) or [""]
+        Group(runs[0].spec, tuple(finished[key]), unfinished, missing) for key in sorted(finished) or [""]
     ]
 
 
