@@ -1,7 +1,6 @@
 """Load a finished run, with an image and its held-out data where they can be had, and read its spectrum."""
 
 import functools
-import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -96,14 +95,7 @@ def _read_image(path: Path, trained: TrainedModel, device: torch.device) -> Tens
 
 
 def _recorded_data(result: Result) -> str | None:
-    """A run's spec holds no path, but its command may."""
     if result.spec.data.layout == DIGITS:
         return DIGITS
-    for launch in reversed(result.launches):
-        words = itertools.chain.from_iterable(
-            word.split("=", 1) if word.startswith("--data=") else [word] for word in launch.command
-        )
-        for flag, value in itertools.pairwise(words):
-            if flag == "--data" and Path(value).exists():
-                return value
-    return None
+    recorded = (launch.data for launch in reversed(result.launches))
+    return next((data for data in recorded if data and Path(data).exists()), None)

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from dccbench.errors import InputError
 from dccbench.records.atomic import write_atomically
@@ -97,8 +98,15 @@ class Launch(Record):
     micro_batch: int
     compiled: bool
     cuda_graph: bool = False
-    # Where the data was read, before any staging. The first release did not record it.
+    # Where the data was read, before any staging.
     data: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, values: Any) -> Any:
+        """The first release recorded the data's path only as part of the command."""
+        given = re.findall(r"\0--data[\0=]([^\0]+)", "\0".join(values["command"]))
+        return {"data": given[-1] if given else None} | values
 
 
 class Cost(Record):

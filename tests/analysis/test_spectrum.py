@@ -8,6 +8,7 @@ from PIL import Image
 
 from dccbench.analysis.filters import filters, measure_gates, summarise_gate
 from dccbench.models import create_model
+from dccbench.records.formats import Result
 from dccbench.report.figures.spectrum import centred_spectra
 from tests.support import refused, results, succeed
 
@@ -100,6 +101,15 @@ def test_without_the_data_it_draws_the_static_filters_and_says_why(trained, tmp_
     assert "kept as it is" in again.err
     assert stored(tmp_path / "without")["gates"] is None
     assert stored(tmp_path / "with")["gates"]["images"] == 45
+
+
+@pytest.mark.parametrize("words", [["--data", "{}"], ["--data=other", "--data={}"]])
+def test_the_first_releases_records_give_the_data_in_their_command(trained, tmp_path, words):
+    record = json.loads((trained["dccnet"] / "result.json").read_text())
+    del record["launches"][0]["data"]
+    record["launches"][0]["command"] = ["dccbench", "run", *(word.format(trained["data"]) for word in words)]
+    (tmp_path / "result.json").write_text(json.dumps(record))
+    assert Result.read(tmp_path).launches[0].data == str(trained["data"])
 
 
 def test_a_file_name_that_is_not_utf8_is_recorded_with_escapes(trained, tmp_path):
