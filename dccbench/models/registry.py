@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -42,22 +43,28 @@ def create_model(
     name: str,
     *,
     num_classes: int | None = None,
-    img_size: int | tuple[int, int] = 224,
+    img_size: int | tuple[int, int] | None = None,
     checkpoint: str | Path | None = None,
     **arguments: Any,
 ) -> nn.Module:
     """Build a bundled model, a timm model or a model file's, with fresh weights or a checkpoint's.
 
     `num_classes` defaults to the checkpoint's count, or else 1000. Another count gets a fresh head.
+    `img_size` defaults to 224, whatever size the checkpoint was trained at.
     Further keywords go to the architecture, and take precedence over the model file's.
     """
-    spec = resolve_model(str(name), max(to_2tuple(img_size)))
+    size = 224 if img_size is None else img_size
+    spec = resolve_model(str(name), max(to_2tuple(size)))
     if num_classes is None:
         in_file = None if checkpoint is None else checkpoint_classes(spec, checkpoint)
         num_classes = in_file or IMAGENET_CLASSES
-    model = build_model(spec, num_classes=num_classes, img_size=img_size, **arguments)
-    if checkpoint is not None:
-        load_checkpoint(model, spec, checkpoint)
+    model = build_model(spec, num_classes=num_classes, img_size=size, **arguments)
+    if checkpoint is not None and load_checkpoint(model, spec, checkpoint).resized and img_size is None:
+        warnings.warn(
+            f"{checkpoint} was trained at another size, and has been resized to {size} px. Give img_size, "
+            "or use dccbench.load_model(RUN_FOLDER), which keeps a run's size and preprocessing.",
+            stacklevel=2,
+        )
     return model
 
 

@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import json
 import re
+import warnings
 from pathlib import Path, PosixPath
 
 import numpy as np
@@ -302,3 +303,13 @@ def test_gmlp_cannot_change_size(tmp_path):
         InputError, match=r"gate\.proj\.weight \(file \[4, 4\], model \[16, 16\]\).*image size"
     ):
         small("gmlp_ti", 64, checkpoint=path)
+
+
+@pytest.mark.parametrize("name", ["gfnet_nano", "deit_nano"])
+def test_resizing_that_nobody_asked_for_is_warned_of(name, tmp_path):
+    path = saved(nano(name).state_dict(), tmp_path / "16px.pth")
+    with pytest.warns(UserWarning, match=r"resized to 224 px.*dccbench\.load_model"):
+        model = create_model(name, checkpoint=path)
+    with warnings.catch_warnings(action="error"):
+        create_model(name, checkpoint=path, img_size=224)
+        create_model(name, checkpoint=saved(model.state_dict(), tmp_path / "224px.pth"), num_classes=3)

@@ -22,6 +22,8 @@ OPTIONAL_SUFFIX = ".num_batches_tracked"
 class LoadedCheckpoint:
     head_replaced: bool
     """The file has another class count, so the model kept its own untrained head."""
+    resized: bool
+    """The file is for another image size, so its positional embeddings or filters were interpolated."""
 
 
 def load_checkpoint(model: nn.Module, spec: ModelSpec, path: str | Path) -> LoadedCheckpoint:
@@ -29,6 +31,7 @@ def load_checkpoint(model: nn.Module, spec: ModelSpec, path: str | Path) -> Load
     path = Path(path).expanduser()
     own: Weights = model.state_dict()
     weights = read_weights(path)
+    stored_sizes = {key: tensor.numel() for key, tensor in weights.items()}
     if _differences(weights, own):
         weights = convert_with_timm(rename_keys(weights, spec.architecture), model)
     for key in weights.keys() & own.keys():
@@ -39,7 +42,10 @@ def load_checkpoint(model: nn.Module, spec: ModelSpec, path: str | Path) -> Load
     if differences := _differences(weights, own):
         raise InputError(f"{path} does not fit {spec.name}: {differences}. {_advice(weights, own)}")
     model.load_state_dict(own | weights)
-    return LoadedCheckpoint(head_replaced=bool(for_other_classes))
+    resized = any(
+        stored_sizes.get(key, own[key].numel()) != own[key].numel() for key in own.keys() - for_other_classes
+    )
+    return LoadedCheckpoint(bool(for_other_classes), resized)
 
 
 def checkpoint_classes(spec: ModelSpec, path: str | Path) -> int | None:
