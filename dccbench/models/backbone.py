@@ -1,16 +1,28 @@
-"""The network that DCCNet and GFNet share. It takes any token mixer."""
+"""DCCNet, GFNet, and the backbone that they share. It takes any token mixer."""
 
+import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-import torch
-from timm.layers import DropPath, Mlp, PatchEmbed, to_2tuple, trunc_normal_
+from timm.layers import DropPath, Mlp, PatchEmbed
 from torch import Tensor, nn
 
+from dccbench.kernels.choice import Backend
+from dccbench.models.classifier import (
+    Classifier,
+    Size,
+    check_counts,
+    drop_path_rates,
+    init_linear,
+    learned_tokens,
+)
+from dccbench.models.mixers.fourier import DynamicCircularConv, Gate, GlobalFilter, Squeeze
+
 # Called with the width and the token grid; its module maps (B, H, W, C) to the same shape.
-MixerFactory = Callable[[int, tuple[int, int]], nn.Module | None]
+MixerFactory = Callable[[int, Size], nn.Module | None]
 
 NORM_EPS = 1e-6
-INIT_STD = 0.02
 
 
 class Block(nn.Module):
@@ -24,8 +36,7 @@ class Block(nn.Module):
         self.norm2 = nn.LayerNorm(dim, eps=NORM_EPS)
         self.mlp = Mlp(dim, int(dim * mlp_ratio))
         self.drop_path = DropPath(drop_path)
-        _init_linear(self.mlp.fc1)
-        _init_linear(self.mlp.fc2)
+        self.mlp.apply(init_linear)
 
     def forward(self, x: Tensor) -> Tensor:
         mixed = x
@@ -37,7 +48,7 @@ class Block(nn.Module):
         return x + update
 
 
-class MixerNet(nn.Module):
+class MixerNet(Classifier):
     """Patches, a position table, `depth` blocks, the token mean and a linear head.
 
     With `residuals=2` a block is `x += mix(LN x); x += MLP(LN x)`, as DCCNet's paper describes.
@@ -48,7 +59,7 @@ class MixerNet(nn.Module):
         self,
         mixer: MixerFactory,
         *,
-        img_size: int | tuple[int, int] = 224,
+        img_size: int | Size = 224,
         patch_size: int = 16,
         in_chans: int = 3,
         num_classes: int = 1000,
@@ -59,22 +70,17 @@ class MixerNet(nn.Module):
         drop_rate: float = 0.0,
         drop_path_rate: float = 0.0,
     ) -> None:
-        super().__init__()
         if residuals not in (1, 2):
             raise ValueError(f"residuals must be 1 or 2, not {residuals!r}")
-        for name, value in (("patch_size", patch_size), ("embed_dim", embed_dim), ("depth", depth)):
-            if type(value) is not int or value < 1:
-                raise ValueError(f"{name} must be a whole number above 0, not {value!r}")
+        check_counts(patch_size=patch_size, embed_dim=embed_dim, depth=depth)
         if not isinstance(mlp_ratio, int | float) or mlp_ratio * embed_dim < 1:
             raise ValueError(f"mlp_ratio must be a number above 0, not {mlp_ratio!r}")
-        height, width = to_2tuple(img_size)
-        grid = (height // patch_size, width // patch_size)
-        self.num_features = self.embed_dim = embed_dim
+        super().__init__(img_size, patch_size, embed_dim)
+        grid = self.grid_at(patch_size)
+        self.embed_dim = embed_dim
         self.patch_embed = PatchEmbed(img_size, patch_size, in_chans, embed_dim, output_fmt="NHWC")
-        self.pos_embed = nn.Parameter(
-            trunc_normal_(torch.empty(1, grid[0] * grid[1], embed_dim), std=INIT_STD)
-        )
-        rates = [drop_path_rate * index / max(depth - 1, 1) for index in range(depth)]
+        self.pos_embed = learned_tokens(math.prod(grid), embed_dim)
+        rates = drop_path_rates(drop_path_rate, depth)
         self.blocks = nn.Sequential(
             *(Block(mixer(embed_dim, grid), embed_dim, mlp_ratio, residuals, rate) for rate in rates)
         )
@@ -83,14 +89,8 @@ class MixerNet(nn.Module):
         self.reset_classifier(num_classes)
 
     def no_weight_decay(self) -> set[str]:
+        """A mixer's own parameters decay, whatever their names."""
         return {"pos_embed"}
-
-    def get_classifier(self) -> nn.Module:
-        return self.head
-
-    def reset_classifier(self, num_classes: int) -> None:
-        self.num_classes = num_classes
-        self.head = _init_linear(nn.Linear(self.embed_dim, num_classes)) if num_classes else nn.Identity()
 
     def forward_features(self, images: Tensor) -> Tensor:
         """Map images (B, 3, height, width) to normalised tokens (B, N, C)."""
@@ -99,16 +99,27 @@ class MixerNet(nn.Module):
         tokens: Tensor = self.norm(self.blocks(x))
         return tokens.flatten(1, 2)
 
-    def forward_head(self, tokens: Tensor, pre_logits: bool = False) -> Tensor:
+    def pool(self, tokens: Tensor) -> Tensor:
         pooled: Tensor = self.head_drop(tokens.mean(dim=1))
-        return pooled if pre_logits else self.head(pooled)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.forward_head(self.forward_features(images))
+        return pooled
 
 
-def _init_linear(layer: nn.Module) -> nn.Module:
-    assert isinstance(layer, nn.Linear)
-    trunc_normal_(layer.weight, std=INIT_STD)
-    nn.init.zeros_(layer.bias)
-    return layer
+def dccnet(
+    *,
+    reduction: int = 16,
+    gate: Gate = "alpha",
+    squeeze: Squeeze = "spectrum",
+    backend: Backend = "auto",
+    **backbone: Any,
+) -> MixerNet:
+    mixer = partial(DynamicCircularConv, reduction=reduction, gate=gate, squeeze=squeeze, backend=backend)
+    return MixerNet(mixer, **backbone)
+
+
+def gfnet(*, residuals: int = 1, backend: Backend = "auto", **backbone: Any) -> MixerNet:
+    return MixerNet(partial(GlobalFilter, backend=backend), residuals=residuals, **backbone)
+
+
+def no_mixer(**backbone: Any) -> MixerNet:
+    """The control: tokens meet only in the final mean."""
+    return MixerNet(lambda dim, grid: None, **backbone)

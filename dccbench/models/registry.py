@@ -1,24 +1,25 @@
 """Build a network from a name or a spec, and register the bundled ones with timm."""
 
 import inspect
-import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from timm.layers import to_2tuple
 from timm.models import PretrainedCfg, register_model
 from torch import nn
 
 from dccbench.errors import InputError, one_line, suggest
-from dccbench.models.backbone import MixerNet
+from dccbench.models.backbone import MixerNet, dccnet, gfnet, no_mixer
 from dccbench.models.baselines.localvit import LocalViT
 from dccbench.models.baselines.pvt import PVT
 from dccbench.models.baselines.t2t_vit import T2TViT
 from dccbench.models.baselines.vitae import ViTAE
-from dccbench.models.fourier_nets import dccnet, gfnet, no_mixer
 from dccbench.models.mixers.own import own_mixer_net
 from dccbench.models.weights import checkpoint_classes, load_checkpoint
 from dccbench.spec.model import ModelSpec, load_model
@@ -84,52 +85,64 @@ def build_model(
     if isinstance(patch_size := arguments.get("patch_size"), int):
         _check_patches(spec, img_size, patch_size)
     try:
-        if spec.mixer:
-            model: nn.Module = own_mixer_net(spec.mixer, img_size=img_size, **arguments)
-        elif spec.architecture in ARCHITECTURES:
-            model = ARCHITECTURES[spec.architecture](img_size=img_size, **arguments)
+        if spec.mixer or spec.architecture in ARCHITECTURES:
+            model = _build_own(spec, {"img_size": img_size, **arguments})
         else:
             model = _build_with_timm(spec.architecture, img_size, arguments)
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"model {spec.name}: {_explain(spec, error)}") from error
+        problem = f"{error}." if type(error) is ValueError else one_line(error)
+        raise InputError(f"model {spec.name}: {problem}") from error
     for name in PATCH_LAYERS:
         _check_patch_layer(spec, img_size, getattr(model, name, None))
     return model
+
+
+def _build_own(spec: ModelSpec, arguments: dict[str, Any]) -> nn.Module:
+    builder = MixerNet if spec.mixer else ARCHITECTURES[spec.architecture]
+    known = _keywords(builder) if inspect.isclass(builder) else _keywords(builder, MixerNet)
+    if unknown := [key for key in arguments if key not in known]:
+        raise _no_such_argument(spec.architecture, unknown[0], known)
+    return own_mixer_net(spec.mixer, **arguments) if spec.mixer else builder(**arguments)
 
 
 def _build_with_timm(name: str, img_size: int | tuple[int, int], arguments: dict[str, Any]) -> nn.Module:
     if not timm.is_model(name):
         fix = suggest(name, [*ARCHITECTURES, *timm.list_models()], "Use a timm name, or see docs/models.md.")
         raise InputError(f"unknown architecture {name!r}. {fix}")
-    # Convolutional networks take no size, and some take no drop path: a rate of 0 suits those too.
-    optional = {"img_size", *(key for key in ["drop_path_rate"] if not arguments.get(key))}
     # Some, such as Swin, default to a drop path of their own, and regularisation is the suite's to set.
     arguments = {"drop_path_rate": 0.0, **arguments, "img_size": img_size}
-    while True:
-        try:
-            return timm.create_model(name, **arguments)
-        except TypeError as error:
-            refused = _unexpected_keyword(error)
-            if refused not in optional or refused not in arguments:
-                raise
-            del arguments[refused]
+    with suppress(TypeError):
+        return timm.create_model(name, **arguments)
+    known = _timm_keywords(name)
+    # Convolutional networks take no size, and some take no drop path: a rate of 0 suits those too.
+    for key in {"img_size", *(() if arguments["drop_path_rate"] else ["drop_path_rate"])} - known:
+        del arguments[key]
+    try:
+        return timm.create_model(name, **arguments)
+    except TypeError as error:
+        # Some take keywords that no signature shows, so among several the culprit is not certain.
+        if len(unknown := arguments.keys() - known) == 1:
+            raise _no_such_argument(name, unknown.pop(), known) from error
+        raise
 
 
-def _unexpected_keyword(error: Exception) -> str | None:
-    # Python names one keyword; some of timm's networks list them all.
-    found = re.search(r"unexpected keyword argument(?: |\(s\): \[)'([^']+)'", str(error))
-    return found[1] if found else None
+@cache
+def _timm_keywords(name: str) -> set[str]:
+    """timm's entry points take any keyword, and only a network that has been built shows its class."""
+    with torch.device("cpu"), torch.random.fork_rng(devices=[]):
+        classes = type(timm.create_model(name)).mro()
+    return _keywords(timm.create_model, *classes) | {"features_only", "out_indices"}
 
 
-def _explain(spec: ModelSpec, error: Exception) -> str:
-    if (key := _unexpected_keyword(error)) is None:
-        return f"{error}." if type(error) is ValueError else one_line(error)
-    builder = ARCHITECTURES.get(spec.architecture, MixerNet)
+def _keywords(*builders: Callable[..., object]) -> set[str]:
+    parameters = (p for builder in builders for p in inspect.signature(builder).parameters.values())
+    return {p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
+
+
+def _no_such_argument(architecture: str, key: str, known: set[str]) -> InputError:
     if key == "drop_path_rate":
-        return f"{spec.architecture} has no drop path. Use --set drop_path=0, or leave this model out."
-    builders = (builder,) if inspect.isclass(builder) else (builder, MixerNet)
-    known = {name for builder in builders for name in inspect.signature(builder).parameters} - {key}
-    return f"{spec.architecture} has no argument {key!r}. {suggest(key, known, 'Remove it.')}"
+        return InputError(f"{architecture} has no drop path. Use --set drop_path=0, or leave this model out.")
+    return InputError(f"{architecture} has no argument {key!r}. {suggest(key, known, 'Remove it.')}")
 
 
 def _check_patch_layer(spec: ModelSpec, img_size: int | tuple[int, int], layer: nn.Module | None) -> None:

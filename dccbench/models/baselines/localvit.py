@@ -7,8 +7,8 @@ from timm.layers import Attention, DropPath, PatchEmbed
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dccbench.models.baselines.base import (
-    Baseline,
+from dccbench.models.classifier import (
+    Classifier,
     Size,
     check_counts,
     drop_path_rates,
@@ -62,7 +62,7 @@ class Block(nn.Module):
         return torch.cat([x[:, :1], to_tokens(patches + self.mlp(patches))], dim=1)
 
 
-class LocalViT(Baseline):
+class LocalViT(Classifier):
     """The defaults are LocalViT-T."""
 
     def __init__(
@@ -78,7 +78,8 @@ class LocalViT(Baseline):
         drop_path_rate: float = 0.0,
     ) -> None:
         check_counts(patch_size=patch_size, embed_dim=embed_dim, depth=depth, num_heads=num_heads)
-        super().__init__(img_size, patch_size, embed_dim, num_classes)
+        super().__init__(img_size, patch_size, embed_dim)
+        self.reset_classifier(num_classes)
         self.grid = self.grid_at(patch_size)
         self.patch_embed = PatchEmbed(img_size, patch_size, in_chans, embed_dim)
         self.cls_token = learned_tokens(1, embed_dim)

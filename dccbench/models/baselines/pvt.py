@@ -7,17 +7,17 @@ from timm.layers import DropPath, Mlp, PatchEmbed
 from timm.models.pvt_v2 import Attention
 from torch import Tensor, nn
 
-from dccbench.models.baselines.base import (
-    Baseline,
+from dccbench.models.classifier import (
+    Classifier,
     Size,
     check_counts,
     drop_path_rates,
     init_linear,
     learned_tokens,
     prepend,
+    resize_table,
     to_map,
 )
-from dccbench.models.positional_embedding import resize_table
 
 NORM_EPS = 1e-6
 
@@ -82,7 +82,7 @@ class Stage(nn.Module):
         return with_class
 
 
-class PVT(Baseline):
+class PVT(Classifier):
     """The defaults are PVT-T. `patch_size` is the first stage's; the others' is 2.
 
     Position tables fit the real grids unless `table_size` is given. They are then as large as the official
@@ -103,7 +103,8 @@ class PVT(Baseline):
     ) -> None:
         check_counts(patch_size=patch_size, stage_depth=stage_depth)
         strides = [patch_size * 2**index for index in range(len(STAGES))]
-        super().__init__(img_size, strides[-1], STAGES[-1].width, num_classes)
+        super().__init__(img_size, strides[-1], STAGES[-1].width)
+        self.reset_classifier(num_classes)
         grids = [self.grid_at(stride) for stride in strides]
         table_grids = grids if table_size is None else _official_table_grids(table_size, patch_size)
         rates = drop_path_rates(drop_path_rate, stage_depth * len(STAGES))

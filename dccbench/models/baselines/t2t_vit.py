@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dccbench.models.baselines import performer
-from dccbench.models.baselines.base import (
-    Baseline,
+from dccbench.models.classifier import (
+    Classifier,
     Size,
     check_counts,
     drop_path_rates,
@@ -47,7 +47,7 @@ class Scale(nn.Module):
         return x * self.factor
 
 
-class T2TViT(Baseline):
+class T2TViT(Classifier):
     """The defaults are T2T-ViT-7. `attention_scale` replaces the usual 1/√(head width)."""
 
     def __init__(
@@ -64,7 +64,8 @@ class T2TViT(Baseline):
         drop_path_rate: float = 0.0,
     ) -> None:
         check_counts(embed_dim=embed_dim, depth=depth, num_heads=num_heads)
-        super().__init__(img_size, STRIDE, embed_dim, num_classes)
+        super().__init__(img_size, STRIDE, embed_dim)
+        self.reset_classifier(num_classes)
         self.patch_embed = TokensToToken(in_chans, embed_dim, (self.grid_at(4), self.grid_at(8)))
         self.cls_token = learned_tokens(1, embed_dim)
         table = _sinusoids(1 + math.prod(self.grid_at(STRIDE)), embed_dim)

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dccbench.models.baselines import performer
-from dccbench.models.baselines.base import (
-    Baseline,
+from dccbench.models.classifier import (
+    Classifier,
     Size,
     check_counts,
     drop_path_rates,
@@ -89,7 +89,7 @@ class Block(nn.Module):
         return output
 
 
-class ViTAE(Baseline):
+class ViTAE(Classifier):
     """The defaults are ViTAE-T. It has no class token, position table or final norm."""
 
     def __init__(
@@ -102,7 +102,8 @@ class ViTAE(Baseline):
         drop_path_rate: float = 0.0,
     ) -> None:
         check_counts(depth=depth)
-        super().__init__(img_size, STRIDE, WIDTH, num_classes)
+        super().__init__(img_size, STRIDE, WIDTH)
+        self.reset_classifier(num_classes)
         self.patch_embed = nn.Sequential(
             Reduction(in_chans, kernel=7, stride=4, pads=[2, 5, 8, 11], grid=self.grid_at(4)),
             Reduction(performer.WIDTH, kernel=3, stride=2, pads=[1, 2, 3], grid=self.grid_at(8)),

@@ -8,11 +8,10 @@ from torch.nn import functional as F
 
 from dccbench.models.backbone import MixerNet
 from dccbench.models.baselines import pvt
-from dccbench.models.baselines.base import Size
 from dccbench.models.baselines.localvit import LocalViT
 from dccbench.models.baselines.t2t_vit import T2TViT
+from dccbench.models.classifier import Interpolation, Size, resize_table
 from dccbench.models.mixers.fourier import FourierMixer
-from dccbench.models.positional_embedding import Interpolation, resize_table
 
 
 def fit_to_grid(model: nn.Module, key: str, stored: Tensor, own: Tensor) -> Tensor:

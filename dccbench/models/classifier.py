@@ -1,20 +1,27 @@
-"""What the baselines share: the head, the checks on their arguments, and tokens as maps."""
+"""What every network written here shares: the head, the checks on its arguments, and handling tokens."""
 
 from abc import ABC, abstractmethod
+from typing import Literal
 
 import torch
 from timm.layers import to_2tuple, trunc_normal_
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 Size = tuple[int, int]
+Interpolation = Literal["bilinear", "bicubic"]
 
 INIT_STD = 0.02
 
 
-class Baseline(nn.Module, ABC):
-    """A classifier for one image size, with the methods that timm's tools call."""
+class Classifier(nn.Module, ABC):
+    """A classifier for one image size, with the methods that timm's tools call.
 
-    def __init__(self, img_size: int | Size, stride: int, width: int, num_classes: int) -> None:
+    A subclass makes the head with `reset_classifier`. When it does so sets the order of its parameters, by
+    which checkpoints store the optimiser's state, and the weights that a seed gives.
+    """
+
+    def __init__(self, img_size: int | Size, stride: int, width: int) -> None:
         super().__init__()
         self.img_size: Size = tuple(to_2tuple(img_size))
         for side in self.img_size:
@@ -24,7 +31,6 @@ class Baseline(nn.Module, ABC):
                     f"Use an image_size that is a multiple of {stride}"
                 )
         self.num_features = width
-        self.reset_classifier(num_classes)
 
     def grid_at(self, stride: int) -> Size:
         return self.img_size[0] // stride, self.img_size[1] // stride
@@ -73,6 +79,14 @@ def init_linear(module: nn.Module) -> None:
 def learned_tokens(count: int, width: int) -> nn.Parameter:
     """Return a class token or a position table, (1, count, width)."""
     return nn.Parameter(trunc_normal_(torch.empty(1, count, width), std=INIT_STD))
+
+
+def resize_table(table: Tensor, old: Size, new: Size, mode: Interpolation) -> Tensor:
+    """Resize the last H·W rows of (1, rows, C). Any rows before them belong to class tokens, and stay."""
+    cells = old[0] * old[1]
+    as_map = table[:, -cells:].transpose(1, 2).reshape(1, -1, *old)
+    resized = F.interpolate(as_map, size=new, mode=mode, align_corners=False)
+    return torch.cat([table[:, :-cells], resized.flatten(2).transpose(1, 2)], dim=1)
 
 
 def drop_path_rates(last: float, depth: int) -> list[float]:
