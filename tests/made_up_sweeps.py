@@ -5,7 +5,6 @@ from itertools import product
 
 from dccbench.records.formats import Code, Hardware
 from dccbench.records.scaling import MIXERS, MODES, SCOPES, Measurement, Overrun, Point, Scaling, Settings
-from dccbench.scaling.macs import count_macs
 
 SIDES = (14, 20, 28, 40, 56, 80, 112, 160, 224)
 # Milliseconds for N tokens. The Fourier mixers lose to attention on small grids.
@@ -54,6 +53,6 @@ def made_up_sweep(backend=lambda tokens: "fft", sides=SIDES, **laws):
                 "measured": measurement(factor * laws[mixer](tokens), factor * mib),
                 "backend": "" if mixer.startswith("attention") else backend(tokens),
             }
-        macs = count_macs(mixer, scope, side, record.settings.network)
+        macs = tokens * (tokens if mixer.startswith("attention") else side)
         points.append(Point(mixer=mixer, scope=scope, mode=mode, tokens=tokens, macs=macs, **outcome))
     return record.model_copy(update={"points": tuple(points)})

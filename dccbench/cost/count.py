@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dccbench.cost.handlers import FFT, FILTER, analyse
 from dccbench.cost.light_operations import is_light
@@ -52,16 +52,12 @@ def add_up(parts: dict[Part, Cost]) -> Cost:
 def count_parts(model: nn.Module, name: str, image_size: int) -> dict[Part, Cost]:
     """The model is left as it was: a copy is traced, on the CPU and in eval mode."""
     traced = copy.deepcopy(model).cpu().float().eval()
-    _use_reference_backend(traced)
     try:
-        by_module, uncounted = analyse(traced, torch.zeros(1, 3, image_size, image_size))
+        by_module = macs_by_module(traced, torch.zeros(1, 3, image_size, image_size))
+    except InputError as error:
+        raise InputError(f"model {name}: {error}") from error
     except Exception as error:
         raise InputError(f"model {name}: fails on one {image_size} px image: {one_line(error)}") from error
-    if unknown := sorted(op for op in uncounted if not is_light(op)):
-        raise InputError(
-            f"model {name}: no MAC formula for {', '.join(unknown)}, so its cost would be too low. "
-            "Write it with the operations listed in docs/costs.md."
-        )
 
     # fvcore's counts include a module's children.
     own: dict[str, Counter[str]] = {module: Counter(counts) for module, counts in by_module.items()}
@@ -84,11 +80,18 @@ def count_parts(model: nn.Module, name: str, image_size: int) -> dict[Part, Cost
     }
 
 
-def _use_reference_backend(model: nn.Module) -> None:
-    """The count belongs to the architecture, so every back end is counted as the FFT."""
+def macs_by_module(model: nn.Module, inputs: Tensor) -> dict[str, Counter[str]]:
+    """The count belongs to the architecture, so every back end is first set to the FFT, for good."""
     for module in model.modules():
         if isinstance(module, FourierFilter):
             module.requested = "fft"
+    by_module, uncounted = analyse(model, inputs)
+    if unknown := sorted(op for op in uncounted if not is_light(op)):
+        raise InputError(
+            f"no MAC formula for {', '.join(unknown)}, so its cost would be too low. "
+            "Write it with the operations listed in docs/costs.md."
+        )
+    return by_module
 
 
 def _part_of(name: str) -> Part:

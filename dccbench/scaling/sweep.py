@@ -22,9 +22,8 @@ from dccbench.records.scaling import (
     Settings,
 )
 from dccbench.runtime.memory import MIB, capped, keep_freed_memory
-from dccbench.scaling.macs import count_macs
 from dccbench.scaling.timing import MIN_SAMPLES, measure
-from dccbench.scaling.workload import Workload
+from dccbench.scaling.workload import Workload, count_macs
 
 _SAMPLE_FOR_S, _QUICK_SAMPLE_FOR_S = 0.4, 0.1
 # The limit is on tensors. Python, thread stacks and the libraries' own buffers need room beside them.

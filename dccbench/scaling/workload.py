@@ -1,16 +1,20 @@
 """What one point of the sweep runs: a mixer or a whole model, and its input."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 
+from dccbench.cost.count import macs_by_module
 from dccbench.models import DynamicCircularConv, GlobalFilter
 from dccbench.models.backbone import MixerNet
 from dccbench.records.scaling import Mixer, Mode, Network, Scope, Settings
 from dccbench.scaling.attention import Attention
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# Each pair is one architecture. The meta device has no fused attention, and the FFT needs no tables built.
+_COUNTED_AS: dict[Mixer, Mixer] = {"attention": "attention_naive", "dcc": "dcc_fft"}
 
 
 def build_module(mixer: Mixer, scope: Scope, side: int, network: Network) -> nn.Module:
@@ -36,6 +40,28 @@ def build_module(mixer: Mixer, scope: Scope, side: int, network: Network) -> nn.
     )
 
 
+def count_macs(mixer: Mixer, scope: Scope, side: int, network: Network) -> int:
+    """For a forward pass of one image of side × side tokens."""
+    return _count_on_meta(_COUNTED_AS.get(mixer, mixer), scope, side, network)
+
+
+@cache
+def _count_on_meta(mixer: Mixer, scope: Scope, side: int, network: Network) -> int:
+    """Meta tensors have shapes and no values, so the largest size costs no more than the smallest."""
+    with torch.device("meta"):
+        module = build_module(mixer, scope, side, network).eval()
+        one_image = torch.empty(1, *_input_shape(scope, side, network))
+    if isinstance(module, MixerNet):
+        # The same as no padding, but the only form of convolution that the tracer sees on that device.
+        module.patch_embed.proj.padding = "valid"
+    return round(macs_by_module(module, one_image)[""].total())
+
+
+def _input_shape(scope: Scope, side: int, network: Network) -> tuple[int, int, int]:
+    pixels = side * network.patch_size
+    return (side, side, network.width) if scope == "mixer" else (3, pixels, pixels)
+
+
 @dataclass(frozen=True)
 class Workload:
     """As in training, the weights are fp32 and a lower precision comes from autocast."""
@@ -49,8 +75,7 @@ class Workload:
         cls, mixer: Mixer, scope: Scope, mode: Mode, side: int, settings: Settings, device: torch.device
     ) -> "Workload":
         network, backward = settings.network, mode == "forward_backward"
-        pixels = side * network.patch_size
-        shape = (side, side, network.width) if scope == "mixer" else (3, pixels, pixels)
+        shape = _input_shape(scope, side, network)
         batch = torch.randn(settings.batch, *shape, dtype=_DTYPES[settings.precision], device=device)
         # A mixer hands a gradient to the layer below it. Images need none.
         batch.requires_grad_(backward and scope == "mixer")

@@ -1,17 +1,20 @@
 """What is measured: the mixers, their MACs, and the memory of a pass."""
 
+import math
+
 import pytest
 import torch
 from timm.layers import Attention as TimmAttention
 
-from dccbench.cost.count import add_up, count_parts, profile_model
-from dccbench.records.scaling import MIXERS, SCOPES, Network
+from dccbench.cost.count import add_up, count_parts
+from dccbench.records.costs import find_cost, read_costs
+from dccbench.records.scaling import MIXERS, SCOPES, Network, Scaling
 from dccbench.scaling.attention import Attention
-from dccbench.scaling.macs import count_macs
 from dccbench.scaling.peak import peak_bytes
-from dccbench.scaling.workload import Workload, build_module
+from dccbench.scaling.workload import Workload, build_module, count_macs
 from dccbench.spec.model import load_model
 from tests.made_up_sweeps import settings
+from tests.support import ROOT
 
 CPU = torch.device("cpu")
 SMALL = Network(width=24, depth=2, patch_size=2, mlp_ratio=3, classes=7, reduction=4, heads=2)
@@ -26,9 +29,9 @@ def test_attention_is_timms(fused):
     torch.testing.assert_close(ours(x).flatten(1, 2), theirs(x.flatten(1, 2)))
 
 
-@pytest.mark.parametrize("side", [7, 20])
 @pytest.mark.parametrize("mixer", MIXERS["mixer"])
-def test_the_formulas_give_the_counters_macs(mixer, side):
+def test_the_meta_device_gives_the_macs_of_a_real_pass(mixer):
+    side = 7
     parts = count_parts(build_module(mixer, "model", side, SMALL), mixer, side * SMALL.patch_size)
 
     assert count_macs(mixer, "model", side, SMALL) == add_up(parts).macs
@@ -37,8 +40,19 @@ def test_the_formulas_give_the_counters_macs(mixer, side):
     assert SMALL.depth * (count_macs(mixer, "mixer", side, SMALL) + norm) == parts["mixer"].macs
 
 
+@pytest.mark.slow
+def test_the_published_sweeps_macs_are_what_counting_gives_today():
+    record = Scaling.read(ROOT / "results")
+    points = [p for p in record.points if p.tokens == 224**2 or (p.scope, p.tokens) == ("mixer", 20**2)]
+
+    assert len(points) > 20
+    for point in points:
+        side = math.isqrt(point.tokens)
+        assert count_macs(point.mixer, point.scope, side, record.settings.network) == point.macs
+
+
 def test_the_whole_model_at_224_px_is_dccnet_ti():
-    cost = profile_model(load_model("dccnet_ti", 224), 224, 1000)
+    cost = find_cost(read_costs([]), load_model("dccnet_ti", 224), 224, 1000)
 
     assert count_macs("dcc", "model", 14, Network()) == cost.macs
     assert sum(p.numel() for p in build_module("dcc", "model", 14, Network()).parameters()) == cost.params
