@@ -1,11 +1,12 @@
 """DCCNet, GFNet, and the backbone that they share. It takes any token mixer."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from timm.layers import DropPath, Mlp, PatchEmbed
+from timm.models import checkpoint
 from torch import Tensor, nn
 
 from dccbench.kernels.choice import Backend
@@ -21,6 +22,8 @@ from dccbench.models.mixers.fourier import DynamicCircularConv, Gate, GlobalFilt
 
 # Called with the width and the token grid; its module maps (B, H, W, C) to the same shape.
 MixerFactory = Callable[[int, Size], nn.Module | None]
+# Blocks by their places, or a count of the last ones.
+Indices = int | Sequence[int]
 
 NORM_EPS = 1e-6
 
@@ -84,20 +87,80 @@ class MixerNet(Classifier):
         self.blocks = nn.Sequential(
             *(Block(mixer(embed_dim, grid), embed_dim, mlp_ratio, residuals, rate) for rate in rates)
         )
-        self.norm = nn.LayerNorm(embed_dim, eps=NORM_EPS)
+        self.norm: nn.Module = nn.LayerNorm(embed_dim, eps=NORM_EPS)
         self.head_drop = nn.Dropout(drop_rate)
         self.reset_classifier(num_classes)
+        self.grad_checkpointing = False
+        self.feature_info = [
+            {"module": f"blocks.{index}", "num_chs": embed_dim, "reduction": patch_size}
+            for index in range(depth)
+        ]
 
     def no_weight_decay(self) -> set[str]:
         """A mixer's own parameters decay, whatever their names."""
         return {"pos_embed"}
 
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        self.grad_checkpointing = enable
+
     def forward_features(self, images: Tensor) -> Tensor:
         """Map images (B, 3, height, width) to normalised tokens (B, N, C)."""
-        x = self.patch_embed(images)
-        x = (x + self.pos_embed.view(1, *x.shape[1:])).contiguous()
-        tokens: Tensor = self.norm(self.blocks(x))
+        x = self._embed(images)
+        for block in self.blocks:
+            x = self._through(block, x)
+        tokens: Tensor = self.norm(x)
         return tokens.flatten(1, 2)
+
+    def forward_intermediates(
+        self,
+        x: Tensor,
+        indices: Indices | None = None,
+        *,
+        norm: bool = False,
+        stop_early: bool = False,
+        output_fmt: Literal["NCHW", "NLC"] = "NCHW",
+        intermediates_only: bool = False,
+    ) -> list[Tensor] | tuple[Tensor, list[Tensor]]:
+        """Return the final tokens and the chosen blocks' outputs, as timm's ViT does."""
+        if output_fmt not in ("NCHW", "NLC"):
+            raise ValueError(f"output_fmt must be 'NCHW' or 'NLC', not {output_fmt!r}")
+        taken = self._places(indices)
+        x, outputs = self._embed(x), []
+        for index, block in enumerate(self.blocks[: max(taken) + 1] if stop_early else self.blocks):
+            x = self._through(block, x)
+            if index in taken:
+                y = self.norm(x) if norm else x
+                outputs.append(y.flatten(1, 2) if output_fmt == "NLC" else y.permute(0, 3, 1, 2).contiguous())
+        return outputs if intermediates_only else (self.norm(x).flatten(1, 2), outputs)
+
+    def prune_intermediate_layers(
+        self, indices: Indices = 1, prune_norm: bool = False, prune_head: bool = True
+    ) -> list[int]:
+        """Drop what follows the last chosen block, and return the chosen blocks' places."""
+        taken = self._places(indices)
+        del self.blocks[max(taken) + 1 :]
+        if prune_norm:
+            self.norm = nn.Identity()
+        if prune_head:
+            self.reset_classifier(0)
+        return taken
+
+    def _places(self, indices: Indices | None) -> list[int]:
+        depth = len(self.blocks)
+        if indices is None:
+            indices = depth
+        chosen = range(-indices, 0) if isinstance(indices, int) else indices
+        if not chosen or not all(-depth <= index < depth for index in chosen):
+            raise ValueError(f"indices must choose among {depth} blocks, not {indices!r}")
+        return [index % depth for index in chosen]
+
+    def _embed(self, images: Tensor) -> Tensor:
+        x: Tensor = self.patch_embed(images)
+        return (x + self.pos_embed.view(1, *x.shape[1:])).contiguous()
+
+    def _through(self, block: nn.Module, x: Tensor) -> Tensor:
+        y: Tensor = checkpoint(block, x) if self.grad_checkpointing else block(x)
+        return y
 
     def pool(self, tokens: Tensor) -> Tensor:
         pooled: Tensor = self.head_drop(tokens.mean(dim=1))

@@ -4,14 +4,14 @@ import inspect
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import timm
 import torch
 from timm.layers import to_2tuple
-from timm.models import PretrainedCfg, register_model
+from timm.models import PretrainedCfg, build_model_with_cfg, register_model
 from torch import nn
 
 from dccbench.errors import InputError, one_line, suggest
@@ -38,8 +38,40 @@ ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
 IMAGENET_CLASSES = 1000
 # What timm's networks call the layer that cuts the image into patches.
 PATCH_LAYERS = ("patch_embed", "pixel_embed", "stem")
+# As many as timm's ViT gives with `features_only`.
+FEATURE_BLOCKS = 3
+
+Creator = TypeVar("Creator", bound=Callable[..., nn.Module])
 
 
+def _with_features_only(create: Creator) -> Creator:
+    """Take timm's keywords for our backbone. Its head and last blocks go only once a checkpoint is loaded."""
+
+    @wraps(create)
+    def create_or_cut(name: str, **arguments: Any) -> nn.Module:
+        spec = resolve_model(str(name), max(to_2tuple(arguments.get("img_size") or 224)))
+        if not (spec.mixer or ARCHITECTURES.get(spec.architecture) in (dccnet, gfnet, no_mixer)):
+            return create(name, **arguments)
+        features_only, out_indices = arguments.pop("features_only", False), arguments.pop("out_indices", None)
+        model = cast(MixerNet, create(name, **arguments))
+        if not features_only:
+            return model
+        if out_indices is None:
+            out_indices = min(FEATURE_BLOCKS, len(model.blocks))
+        # This is timm's only public way to its feature wrapper.
+        return build_model_with_cfg(
+            lambda **_: model,
+            spec.name,
+            pretrained=False,
+            pretrained_cfg={"input_size": (model.patch_embed.proj.in_channels, *model.img_size)},
+            feature_cfg={"feature_cls": "getter", "out_indices": out_indices},
+            features_only=True,
+        )
+
+    return cast(Creator, create_or_cut)
+
+
+@_with_features_only
 def create_model(
     name: str,
     *,
