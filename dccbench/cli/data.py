@@ -43,7 +43,12 @@ def check(path: Location, workers: Threads = None, as_json: o.Json = False) -> N
     spec = found.spec
     standard, verdict = _compare_with_standards(spec, whole=not found.bad_files)
     if as_json:
-        extras = {"standard": standard, "obstacle": found.obstacle, "bad_files": found.bad_files}
+        extras = {
+            "standard": standard,
+            "obstacle": found.obstacle,
+            "bad_files": found.bad_files,
+            "warnings": found.warnings,
+        }
         print_json(spec.model_dump(mode="json") | extras)
     else:
         more = ", …" if len(spec.classes) > CLASSES_SHOWN else ""
@@ -57,6 +62,8 @@ def check(path: Location, workers: Threads = None, as_json: o.Json = False) -> N
             "bad files": f"{len(found.bad_files):,}",
         }
         print(*(f"{name:<13}{fact}" for name, fact in facts.items()), *found.bad_files, sep="\n")
+    for warning in found.warnings:
+        log.warning("%s", warning)
     if found.bad_files:
         raise InputError(f"{path}: has bad files. Replace or remove the {len(found.bad_files):,} listed.")
 
@@ -78,12 +85,14 @@ def pack(
 ) -> None:
     """Write a data set as a few large files. If it is interrupted, run it again to go on."""
     from dccbench.data.pack import pack as pack_data
+    from dccbench.data.sources.names import printable
 
     with counting("images packed") as on_progress:
         manifest = pack_data(path, out.expanduser(), resize, workers or _default_threads(), on_progress)
     shards = (*manifest.train, *manifest.held_out)
     images, size = sum(shard.images for shard in shards), sum(shard.bytes for shard in shards)
-    print(f"{out}: {images:,} images in {len(shards)} files, {size / 1e6:,.1f} MB. Use it as --data {out}")
+    name = printable(str(out))
+    print(f"{name}: {images:,} images in {len(shards)} files, {size / 1e6:,.1f} MB. Use it as --data {name}")
 
 
 @commands.command()
@@ -94,10 +103,11 @@ def download(
 ) -> None:
     """Fetch a data set's own archive, check its SHA-256, and print its path."""
     from dccbench.data.download import download as download_data
+    from dccbench.data.sources.names import printable
 
     with counting("bytes fetched") as on_progress:
         archive = download_data(name, out.expanduser(), url, on_progress)
-    print(archive)
+    print(printable(str(archive)))
 
 
 @contextmanager

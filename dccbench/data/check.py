@@ -4,8 +4,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
+import numpy as np
+
+from dccbench.data.content_order import content_key
 from dccbench.data.dataset import as_dataset, describe, open_source
+from dccbench.data.decode import is_sideways
+from dccbench.data.flaws import Contents, Tags, flaws
+from dccbench.data.sources.names import printable
 from dccbench.data.sources.parquet import MAX_MEMORY_BYTES
 from dccbench.data.splits import EncodedSplit, Split
 from dccbench.errors import InputError
@@ -25,6 +32,13 @@ class Findings:
     spec: DataSpec
     bad_files: list[str]
     obstacle: str | None
+    warnings: list[str]
+
+
+class _Seen(NamedTuple):
+    file_bytes: int
+    pixel_key: int
+    sideways: bool
 
 
 def check(location: str, workers: int, on_progress: OnProgress) -> Findings:
@@ -33,18 +47,22 @@ def check(location: str, workers: int, on_progress: OnProgress) -> Findings:
     total, done = sum(map(len, splits.values())), 0
     file_bytes = dict.fromkeys(splits, 0)
     faults: dict[str, None] = {}  # an ordered set: a damaged part of a shard fails for each of its rows
+    keys, decoded, sideways = np.zeros(total, np.int64), np.zeros(total, np.bool_), np.zeros(total, np.bool_)
     with ThreadPoolExecutor(workers) as pool:
         for name, split in splits.items():
             for start in range(0, len(split), WINDOW_IMAGES):
                 window = range(len(split))[start : start + WINDOW_IMAGES]
-                for outcome in pool.map(partial(_size_or_fault, split), window):
+                for row, outcome in enumerate(pool.map(partial(_look_at, split), window), done):
                     if isinstance(outcome, str):
                         faults[outcome] = None
                     else:
-                        file_bytes[name] += outcome
+                        file_bytes[name] += outcome.file_bytes
+                        keys[row], decoded[row], sideways[row] = outcome.pixel_key, True, outcome.sideways
                 done += len(window)
                 on_progress(done, total)
 
+    contents = Contents(np.flatnonzero(decoded), keys[decoded])
+    warnings = list(map(printable, flaws(source, contents, Tags(np.flatnonzero(sideways), total))))
     if faults:
         obstacle = "it has bad files"
     elif source.train is None:
@@ -52,17 +70,17 @@ def check(location: str, workers: int, on_progress: OnProgress) -> Findings:
     elif any(isinstance(s, EncodedSplit) and s.sequential_bytes > MAX_MEMORY_BYTES for s in splits.values()):
         obstacle = "parquet of this size needs `dccbench data pack` first"
     else:
-        return Findings(as_dataset(location, source).spec, [], None)
+        return Findings(as_dataset(location, source).spec, [], None, warnings)
     spec = describe(location, source, "", file_bytes.get("train"), file_bytes["held-out"])
-    return Findings(spec, list(faults), obstacle)
+    return Findings(spec, list(map(printable, faults)), obstacle, warnings)
 
 
-def _size_or_fault(split: Split, index: int) -> int | str:
-    if not isinstance(split, EncodedSplit):
-        return 0
+def _look_at(split: Split, index: int) -> _Seen | str:
+    """Return what one image is, or why it cannot be read."""
     try:
-        content = split.encoded(index)
-        split.decode(index, content)
+        content = split.encoded(index) if isinstance(split, EncodedSplit) else b""
+        image = split.decode(index, content) if isinstance(split, EncodedSplit) else split.image(index)
     except InputError as error:
         return str(error)
-    return len(content)
+    pixel_key = content_key(image.tobytes()) ^ image.width
+    return _Seen(len(content), pixel_key, bool(content) and is_sideways(content))

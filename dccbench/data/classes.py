@@ -1,15 +1,18 @@
 """Give the same classes the same names and numbers, whatever the layout."""
 
 import functools
+import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from dccbench.data.splits import Source
 from dccbench.errors import InputError
+
+log = logging.getLogger(__name__)
 
 MAX_CLASSES = 100_000
 WORDNET_ID = re.compile(r"n[0-9]{8}(?![0-9])")
@@ -24,6 +27,14 @@ def imagenet_names() -> dict[str, str]:
 
     info = ImageNetInfo("imagenet-1k")
     return {name: info.label_name_to_description(name) for name in info.label_names()}
+
+
+def standard_names(names: Sequence[str]) -> tuple[str, ...]:
+    """Spell ImageNet's and CIFAR-100's classes in one way, whichever copy they come from."""
+    # Hugging Face's CIFAR-100 lost a letter. Both spellings sort alike, so no label moves.
+    if {"couch", "cra", "crocodile"} <= set(names) and "crab" not in names:
+        return tuple("crab" if name == "cra" else name for name in names)
+    return as_wordnet_ids(names)
 
 
 def as_wordnet_ids(names: Sequence[str]) -> tuple[str, ...]:
@@ -51,9 +62,22 @@ def numbered(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
+def classes_of_texts(texts: Iterable[str]) -> tuple[tuple[str, ...], dict[str, int]]:
+    """Return the classes of labels that are written as text, and each text's class."""
+    names = sorted(set(texts))
+    # A spreadsheet or pandas may write 3 as 3.0.
+    if names and all(re.fullmatch(r"(0|[1-9][0-9]{0,4})(\.0+)?", name) for name in names):
+        label_of = {name: int(float(name)) for name in names}
+        return numbered(max(label_of.values()) + 1), label_of
+    spelling: dict[str, str] = {}
+    for name in [name for name in names if spelling.setdefault(name.casefold(), name) != name][:1]:
+        log.warning("The labels %r and %r count as two classes.", spelling[name.casefold()], name)
+    return tuple(names), {name: label for label, name in enumerate(names)}
+
+
 def with_sorted_classes(source: Source) -> Source:
     """Keep the classes that have training images, sorted by name, or by value where all are numbers."""
-    names = as_wordnet_ids(source.classes)
+    names = standard_names(source.classes)
     by_value = all(re.fullmatch(r"[0-9]{1,18}", name) for name in names)
     kept = range(len(names)) if source.train is None else np.unique(source.train.labels).tolist()
     order = sorted(kept, key=lambda label: (int(names[label]) if by_value else 0, names[label]))
@@ -70,5 +94,5 @@ def with_sorted_classes(source: Source) -> Source:
         classes=tuple(names[label] for label in order),
         train=None if source.train is None else source.train.relabelled(new_labels),
         held_out=held_out,
-        stored_order=source.stored_order and as_wordnet_ids(source.stored_order),
+        stored_order=source.stored_order and standard_names(source.stored_order),
     )

@@ -21,6 +21,7 @@ class OrderedSplit(NamedTuple):
     split: Split
     fingerprint: str
     file_bytes: int | None = None  # None where the pixels, not the files, were fingerprinted
+    pixel_keys: NDArray[np.int64] | None = None  # where they were: one for each image, in stored order
 
 
 class _Reordered(EncodedSplit):
@@ -78,7 +79,9 @@ def _by_pixels(split: DecodedSplit) -> OrderedSplit:
     order = sorted(range(len(keys)), key=keys.__getitem__)
     content = hashlib.sha256(b"".join(keys[index] for index in order)).hexdigest()
     return OrderedSplit(
-        DecodedSplit(split.pixels[order], split.labels[order]), digest([split.pixels.shape, content])
+        DecodedSplit(split.pixels[order], split.labels[order]),
+        digest([split.pixels.shape, content]),
+        pixel_keys=np.frombuffer(b"".join(key[-8:] for key in keys), np.int64),
     )
 
 
@@ -107,5 +110,9 @@ def _tie_breaks(split: EncodedSplit, sizes: NDArray[np.int64]) -> NDArray[np.int
     tied[order[:-1][same_as_next]] = tied[order[1:][same_as_next]] = True
     hashes = np.zeros(len(split), dtype=np.int64)
     for index in np.flatnonzero(tied):
-        hashes[index] = int.from_bytes(hashlib.sha256(split.encoded(int(index))).digest()[:7], "big")
+        hashes[index] = content_key(split.encoded(int(index)))
     return hashes
+
+
+def content_key(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:7], "big")

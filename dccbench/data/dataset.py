@@ -1,15 +1,19 @@
 """Open what `--data` names, ready to train on or to score."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dccbench.data.classes import with_sorted_classes
 from dccbench.data.content_order import MAX_DECODED_BYTES, in_content_order
 from dccbench.data.digits import open_digits
+from dccbench.data.flaws import glance, warn_of_sideways_images
+from dccbench.data.sources.names import printable
 from dccbench.data.sources.recognise import open_path
 from dccbench.data.splits import EncodedSplit, Source, Split
 from dccbench.errors import InputError
@@ -17,21 +21,35 @@ from dccbench.spec.files import digest
 from dccbench.spec.run import DataSpec
 from dccbench.spec.suite import DIGITS
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Dataset:
     spec: DataSpec
     train: Split
     held_out: Split
+    # For `warn_of_flaws`: the data in stored order, and what fingerprinting learnt of its pixels.
+    source: Source
+    pixel_keys: NDArray[np.int64] | None
 
 
 def open_dataset(location: str) -> Dataset:
     return as_dataset(location, open_source(location))
 
 
+def warn_of_flaws(dataset: Dataset) -> None:
+    """Call this once for a study, and not in each of its jobs."""
+    if not log.isEnabledFor(logging.WARNING):
+        return  # every rank plans, and only the first speaks
+    for line in glance(dataset.source, dataset.pixel_keys):
+        log.warning("%s", line)
+
+
 def open_held_out(location: str) -> Source:
     """Open the held-out split alone, in the order in which a run scores it."""
     source = open_source(location, with_train=False)
+    warn_of_sideways_images(source)
     split = source.held_out
     if isinstance(split, EncodedSplit) and split.sequential_bytes > MAX_DECODED_BYTES:
         return source  # that order is not worth gigabytes of memory
@@ -49,14 +67,18 @@ def open_source(location: str, *, with_train: bool = True) -> Source:
 def as_dataset(location: str, source: Source) -> Dataset:
     if source.train is None:
         raise InputError(
-            f"{location}: has no train split. Point --data at the folder that holds train and val."
+            f"{location}: has no train split, so it serves eval alone. "
+            "To train, point --data at a folder that holds train and val."
         )
     with _naming_files(location):
         train, held_out = in_content_order(source.train), in_content_order(source.held_out)
     parts = [len(source.classes), train.fingerprint, held_out.fingerprint]
     fingerprint = digest([*parts, source.resized_to] if source.resized_to else parts)
     spec = describe(location, source, fingerprint, train.file_bytes, held_out.file_bytes)
-    return Dataset(spec, train.split, held_out.split)
+    keys = [part.pixel_keys for part in (train, held_out) if part.pixel_keys is not None]
+    return Dataset(
+        spec, train.split, held_out.split, source, np.concatenate(keys) if len(keys) == 2 else None
+    )
 
 
 def describe(
@@ -64,7 +86,7 @@ def describe(
 ) -> DataSpec:
     per_class = np.bincount(source.held_out.labels, minlength=len(source.classes))
     return DataSpec(
-        name=DIGITS if location == DIGITS else Path(location).resolve().name,
+        name=DIGITS if location == DIGITS else printable(Path(location).resolve().name),
         layout=source.layout,
         classes=source.classes,
         train_images=0 if source.train is None else len(source.train),

@@ -1,12 +1,13 @@
 """Turn an image file's bytes into RGB pixels, by its content and never its name."""
 
 import io
+import struct
 import warnings
 
 import numpy as np
 import simplejpeg  # type: ignore[import-untyped]
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 MAX_PIXELS = 80_000_000
 # Evaluation enlarges the short side, which would turn a thread of pixels into gigabytes.
@@ -21,8 +22,13 @@ _FORMATS: list[str] = [
     if name in Image.OPEN
 ]
 _TOO_MANY_PIXELS = f"over the limit of {MAX_PIXELS:,} pixels"
+_FAULTS = (EOFError, OSError, RuntimeError, SyntaxError, ValueError)
 # Pillow warns only above MAX_PIXELS, where the image is refused anyway.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Cameras write faulty EXIF tags, which change no pixel.
+warnings.filterwarnings(
+    "ignore", "(Possibly c|C)orrupt EXIF|Metadata Warning|Truncated File Read", module="PIL"
+)
 
 
 class BadImageError(Exception):
@@ -40,7 +46,7 @@ def decode(content: bytes) -> Image.Image:
         raise BadImageError("not a known image format" if content else "it is empty") from None
     except Image.DecompressionBombError:
         raise BadImageError(_TOO_MANY_PIXELS) from None
-    except (EOFError, OSError, RuntimeError, SyntaxError, ValueError) as error:
+    except _FAULTS as error:
         raise BadImageError(error) from None
 
 
@@ -51,6 +57,17 @@ def _with_8_bits(image: Image.Image) -> Image.Image:
     if image.mode in ("I", "F"):
         raise BadImageError("its pixels are signed or of 32 bits, so black and white are unknown")
     return image
+
+
+def is_sideways(content: bytes) -> bool:
+    """Whether a viewer would turn or flip this image and `decode` does not. Only the header is read."""
+    try:
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        # Pillow turns a TIFF itself. PNG's own method would decode the image.
+        tags = {} if image.format == "TIFF" else Image.Image.getexif(image)
+        return tags.get(ExifTags.Base.Orientation) in range(2, 9)
+    except (*_FAULTS, Image.DecompressionBombError, struct.error):
+        return False
 
 
 def plain_jpeg_size(content: bytes) -> tuple[int, int] | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import logging
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,9 @@ import simplejpeg  # type: ignore[import-untyped]
 from PIL import Image
 
 from dccbench.data.check import WINDOW_IMAGES, OnProgress
+from dccbench.data.classes import standard_names
 from dccbench.data.dataset import open_source
+from dccbench.data.flaws import unused_splits
 from dccbench.data.sources.names import is_stray
 from dccbench.data.sources.packed import (
     MANIFEST,
@@ -33,6 +36,8 @@ from dccbench.errors import InputError
 from dccbench.records import lock
 from dccbench.records.atomic import PARTIAL_SUFFIX, write_atomically
 from dccbench.spec.files import digest
+
+log = logging.getLogger(__name__)
 
 # About 1 GB of ImageNet, which is the most that an interruption loses.
 SHARD_IMAGES = 8192
@@ -54,20 +59,21 @@ def pack(location: str, out: Path, short_side: int | None, workers: int, on_prog
     """Write `out`, or finish it. The manifest comes last, so a reader never takes a part for the whole."""
     _check_target(location, out)
     source = open_source(location)
+    for line in unused_splits(source):
+        log.warning("%s", line)
     jobs = {name: list(_jobs(out, name, split, short_side)) for name, split in source.splits.items()}
     every_job = [job for split_jobs in jobs.values() for job in split_jobs]
-    stamp = digest([source.classes, [job.stamp for job in every_job]])
-    if finished := _finished(out, stamp, every_job):
+    if finished := _finished(out, source, every_job):
         return finished
     out.mkdir(parents=True, exist_ok=True)
     with lock.hold(out / UNFINISHED) as acquired:
         if not acquired:
             raise InputError(f"{out}: another process is packing into it. Wait for that one.")
         # That process may have ended since the look above.
-        if not (manifest := _finished(out, stamp, every_job)):
+        if not (manifest := _finished(out, source, every_job)):
             _write_shards(out, every_job, short_side, workers, on_progress)
             _write_stored_order(out / STORED_ORDER, source.stored_order)
-            manifest = _manifest(source, jobs, short_side, stamp)
+            manifest = _manifest(source, jobs, short_side, _stamp(source.classes, every_job))
             write_atomically(out / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
         (out / UNFINISHED).unlink(missing_ok=True)
     return manifest
@@ -95,11 +101,16 @@ def _jobs(out: Path, name: str, split: Split, short_side: int | None) -> Iterato
         yield _Job(shard_path(out, name, number), split, range(len(split))[rows], stamp)
 
 
-def _finished(out: Path, stamp: str, jobs: list[_Job]) -> Manifest | None:
+def _stamp(classes: tuple[str, ...], jobs: list[_Job]) -> str:
+    return digest([classes, [job.stamp for job in jobs]])
+
+
+def _finished(out: Path, source: Source, jobs: list[_Job]) -> Manifest | None:
     if not (out / MANIFEST).exists():
         return None
     manifest = read_manifest(out)
-    if manifest.source_stamp != stamp:
+    same_classes = standard_names(manifest.classes) == source.classes
+    if not same_classes or manifest.source_stamp != _stamp(manifest.classes, jobs):
         # Jobs may be reading it, so it is never replaced.
         raise InputError(f"{out}: holds a pack of other data or another size. Remove it, or change --out.")
     return manifest if all(map(_is_written, jobs)) else None
@@ -107,7 +118,7 @@ def _finished(out: Path, stamp: str, jobs: list[_Job]) -> Manifest | None:
 
 def _is_written(job: _Job) -> bool:
     try:
-        with pa.OSFile(str(job.path)) as file:
+        with pa.OSFile(os.fsencode(job.path)) as file:
             metadata = pa.ipc.open_file(file).schema.metadata or {}
     except (OSError, pa.ArrowException):
         return False

@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -91,6 +92,7 @@ class Source:
 
     `stored_order[n]` names the class that the data's own files number `n`, spelt as in `classes`. It keeps
     a class that `classes` drops for having no training image. It is None where the files hold no numbers.
+    `unused` has the folder, or the first shard, of each labelled split that is neither of the two.
     """
 
     layout: str
@@ -99,6 +101,7 @@ class Source:
     held_out: Split
     resized_to: int | None = None
     stored_order: tuple[str, ...] | None = None
+    unused: tuple[Path, ...] = ()
 
     @property
     def splits(self) -> dict[str, Split]:

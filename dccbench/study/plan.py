@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from dccbench.cost.count import add_up, count_parts
-from dccbench.data.dataset import Dataset, open_dataset
+from dccbench.data.dataset import Dataset, open_dataset, warn_of_flaws
 from dccbench.data.draws import rank_positions
 from dccbench.errors import InputError
 from dccbench.models.registry import resolve_model
@@ -56,6 +56,7 @@ def plan(
     }
     dataset = open_dataset(suite.data)
     _check_budget_fits(suite, dataset.spec)
+    warn_of_flaws(dataset)
 
     tasks, code = [], current_code()
     costs: dict[str, Cost] = {}

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import threading
 from contextlib import suppress
 from functools import partial
@@ -10,7 +11,7 @@ import pytest
 from dccbench.data import download
 from tests.data import layouts
 from tests.data.layouts import IDS, Pictures, encode, made_up, picture, write
-from tests.support import cli, refused, succeed
+from tests.support import TINY, cli, refused, results, succeed
 
 
 def test_check_says_what_it_found(tmp_path):
@@ -44,6 +45,40 @@ def test_check_lists_every_bad_file_with_progress(tmp_path, monkeypatch):
     assert [line.partition(":")[0] for line in json.loads(done.out)["bad_files"]] == list(map(str, bad))
     assert "21 of 21 images checked" in done.err
     assert all(str(file) in cli("data", "check", root).out for file in bad)
+
+
+def test_check_and_run_warn_of_a_leak_once(tmp_path):
+    pictures = made_up()
+    root = layouts.folders(tmp_path / "data", Pictures(pictures.train, pictures.train[:3]))
+    line = "Warning: Exact duplicates: 3 of 3 held-out images (100%) are also training images"
+    checked = succeed("data", "check", root, "--json")
+    assert checked.err == f"Warning: {json.loads(checked.out)['warnings'][0]}\n"
+    assert checked.err.startswith(line)
+    assert train(root, tmp_path / "out", "--seeds", "0,1").err.count(line) == 1
+
+
+def train(data, out, *options):
+    budget = ("--set", "steps=1", "--set", "warmup_steps=0", "--set", "batch_size=4")
+    return succeed("run", TINY, "--data", data, "--out", out, *budget, *options)
+
+
+LATIN1 = os.fsdecode(b"caf\xe9")
+
+
+@pytest.mark.parametrize("layout", [layouts.folders, layouts.text_parquet, layouts.saved_to_disk])
+def test_a_folder_with_a_latin1_name_is_checked_and_packed(tmp_path, layout):
+    source, out = layout(tmp_path / LATIN1, made_up()), tmp_path / f"{LATIN1} pack"
+    assert "caf\\xe9 pack: 18 images" in succeed("data", "pack", source, "--out", out).out
+    found, packed = (json.loads(succeed("data", "check", path, "--json").out) for path in (source, out))
+    assert (found["name"], found["fingerprint"]) == ("caf\\xe9", packed["fingerprint"])
+
+
+def test_a_class_and_a_bad_file_with_latin1_names_are_spelt_out(tmp_path):
+    root = layouts.folders(tmp_path / "data", made_up((LATIN1, "tea")))
+    train(root, tmp_path / "out")
+    assert results(tmp_path / "out")[0]["spec"]["data"]["classes"] == ["caf\\xe9", "tea"]
+    write(root / "val" / "tea" / f"{LATIN1}.jpg", b"")
+    assert "tea/caf\\xe9.jpg: cannot be read" in cli("data", "check", root).out
 
 
 def test_check_takes_a_held_out_split_alone(tmp_path):

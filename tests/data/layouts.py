@@ -149,16 +149,64 @@ def flat_with_devkit(root, pictures):
     return root
 
 
-def parquet_file(path, contents, labels, names):
+def hub_table(contents, labels, names):
     features = {"image": {"_type": "Image"}, "label": {"names": list(names), "_type": "ClassLabel"}}
     images = pa.array(
         [{"bytes": content, "path": "x.JPEG"} for content in contents],
         pa.struct([("bytes", pa.binary()), ("path", pa.string())]),
     )
-    table = pa.table({"image": images, "label": pa.array(labels, pa.int64())})
-    path.parent.mkdir(parents=True, exist_ok=True)
+    table = pa.table({"image": images, "label": pa.array(labels, pa.int64()) if names else labels})
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
-    pq.write_table(table.replace_schema_metadata(metadata), path, row_group_size=2)
+    return table.replace_schema_metadata(metadata)
+
+
+def parquet_file(path, contents, labels, names):
+    content = io.BytesIO()
+    pq.write_table(hub_table(contents, labels, names), content, row_group_size=2)
+    write(path, content.getvalue())
+
+
+def text_parquet(root, pictures):
+    for split, rows in pictures.splits():
+        names, contents = zip(*rows, strict=True)
+        labels = pa.array(names).dictionary_encode() if split == "val" else pa.array(names)
+        parquet_file(root / f"{split}.parquet", contents, labels, ())
+    return root
+
+
+def saved_to_disk(root, pictures):
+    order = pictures.classes[::-1]
+    for split, rows in pictures.splits("validation"):
+        for shard in range(2):
+            names, contents = zip(*rows[shard::2], strict=True)
+            table, content = hub_table(contents, list(map(order.index, names)), order), io.BytesIO()
+            with pa.ipc.new_stream(content, table.schema) as writer:
+                writer.write_table(table, max_chunksize=2)
+            write(root / split / f"data-{shard:05}-of-00002.arrow", content.getvalue())
+        write(root / split / "cache-5f3a.arrow", content.getvalue())
+        write(root / split / "state.json", "{}")
+    write(root / "dataset_dict.json", "{}")
+    return root
+
+
+def metadata_csv(root, pictures):
+    for split, rows in pictures.splits():
+        for index, (_, content) in enumerate(rows):
+            write(root / split / f"{index}.JPEG", content)
+        lines = [f"{index}.JPEG,{name}\n" for index, (name, _) in enumerate(rows)]
+        write(root / split / "metadata.csv", "file_name,label\n" + "".join(reversed(lines)))
+    return root
+
+
+def metadata_jsonl(root, pictures):
+    """One file lists both splits."""
+    lines = []
+    for split, rows in pictures.splits():
+        for index, (name, content) in enumerate(rows):
+            file = write(root / split / "images" / f"{index}.JPEG", content).relative_to(root)
+            lines.append(json.dumps({"label": name, "file_name": str(file)}) + "\n")
+    write(root / "metadata.jsonl", "".join(lines))
+    return root
 
 
 def parquet(root, pictures, order=None, names=None):
@@ -198,7 +246,19 @@ def packed(root, pictures):
     return root / "pack"
 
 
-IMAGENET_LAYOUTS = (folders, tiny_imagenet, kaggle, flat_with_devkit, ilsvrc, parquet, webdataset, packed)
+IMAGENET_LAYOUTS = (
+    folders,
+    tiny_imagenet,
+    kaggle,
+    flat_with_devkit,
+    ilsvrc,
+    parquet,
+    webdataset,
+    packed,
+    saved_to_disk,
+)
+# Their training labels are read even for eval, since nothing else lists the classes.
+TEXT_LAYOUTS = (text_parquet, metadata_csv, metadata_jsonl)
 
 
 def python2_pickle(values):

@@ -6,6 +6,7 @@ import struct
 import tarfile
 import zlib
 
+import pyarrow as pa
 import pytest
 
 from dccbench.data.dataset import open_dataset, open_held_out
@@ -45,6 +46,7 @@ def test_an_unreadable_image_is_named(tmp_path, layout, named):
         (layouts.ilsvrc, "ILSVRC2012_img_val.tar"),
         (layouts.ilsvrc, "ILSVRC2012_devkit_t12.tar.gz"),
         (layouts.packed, "train-00000.arrow"),
+        (layouts.saved_to_disk, "train/data-00001-of-00002.arrow"),
     ],
 )
 def test_a_cut_or_missing_file_is_named(tmp_path, layout, name):
@@ -63,6 +65,14 @@ def test_a_gap_in_unlisted_shards_is_named(tmp_path, number):
     (root / "_info.json").unlink()
     (root / f"imagenet1k-train-000{number}.tar").unlink()
     assert f"imagenet1k-train-000{number}.tar: this shard is missing" in refusal(root)
+
+
+def test_an_arrow_stream_cut_between_batches_is_not_taken_for_whole(tmp_path):
+    file = next(layouts.saved_to_disk(tmp_path, made_up()).glob("train/data-*"))
+    stream = pa.BufferReader(file.read_bytes())
+    pa.ipc.open_stream(stream).read_next_batch()
+    write(file, file.read_bytes()[: stream.tell()])
+    assert f"{file}: not a whole Arrow stream" in refusal(tmp_path)
 
 
 def test_a_copied_shard_is_not_counted_twice(tmp_path):
@@ -201,9 +211,6 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 def test_other_mistakes_say_what_to_do(tmp_path):
     assert "does not exist" in refusal(tmp_path / "absent")
     assert "has no train or val folder" in refusal(tmp_path)
-    assert "unpacking any zip" in refusal(write(tmp_path / "imagenet.zip", b"PK"))
-    write(tmp_path / "gz" / "train-0.tar.gz", b"")
-    assert "gunzip" in refusal(tmp_path / "gz")
     root = layouts.folders(tmp_path / "folders", made_up())
     (root / "train" / "n09999999").mkdir()
     assert "n09999999: holds no images" in refusal(root)

@@ -32,7 +32,7 @@ def assert_same(dataset, reference):
     assert contents(dataset.held_out) == contents(reference.held_out)
 
 
-@pytest.mark.parametrize("layout", IMAGENET_LAYOUTS)
+@pytest.mark.parametrize("layout", IMAGENET_LAYOUTS + layouts.TEXT_LAYOUTS)
 def test_every_layout_gives_the_same_data(tmp_path, layout):
     pictures = made_up()
     dataset = open_dataset(str(layout(tmp_path / "data", pictures)))
@@ -59,7 +59,7 @@ def test_files_of_one_size_are_ordered_by_content(tmp_path):
     assert_same(open_dataset(str(first)), open_dataset(str(second)))
 
 
-@pytest.mark.parametrize("layout", IMAGENET_LAYOUTS)
+@pytest.mark.parametrize("layout", IMAGENET_LAYOUTS + layouts.TEXT_LAYOUTS)
 def test_a_held_out_split_alone_serves_eval_but_not_training(tmp_path, layout):
     pictures = Pictures([], made_up().val)
     root = str(layout(tmp_path / "data", pictures))
@@ -83,6 +83,63 @@ def test_eval_leaves_the_training_split_unread(tmp_path, layout):
 @pytest.mark.parametrize("name", ["val", "Validation", "TEST", "valid"])
 def test_the_held_out_folder_has_several_names(tmp_path, name):
     assert open_dataset(str(layouts.folders(tmp_path, made_up(), name))).spec.held_out_images == 6
+
+
+@pytest.mark.parametrize("classes", [("2", "10", "0"), ("apple", "bear", "train"), ("invalid", "valid")])
+@pytest.mark.parametrize("given", ["imagenet-a", "."])
+def test_a_bare_folder_of_classes_is_a_held_out_split(tmp_path, classes, given):
+    pictures = Pictures([], made_up(classes).val)
+    write(layouts.folders(tmp_path, pictures, "imagenet-a") / "imagenet-a" / "README.txt", "")
+    source = open_held_out(str(tmp_path / given))
+    assert sorted(source.classes) == sorted(classes)
+    assert sorted(contents(source.held_out)) == expected(pictures.val, source.classes)
+    with pytest.raises(InputError, match="has no train split"):
+        open_dataset(str(tmp_path / given))
+
+
+@pytest.mark.parametrize("layout", [layouts.metadata_csv, layouts.saved_to_disk])
+def test_one_split_under_any_name_is_a_held_out_split(tmp_path, layout):
+    pictures = Pictures([], made_up().val)
+    folder = next(layout(tmp_path, pictures).glob("val*")).rename(tmp_path / "sketches")
+    assert sorted(contents(open_held_out(str(folder)).held_out)) == expected(pictures.val, IDS)
+
+
+def by_devkit_number(root, pictures, splits):
+    layouts.devkit(layouts.folders(root, pictures), pictures)
+    for split in splits:
+        for number, name in enumerate(IDS[1:] + IDS[:1], 1):
+            (root / split / name).rename(root / split / str(number))
+    return root
+
+
+def test_held_out_folders_named_by_devkit_number_get_wordnet_ids(tmp_path):
+    root = by_devkit_number(tmp_path / "numbers", made_up(), ["val"])
+    assert_same(open_dataset(str(root)), open_dataset(str(layouts.folders(tmp_path / "ids", made_up()))))
+    next(root.glob("*devkit*")).unlink()
+    with pytest.raises(InputError, match=r"put ILSVRC2012_devkit_t12\.tar\.gz beside val"):
+        open_dataset(str(root))
+
+
+def test_numbers_that_the_devkit_contradicts_are_not_taken_for_its_own(tmp_path):
+    root = by_devkit_number(tmp_path, Pictures([], made_up().val), ["val"])
+    assert open_held_out(str(root)).classes == IDS
+    (root / "val" / "2" / "0.JPEG").rename(root / "val" / "1" / f"{layouts.val_name(0)}.JPEG")
+    assert open_held_out(str(root)).classes == ("1", "2", "3")
+
+
+def test_a_devkit_does_not_change_the_fingerprint_of_numbered_training_folders(tmp_path):
+    root = by_devkit_number(tmp_path, made_up(), ["train", "val"])
+    beside = open_dataset(str(root))
+    assert open_held_out(str(root / "val")).classes == IDS
+    next(root.glob("*devkit*")).unlink()
+    assert_same(beside, open_dataset(str(root)))
+
+
+def test_hugging_faces_cra_is_crab(tmp_path):
+    right, cut = ["couch", "crab", "crocodile"], ["couch", "cra", "crocodile"]
+    dataset = open_dataset(str(layouts.parquet(tmp_path / "hub", made_up(right), right, cut)))
+    assert_same(dataset, open_dataset(str(layouts.folders(tmp_path / "folders", made_up(right)))))
+    assert dataset.source.stored_order == tuple(right)
 
 
 def test_the_held_out_folder_itself_can_be_given(tmp_path):

@@ -3,10 +3,13 @@
 import lzma
 import tarfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from dccbench.data.sources.names import is_stray
+from dccbench.data.sources.shards import damaged_shard
 from dccbench.errors import InputError, one_line
 
 MAX_BYTES = 2**29
@@ -20,13 +23,28 @@ def read_named(path: Path, names: Collection[str]) -> dict[str, bytes]:
         files = [path / name for name in names if (path / name).is_file()]
         _check_limits(path, sum(file.stat().st_size for file in files), len(files))
         return {file.name: file.read_bytes() for file in files}
+    with _opened(path) as archive:
+        return _read_members(path, archive, names)
+
+
+def member_names(path: Path) -> Iterator[str]:
+    """Yield the names of an archive's first files, as far as the limits reach."""
+    with _opened(path) as archive:
+        for member in islice(archive, MAX_MEMBERS):
+            if member.isfile() and not is_stray(member.name):
+                yield member.name
+            if member.offset_data + member.size > MAX_BYTES:
+                return
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tarfile.TarFile]:
     with path.open("rb") as stream:
         try:
             with tarfile.open(fileobj=stream) as archive:
-                return _read_members(path, archive, names)
+                yield archive
         except (tarfile.TarError, EOFError, OSError, lzma.LZMAError, zlib.error) as error:
-            cause = one_line(error).rstrip(":")
-            raise InputError(f"{path}: not a whole tar archive ({cause}). Download it again.") from None
+            raise damaged_shard(path, "a whole tar archive", one_line(error).rstrip(":")) from None
 
 
 def _read_members(path: Path, archive: tarfile.TarFile, names: Collection[str]) -> dict[str, bytes]:

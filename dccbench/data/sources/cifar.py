@@ -42,7 +42,7 @@ _EDITIONS = (
     _Edition(_BATCHES, "test_batch", "batches.meta", label_key="label"),
     _Edition(tuple(f"{name}.bin" for name in _BATCHES), "test_batch.bin", "batches.meta.txt", label_bytes=1),
 )
-_FILES = {name for edition in _EDITIONS for name in edition.files}
+CIFAR_FILES = {name for edition in _EDITIONS for name in edition.files}
 
 
 def find_cifar(root: Path) -> Path | None:
@@ -61,14 +61,12 @@ def find_cifar(root: Path) -> Path | None:
 
 
 def _holds_cifar(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in _FILES)
+    return any((folder / name).is_file() for name in CIFAR_FILES)
 
 
 def open_cifar(path: Path, with_train: bool) -> Source:
     training_files = {name for edition in _EDITIONS for name in edition.train}
-    files = read_named(path, _FILES if with_train else _FILES - training_files)
-    if not files:
-        raise InputError(f"{path}: holds no CIFAR files. For other data, point --data at its folder.")
+    files = read_named(path, CIFAR_FILES if with_train else CIFAR_FILES - training_files)
     edition = max(_EDITIONS, key=lambda edition: len(files.keys() & edition.files))
     has_train = bool(files.keys() & edition.train)
     for name in edition.files if has_train else (edition.test, edition.names):

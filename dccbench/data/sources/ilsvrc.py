@@ -1,5 +1,6 @@
 """The original ILSVRC2012 tar files with the devkit, read in place."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -11,6 +12,8 @@ from dccbench.data.sources.names import is_image
 from dccbench.data.sources.tar import Entry, Tar, index_tars
 from dccbench.data.splits import Source
 from dccbench.errors import InputError
+
+log = logging.getLogger(__name__)
 
 TRAIN_TAR, HELD_OUT_TAR = "ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar"
 
@@ -27,6 +30,8 @@ def open_ilsvrc(root: Path, with_train: bool) -> Source:
     train, train_classes = None, list[str]()
     if with_train and (root / TRAIN_TAR).exists():
         train, train_classes = index_tars("ilsvrc-train", [root / TRAIN_TAR], _train_entries)
+    elif with_train and (root / "train").is_dir():
+        log.warning("%s: left out. To use it, unpack %s into val, beside it.", root / "train", HELD_OUT_TAR)
     label_of = {name: label for label, name in enumerate(dict.fromkeys(train_classes + held_out_classes))}
     held_out = held_out.relabelled(np.array([label_of[name] for name in held_out_classes]))
     return Source("ilsvrc tars", tuple(label_of), train, held_out)
@@ -42,7 +47,7 @@ def _train_entries(tar: Tar) -> Iterator[Entry]:
         wordnet_id = PurePosixPath(name).name.removesuffix(".tar")
         if not WORDNET_ID.fullmatch(wordnet_id):
             raise InputError(
-                f"{tar.path}, {name}: not a class's tar. Use the original file, or unpack this one."
+                f"{tar.path}, {name}: not a class's tar. Unpack the tars into train and val instead."
             )
         images = [
             (offset, size, wordnet_id) for image, offset, size in tar.files(start, length) if is_image(image)

@@ -28,7 +28,9 @@ def classes_of(images: Sequence[str], label_file: Path, place: Path) -> list[str
     """Return the WordNet id of each image, which are named as they are in `place`."""
     keys = [_key(image) for image in images]
     listed = (
-        _read_devkit(label_file) if label_file.name.startswith(DEVKIT) else _read_table(label_file, set(keys))
+        _read_devkit(label_file)[1]
+        if label_file.name.startswith(DEVKIT)
+        else _read_table(label_file, set(keys))
     )
     image_of: dict[str, str] = {}
     for image, key in zip(images, keys, strict=True):
@@ -45,9 +47,18 @@ def classes_of(images: Sequence[str], label_file: Path, place: Path) -> list[str
     return [listed[key] for key in keys]
 
 
-def read_text(file: Path) -> str:
-    if file.stat().st_size > MAX_BYTES:
-        raise InputError(f"{file}: over the limit of {MAX_BYTES >> 20} MiB. Check that it is the right file.")
+def from_devkit_numbers(images: Sequence[str], numbers: Sequence[str], devkit: Path) -> list[str] | None:
+    """Return the WordNet id of each image's class folder, or None if these are numbered in another way."""
+    id_of, listed = _read_devkit(devkit)
+    ids = [id_of.get(int(number), "") for number in numbers]
+    truths = [listed.get(_key(image)) for image in images]
+    agree = all(truth in (None, own) for truth, own in zip(truths, ids, strict=True))
+    return ids if agree and all(ids) else None
+
+
+def read_text(file: Path, max_bytes: int = MAX_BYTES) -> str:
+    if file.stat().st_size > max_bytes:
+        raise InputError(f"{file}: over the limit of {max_bytes >> 20} MiB. Check that it is the right file.")
     try:
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -78,8 +89,8 @@ def _read_table(file: Path, images: set[str]) -> dict[str, str]:
     return listed
 
 
-def _read_devkit(devkit: Path) -> dict[str, str]:
-    """Line n holds image n's class, in the devkit's own numbering, which is not the sorted one."""
+def _read_devkit(devkit: Path) -> tuple[dict[int, str], dict[str, str]]:
+    """Return the WordNet id of each of the devkit's unsorted class numbers, and of each image."""
     from scipy.io import loadmat
     from scipy.io.matlab import MatReadError
 
@@ -92,7 +103,9 @@ def _read_devkit(devkit: Path) -> dict[str, str]:
         synsets = meta["synsets"].reshape(-1)
         id_of = {int(row["ILSVRC2012_ID"]): str(row["WNID"]) for row in synsets if row["num_children"] == 0}
         numbers = files[_DEVKIT_LABELS].decode("utf-8-sig").split()
-        return {f"ilsvrc2012_val_{line:08}": id_of[int(number)] for line, number in enumerate(numbers, 1)}
+        return id_of, {
+            f"ilsvrc2012_val_{line:08}": id_of[int(number)] for line, number in enumerate(numbers, 1)
+        }
     except (LookupError, MatReadError, OSError, TypeError, ValueError) as error:
         raise InputError(
             f"{devkit}: not the ILSVRC2012 devkit ({one_line(error)}). Download it again."

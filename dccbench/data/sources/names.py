@@ -15,7 +15,7 @@ IMAGE_SUFFIXES = (
     *(".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 )
 # Annotations and notes, which data sets keep beside their images.
-NOTE_SUFFIXES = (".csv", ".json", ".md", ".txt", ".xml")
+NOTE_SUFFIXES = (".csv", ".json", ".jsonl", ".md", ".txt", ".xml")
 
 _STRAY_NAMES = frozenset(
     {
@@ -40,6 +40,16 @@ def is_image(name: str) -> bool:
 def split_named_in(path: str) -> str | None:
     words = [word for word in re.split(r"[^a-z]+", path.lower()) if word in SPLIT_NAMES]
     return words[-1] if words else None
+
+
+def resembles_split(name: str) -> bool:
+    """Such as `training`, `seg_test` or `val2017`."""
+    return bool(re.search(r"(?<![a-z])(train|test|val|valid|validation|eval)(ing)?(?![a-z])", name.lower()))
+
+
+def printable(name: str) -> str:
+    """Spell out the bytes of a file's name that are not UTF-8, as `caf\\xe9`, so that it can be stored."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def held_out_name(root: Path, split_names: Collection[str]) -> str:

@@ -1,6 +1,7 @@
 """What `data pack` writes: a manifest, and uncompressed Arrow IPC files of images and labels."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from dccbench.data.sources.label_files import read_text
-from dccbench.data.sources.ranges import RangeSplit
+from dccbench.data.sources.ranges import RangeSplit, locate_values
 from dccbench.data.splits import Source
 from dccbench.errors import InputError, one_line
 from dccbench.spec.files import Items, Spec, validate
@@ -24,6 +25,7 @@ STORED_ORDER = "stored-order.json"
 UNFINISHED = "pack.unfinished"
 SCHEMA = pa.schema([("image", pa.large_binary()), ("label", pa.int64())])
 
+_AGAIN = "Copy it again, or pack the data into a new folder."
 _Part = TypeVar("_Part", bound=Spec)
 
 
@@ -55,7 +57,9 @@ def shard_path(root: Path, split_name: str, number: int) -> Path:
 
 def read_manifest(root: Path) -> Manifest:
     if not (root / MANIFEST).exists():
-        raise InputError(f"{root}: this pack is unfinished. Run the same `dccbench data pack` again.")
+        if (root / UNFINISHED).exists():
+            raise InputError(f"{root}: this pack is unfinished. Run the same `dccbench data pack` again.")
+        raise InputError(f"{root / MANIFEST}: is missing. {_AGAIN}")
     return _read(Manifest, root / MANIFEST)
 
 
@@ -64,7 +68,7 @@ def _read(kind: type[_Part], path: Path) -> _Part:
         values = json.loads(read_text(path))
         version = values["format_version"]
     except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: not a pack's manifest ({one_line(error)}). Pack the data again.") from None
+        raise InputError(f"{path}: not a pack's manifest ({one_line(error)}). {_AGAIN}") from None
     if version != PACK_VERSION:
         raise InputError(
             f"{path}: is version {version}; this release reads {PACK_VERSION}. Upgrade dccbench."
@@ -93,9 +97,7 @@ def _open_split(root: Path, name: str, shards: Sequence[Shard], class_count: int
                 raise ValueError(f"its rows are not those that {MANIFEST} describes")
         except (OSError, ValueError, pa.ArrowException) as error:
             cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-            raise InputError(
-                f"{file}: this shard is missing or damaged ({cause}). Copy or pack it again."
-            ) from None
+            raise InputError(f"{file}: this shard is missing or damaged ({cause}). {_AGAIN}") from None
         tables.append(table)
     whole = np.concatenate(tables)
     return RangeSplit(files, whole[:, :3].copy(), whole[:, 3].copy())
@@ -107,23 +109,12 @@ def _locate_images(file: Path, number: int) -> NDArray[np.int64]:
     The mapping is not kept: every page read through it would count as the process's own memory.
     """
     rows = []
-    with pa.memory_map(str(file)) as mapped:
+    with pa.memory_map(os.fsencode(file)) as mapped:
         whole = mapped.read_buffer()
         reader = pa.ipc.open_file(whole)
         if not reader.schema.equals(SCHEMA):
             raise ValueError("it has other columns")
         for batch in map(reader.get_batch, range(reader.num_record_batches)):
-            _, offsets, content = batch["image"].buffers()
-            if not 0 <= (start := content.address - whole.address) < whole.size:
-                raise ValueError("it is compressed")
-            edges = np.frombuffer(offsets, np.int64, len(batch) + 1)
-            if edges[0] < 0 or edges[-1] > content.size or (np.diff(edges) < 0).any():
-                raise ValueError("its offsets are out of order")
-            columns = [
-                np.full(len(batch), number),
-                start + edges[:-1],
-                np.diff(edges),
-                batch["label"].to_numpy(),
-            ]
-            rows.append(np.stack(columns, axis=1))
+            ranges = locate_values(batch["image"], whole, number)
+            rows.append(np.column_stack([ranges, batch["label"].to_numpy()]))
     return np.concatenate(rows)

@@ -1,9 +1,9 @@
-"""Hugging Face parquet: an image column of {bytes, path} and a column of class numbers."""
+"""Hugging Face parquet: an image column of {bytes, path} and a label column."""
 
 import copy
-import json
+import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,15 +15,14 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from dccbench.data.cache import file_stamp
-from dccbench.data.classes import MAX_CLASSES, numbered
-from dccbench.data.sources.shards import by_split, check_numbering
+from dccbench.data.sources.columns import Labels, find_columns, open_tables
+from dccbench.data.sources.shards import by_split, damaged_shard
 from dccbench.data.splits import EncodedSplit, Source
 from dccbench.errors import InputError, one_line
 from dccbench.spec.files import digest
 
 # Parquet is read a row group at a time, so to train from it a split is held in memory.
 MAX_MEMORY_BYTES = 16 * 2**30
-LABEL_COLUMNS = ("fine_label", "label", "labels")
 # Enough for threads that read in order to straddle a boundary.
 _GROUPS_KEPT = 2
 _READING = threading.Lock()
@@ -44,17 +43,10 @@ class _RowGroup:
 
 
 class ParquetSplit(EncodedSplit):
-    def __init__(self, files: list[Path]) -> None:
-        check_numbering(files)
-        groups, labels, names = zip(*map(_read_shard, files), strict=True)
-        self.class_names: tuple[str, ...] = names[0]
-        for file, other in zip(files, names, strict=True):
-            _check_same_classes(file, other, files[0], self.class_names)
-        self.labels = np.concatenate(labels)
-        if not len(self):
-            raise InputError(f"{files[0]}: holds no rows. Download it again.")
+    def __init__(self, files: Sequence[Path], labels: NDArray[np.int64]) -> None:
+        self.labels = labels
         self.sequential_bytes = sum(file.stat().st_size for file in files)
-        self._groups: list[_RowGroup] = [group for shard in groups for group in shard if group.rows]
+        self._groups = [group for file in files for group in _row_groups(file) if group.rows]
         self._starts = np.cumsum([0, *(group.rows for group in self._groups)])
         self._in_memory: dict[int, pa.ChunkedArray] = {}
 
@@ -104,66 +96,28 @@ class ParquetSplit(EncodedSplit):
 
 
 def open_parquet(root: Path, files: list[Path], with_train: bool) -> Source:
-    train_files, held_out_files = by_split(root, files)
-    held_out = ParquetSplit(held_out_files)
-    train = ParquetSplit(train_files) if train_files and with_train else None
-    splits = [held_out] if train is None else [train, held_out]
-    if train is not None:
-        _check_same_classes(held_out_files[0], held_out.class_names, train_files[0], train.class_names)
-    highest = max(int(split.labels.max()) for split in splits)
-    classes = held_out.class_names or numbered(min(highest + 1, MAX_CLASSES))
-    for split in splits:
-        for index in np.flatnonzero((split.labels < 0) | (split.labels >= len(classes)))[:1].tolist():
-            raise InputError(
-                f"{split.where(index)}: the label {split.labels[index]} is not one of the "
-                f"{len(classes):,} classes. Use a fully labelled split."
-            )
-    return Source("parquet", classes, train, held_out, stored_order=classes)
-
-
-def _check_same_classes(file: Path, names: tuple[str, ...], first: Path, expected: tuple[str, ...]) -> None:
-    if names != expected:
-        raise InputError(
-            f"{file}: its class names differ from those in {first.name}. Use one data set's files."
-        )
+    return open_tables("parquet", by_split(root, files), with_train, _read_labels, ParquetSplit)
 
 
 @contextmanager
 def _opened(file: Path) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(file, page_checksum_verification=True) as parquet:
-            yield parquet
+        # Arrow takes a name that is not UTF-8 only as bytes.
+        with pa.OSFile(os.fsencode(file)) as stream:
+            yield pq.ParquetFile(stream, page_checksum_verification=True)
     except (OSError, pa.ArrowException) as error:
-        raise InputError(
-            f"{file}: not a whole parquet file ({one_line(error)}). Download it again."
-        ) from None
+        raise damaged_shard(file, "a whole parquet file", one_line(error)) from None
 
 
-def _read_shard(file: Path) -> tuple[list[_RowGroup], NDArray[np.int64], tuple[str, ...]]:
+def _read_labels(file: Path) -> Labels:
     with _opened(file) as parquet:
-        schema = parquet.schema_arrow
-        image_column, label_column = _columns(file, schema)
-        labels = parquet.read([label_column], use_threads=False)[label_column]
+        _, name = find_columns(file, parquet.schema_arrow)
+        return Labels.read(file, parquet.schema_arrow, name, parquet.read([name], use_threads=False)[name])
+
+
+def _row_groups(file: Path) -> list[_RowGroup]:
+    with _opened(file) as parquet:
+        image_column, _ = find_columns(file, parquet.schema_arrow)
         counts = [parquet.metadata.row_group(number).num_rows for number in range(parquet.num_row_groups)]
-    if labels.null_count:
-        row = pc.index(labels.is_null(), True).as_py()
-        raise InputError(f"{file}, row {row}: {label_column} is empty. Use a fully labelled split.")
     starts = np.cumsum([0, *counts]).tolist()
-    groups = [_RowGroup(file, n, starts[n], rows, image_column) for n, rows in enumerate(counts)]
-    try:
-        metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        names = metadata.get("info", {}).get("features", {}).get(label_column, {}).get("names", ())
-        return groups, np.asarray(labels, dtype=np.int64), tuple(map(str, names))
-    except (AttributeError, TypeError, ValueError):
-        raise InputError(f"{file}: its Hugging Face metadata is damaged. Download it again.") from None
-
-
-def _columns(file: Path, schema: pa.Schema) -> tuple[str, str]:
-    images = [f.name for f in schema if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
-    labels = [n for n in LABEL_COLUMNS if n in schema.names and pa.types.is_integer(schema.field(n).type)]
-    if len(images) != 1 or not labels:
-        raise InputError(
-            f"{file}: needs one image column of {{bytes, path}} and a whole-number column named "
-            f"{' or '.join(LABEL_COLUMNS)}, but has {', '.join(schema.names)}."
-        )
-    return images[0], labels[0]
+    return [_RowGroup(file, n, starts[n], rows, image_column) for n, rows in enumerate(counts)]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from dccbench.data.cache import file_stamp
@@ -43,6 +44,22 @@ class _Files:
 def _close_all(descriptors: dict[int, int]) -> None:
     for descriptor in descriptors.values():
         os.close(descriptor)
+
+
+def locate_values(values: pa.Array, file: pa.Buffer, number: int) -> NDArray[np.int64]:
+    """Return rows of (`number`, offset, size) for a binary column of a mapped Arrow file."""
+    if values.type not in (pa.binary(), pa.large_binary()):
+        raise pa.ArrowInvalid("its images are not bytes")
+    _, offsets, content = values.buffers()
+    edges = np.frombuffer(offsets, np.int32 if values.type == pa.binary() else np.int64, len(values) + 1)
+    start = content.address - file.address if content.size else 0
+    if not 0 <= start < file.size:
+        raise pa.ArrowInvalid("it is compressed")
+    if edges[0] < 0 or edges[-1] > content.size or (np.diff(edges) < 0).any():
+        raise pa.ArrowInvalid("its offsets are out of order")
+    return np.stack(
+        [np.full(len(values), number), start + edges[:-1].astype(np.int64), np.diff(edges)], axis=1
+    )
 
 
 class RangeSplit(EncodedSplit):

@@ -3,12 +3,24 @@
 import os
 from pathlib import Path
 
+from dccbench.data.classes import WORDNET_ID
+from dccbench.data.sources import advice
 from dccbench.data.sources.archives import ARCHIVE_SUFFIXES
+from dccbench.data.sources.arrow import open_arrow
 from dccbench.data.sources.cifar import find_cifar, open_cifar
-from dccbench.data.sources.folders import KAGGLE_NESTING, open_folders, split_folders
+from dccbench.data.sources.folders import (
+    KAGGLE_NESTING,
+    class_folders,
+    holds_images,
+    is_flat,
+    is_labelled,
+    open_folders,
+    split_folders,
+)
 from dccbench.data.sources.ilsvrc import HELD_OUT_TAR, TRAIN_TAR, open_ilsvrc
-from dccbench.data.sources.names import HELD_OUT_NAMES, is_image, is_stray, split_named_in
-from dccbench.data.sources.packed import MANIFEST, UNFINISHED, open_packed
+from dccbench.data.sources.metadata import find_metadata
+from dccbench.data.sources.names import HELD_OUT_NAMES, is_image, is_stray, resembles_split, split_named_in
+from dccbench.data.sources.packed import MANIFEST, UNFINISHED, open_packed, shard_path
 from dccbench.data.sources.parquet import open_parquet
 from dccbench.data.sources.shards import find_shards
 from dccbench.data.sources.webdataset import open_webdataset
@@ -22,16 +34,14 @@ def open_path(path: Path, with_train: bool) -> Source:
     root = path.absolute()
     if root.is_dir():
         return _open_folder(root, with_train)
-    if root.name.lower().endswith(ARCHIVE_SUFFIXES) and not split_named_in(root.name):
+    is_archive = root.name.lower().endswith(ARCHIVE_SUFFIXES)
+    if is_archive and not split_named_in(root.name) and advice.holds_cifar(root):
         return open_cifar(root, with_train)
-    raise InputError(
-        f"{path}: only CIFAR's tar archive is read as one file. "
-        "Point --data at the folder that holds every split, unpacking any zip first."
-    )
+    raise advice.about_file(root)
 
 
 def _open_folder(root: Path, with_train: bool) -> Source:
-    if (root / MANIFEST).exists() or (root / UNFINISHED).exists():
+    if any(path.exists() for path in (root / MANIFEST, root / UNFINISHED, shard_path(root, "held-out", 0))):
         return open_packed(root, with_train)
     for depth in range(len(KAGGLE_NESTING)):
         if (nested := root.joinpath(*KAGGLE_NESTING[depth:])).is_dir():
@@ -40,31 +50,60 @@ def _open_folder(root: Path, with_train: bool) -> Source:
     folders = split_folders(root)
     if root.name.lower() in HELD_OUT_NAMES and not folders.keys() & HELD_OUT_NAMES and _is_one_split(root):
         folders = {root.name.lower(): root}
+    elif _are_classes(root, folders):
+        folders = {}
     has_tars = (root / TRAIN_TAR).exists() or (root / HELD_OUT_TAR).exists()
     # Asked early, so that a million class-folder images are not searched for shards.
     has_images = bool(folders) and not any(map(_holds_shards, folders.values()))
     if has_images and (not has_tars or ("train" in folders and len(folders) > 1)):
         return open_folders(root, folders, with_train)
+    if "train" in folders and not (root / HELD_OUT_TAR).exists():
+        _check_no_class_tars(folders["train"])
     if has_tars:
         return open_ilsvrc(root, with_train)
     if cifar := find_cifar(root):
         return open_cifar(cifar, with_train)
-    if files := find_shards(root, ".parquet"):
-        return open_parquet(root, files, with_train)
-    if files := find_shards(root, ".tar"):
-        return open_webdataset(root, files, with_train)
-    for file in find_shards(root, ".tar.gz")[:1]:
-        raise InputError(f"{file}: a compressed tar cannot be read in place. Decompress it with gunzip.")
-    raise InputError(
-        f"{root}: has no train or val folder, and no parquet, tar or CIFAR files. "
-        "Point --data at the folder that holds the splits; docs/data.md shows the layouts."
-    )
+    for suffix, open_shards in (
+        (".parquet", open_parquet),
+        (".tar", open_webdataset),
+        (".arrow", open_arrow),
+    ):
+        if files := find_shards(root, suffix):
+            return open_shards(root, files, with_train)
+    return _open_without_splits(root, with_train)
+
+
+def _open_without_splits(root: Path, with_train: bool) -> Source:
+    is_listed = is_flat(root) and (find_metadata(root) or (holds_images(root) and is_labelled(root)))
+    if is_listed or _holds_classes(root):
+        if root.name.lower() == "train":
+            raise InputError(
+                f"{root}: has no train or val folder, and is itself a training split, which is never scored. "
+                "Point --data at the folder above."
+            )
+        return open_folders(root, {HELD_OUT_NAMES[0]: root}, with_train)
+    inner = class_folders(root)
+    if len(inner) == 1 and not resembles_split(inner[0]):  # unpacking adds a folder
+        return _open_folder(root / inner[0], with_train)
+    raise advice.about_folder(root)
 
 
 def _is_one_split(folder: Path) -> bool:
     """CIFAR-100 has a class named train, but a training split would hold class folders of its own."""
     train = split_folders(folder).get("train")
     return train is None or not any(path.is_dir() for path in train.glob("[!.]*"))
+
+
+def _are_classes(root: Path, folders: dict[str, Path]) -> bool:
+    """Whether the one folder with a split's name is a class among others."""
+    return len(folders) == 1 and not any(map(is_labelled, folders.values())) and _holds_classes(root)
+
+
+def _holds_classes(root: Path) -> bool:
+    """Most classes must hold images themselves, or a folder of data sets would pass for one."""
+    names = class_folders(root)
+    classes = [name for name in names if not resembles_split(name) and holds_images(root / name)]
+    return bool(classes) and 2 * len(classes) >= len(names) and names != ["images"]
 
 
 def _holds_shards(folder: Path) -> bool:
@@ -76,5 +115,11 @@ def _holds_shards(folder: Path) -> bool:
                 continue
             if entry.is_dir() or is_image(entry.name):
                 return False
-            found |= entry.name.endswith((".parquet", ".tar", ".tar.gz"))
+            found |= entry.name.endswith((".parquet", ".arrow", ".tar", ".tar.gz"))
     return found
+
+
+def _check_no_class_tars(train: Path) -> None:
+    for file in sorted(train.glob("n*.tar"))[:1]:
+        if WORDNET_ID.fullmatch(file.stem):
+            raise InputError(f"{file}: is a class's tar. Unpack each into a folder of its name, beside it.")

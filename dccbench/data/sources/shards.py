@@ -1,42 +1,52 @@
-"""Sort parquet or WebDataset shards into splits, and notice a missing one."""
+"""Sort parquet, Arrow or WebDataset shards into splits, and notice a missing one."""
 
 import logging
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from dccbench.data.sources.names import held_out_name, is_stray, split_named_in
+from dccbench.data.sources.names import HELD_OUT_NAMES, held_out_name, is_stray, split_named_in
 from dccbench.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
-def find_shards(root: Path, suffix: str) -> list[Path]:
+class Shards(NamedTuple):
+    """`train` may be empty. `unused` has the first shard of each other held-out split."""
+
+    train: list[Path]
+    held_out: list[Path]
+    unused: list[Path]
+
+
+def find_shards(root: Path, suffix: str | tuple[str, ...]) -> list[Path]:
     """Return the files at the shallowest level that has any; the Hub nests them up to two folders deep."""
     for depth in range(3):
-        found = root.glob("*/" * depth + f"*{suffix}")
+        found = (file for file in root.glob("*/" * depth + "*") if file.name.endswith(suffix))
         if files := [file for file in found if not is_stray(file.relative_to(root).as_posix())]:
             return sorted(files)
     return []
 
 
-def by_split(root: Path, files: list[Path]) -> tuple[list[Path], list[Path]]:
-    """Return the training shards, which may be none, and the held-out ones."""
+def by_split(root: Path, files: list[Path]) -> Shards:
+    """Shards that all name no split are a held-out one."""
     splits: dict[str | None, list[Path]] = defaultdict(list)
     for file in files:
         splits[split_named_in(str(file.relative_to(root))) or split_named_in(root.name)].append(file)
+    if splits.keys() == {None}:
+        splits[HELD_OUT_NAMES[0]] = splits.pop(None)
     for file in splits.pop(None, [])[:1]:
-        if not splits:
-            raise InputError(f"{file}: its name gives no split. Put train or val in it, or in its folder's.")
         log.warning("%s: left out, with any others whose names give no split.", file)
-    held_out = splits[held_out_name(root, [name for name in splits if name])]
+    held_out = splits.pop(held_out_name(root, [name for name in splits if name]))
     for shards in (splits["train"], held_out):
         if len({file.parent for file in shards}) > 1:
             raise InputError(
                 f"{shards[0].parent} and {shards[-1].parent} both hold this split. "
-                "Point --data at one data set."
+                "Point --data at one data set, with the splits named train and val."
             )
-    return splits["train"], held_out
+    return Shards(splits.pop("train"), held_out, [shards[0] for shards in splits.values()])
 
 
 def check_numbering(files: list[Path]) -> None:
@@ -66,6 +76,17 @@ def check_numbering(files: list[Path]) -> None:
             raise missing_shard(files[0].with_name(name))
         for number in numbered.keys() - expected:
             raise InputError(f"{numbered[number]}: is past the last shard. Remove it.")
+
+
+def damaged_shard(file: Path, kind: str, cause: str) -> InputError:
+    start = b""
+    with suppress(OSError), file.open("rb") as stream:
+        start = stream.read(32)
+    if start.startswith(b"version https://git-lfs"):
+        return InputError(f"{file}: is a Git LFS pointer, not the data. Run `git lfs pull` in its folder.")
+    if start.startswith(b"\x1f\x8b") and file.suffix == ".tar":
+        return InputError(f"{file}: is compressed, despite its name. Add .gz to the name, and gunzip it.")
+    return InputError(f"{file}: not {kind} ({cause}). Download it again.")
 
 
 def missing_shard(file: Path) -> InputError:

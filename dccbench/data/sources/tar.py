@@ -17,6 +17,7 @@ import numpy as np
 from dccbench.data.cache import Arrays, cached, file_stamp
 from dccbench.data.sources.names import is_stray
 from dccbench.data.sources.ranges import RangeSplit
+from dccbench.data.sources.shards import damaged_shard
 from dccbench.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -95,7 +96,7 @@ class Tar:
         raise self._damaged(f"no valid header at byte {offset - BLOCK:,}")
 
     def _damaged(self, cause: str) -> InputError:
-        return InputError(f"{self.path}: not a whole, uncompressed tar file ({cause}). Download it again.")
+        return damaged_shard(self.path, "a whole, uncompressed tar file", cause)
 
 
 def _name(header: bytes, extended: dict[bytes, bytes]) -> str:
@@ -124,7 +125,7 @@ def index_tars(
                     ranges.extend((number, offset, size))
                     labels.append(label_of.setdefault(text, len(label_of)))
             if len(labels) == before:
-                raise InputError(f"{file}: holds no images. Download it again, or remove it.")
+                raise InputError(f"{file}: holds no images. If it holds other data, unpack it.")
         return {
             "ranges": np.frombuffer(ranges, np.int64).reshape(-1, 3),
             "labels": np.frombuffer(labels, np.int64),

@@ -25,7 +25,7 @@ _SEPARATOR = "\n"
 
 
 def open_webdataset(root: Path, files: list[Path], with_train: bool) -> Source:
-    train_files, held_out_files = by_split(root, files)
+    train_files, held_out_files, unused = by_split(root, files)
     indexed = []
     for shards in [held_out_files, train_files] if train_files and with_train else [held_out_files]:
         _check_complete(root, shards)
@@ -38,7 +38,14 @@ def open_webdataset(root: Path, files: list[Path], with_train: bool) -> Source:
         classes, stored_order = tuple(sorted(labels)), None
         label_of = {label: number for number, label in enumerate(classes)}
     held_out, *train = (_labelled(split, texts, label_of, classes) for split, texts in indexed)
-    return Source("webdataset", classes, train[0] if train else None, held_out, stored_order=stored_order)
+    return Source(
+        "webdataset",
+        classes,
+        train[0] if train else None,
+        held_out,
+        stored_order=stored_order,
+        unused=tuple(unused),
+    )
 
 
 def _check_complete(root: Path, shards: list[Path]) -> None:
@@ -49,7 +56,7 @@ def _check_complete(root: Path, shards: list[Path]) -> None:
             splits = json.loads(read_text(info)).get("splits", {})
             for name, split in splits.items():
                 if split_named_in(name) == split_named_in(str(shards[0].relative_to(root))):
-                    listed += [Path(file).name for file in split.get("filenames", [])]
+                    listed += [Path(file).name.removesuffix(".gz") for file in split.get("filenames", [])]
         except (AttributeError, TypeError, json.JSONDecodeError) as error:
             raise InputError(
                 f"{info}: not a list of shards ({one_line(error)}). Mend or remove it."
@@ -103,6 +110,7 @@ def _samples(tar: Tar) -> Iterator[Entry]:
     images: dict[str, tuple[int, int]] = {}
     labels: dict[str, str] = {}
     notes: dict[str, tuple[int, int]] = {}
+    second_images: list[str] = []
     for name, offset, size in tar.files():
         dot = name.find(".", name.rfind("/") + 1)
         key, kind = name[:dot], name[dot:].lower()
@@ -111,7 +119,14 @@ def _samples(tar: Tar) -> Iterator[Entry]:
         elif kind == ".json":
             notes[key] = offset, size
         elif is_image(kind) and images.setdefault(key, (offset, size))[0] != offset:
-            raise InputError(f"{tar.path}, {name}: its sample has another image. Keep one for each name.")
+            second_images.append(name)
+    if images and not labels and not notes.keys() & images.keys():
+        raise InputError(
+            f"{tar.path}, {min(images)}: has no label. Give each sample a .cls file or, if the tar holds "
+            "class folders, unpack it with `tar -xf` in an empty folder and point --data at that."
+        )
+    for name in second_images:
+        raise InputError(f"{tar.path}, {name}: its sample has another image. Keep one for each name.")
     for key in sorted(labels.keys() - images.keys()):
         raise InputError(f"{tar.path}, {key}.cls: its sample has no image. Make the shard again.")
     for key in sorted(notes.keys() - images.keys()):

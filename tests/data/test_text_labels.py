@@ -1,0 +1,100 @@
+"""Labels in a metadata file or a text column, as people save them."""
+
+import json
+import re
+
+import pytest
+
+from dccbench.data.dataset import open_dataset, open_source
+from dccbench.errors import InputError
+from tests.data import layouts
+from tests.data.layouts import made_up, write
+
+FRUIT = ("apple", "fig", "pear")
+
+
+@pytest.fixture
+def file(tmp_path):
+    return layouts.metadata_csv(tmp_path, made_up(FRUIT)) / "train" / "metadata.csv"
+
+
+def as_spreadsheet(text):
+    rows = [line.split(",") for line in text.replace("file_name", "File Name").splitlines()]
+    lines = [f'{number};"{label} ";.\\{image};' for number, (image, label) in enumerate(rows)]
+    return "\ufeff" + "\r\n".join(["Fruit, labelled;;;", ";;;", *lines, ";;;"]).replace(".\\File", "File")
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        as_spreadsheet,
+        lambda text: text.replace(",", "\t").replace("\n", "\r"),
+        lambda text: text.replace(",", ", ") * 2,
+    ],
+)
+def test_any_usual_csv_reads_the_same(tmp_path, file, resave, warned):
+    clean = open_dataset(str(tmp_path)).spec
+    write(file, resave(file.read_text()))
+    assert open_dataset(str(tmp_path)).spec == clean
+    assert not warned.text
+
+
+@pytest.mark.parametrize(
+    ("resave", "message"),
+    [
+        (lambda text: text.replace("label", "caption"), "has no header with the columns file_name and label"),
+        (lambda text: text.replace("\n3.JPEG,pear", ""), "gives it no label.*the file_name 3.JPEG"),
+        (lambda text: text.replace("\n3.JPEG,pear", "\n3.JPEG"), "gives it no label"),
+        (lambda text: text + "3.JPEG,fig", "line 14: 3.JPEG is 'fig' here and 'pear' above"),
+        (
+            lambda text: text.replace("\n3.JPEG,pear", "\n3.JPEG,pear, ripe"),
+            "line 10: more cells.*Put quotes",
+        ),
+        (lambda text: text.encode("utf-16"), "Save it as UTF-8"),
+    ],
+)
+def test_a_faulty_csv_is_explained(tmp_path, file, resave, message):
+    write(file, resave(file.read_text()))
+    with pytest.raises(InputError, match=f"{re.escape(str(file))}.*{message}"):
+        open_dataset(str(tmp_path))
+
+
+@pytest.mark.parametrize("line", ["[1]", "7", "{", '{"file_name": "a.jpg", "label": NaN}', "[" * 9999])
+def test_a_faulty_json_line_is_named(tmp_path, line):
+    file = layouts.metadata_jsonl(tmp_path, made_up()) / "metadata.jsonl"
+    write(file, file.read_text() + line)
+    with pytest.raises(InputError, match=r"metadata\.jsonl, line 19"):
+        open_dataset(str(tmp_path))
+
+
+def test_an_absent_image_and_a_second_spelling_are_reported(tmp_path, file, warned):
+    write(file, file.read_text().replace("\n3.JPEG,pear", "\n3.JPEG,Pear") + "gone.JPEG,fig")
+    assert len(open_dataset(str(tmp_path)).train) == 12
+    assert "lists 1 images that are not there" in warned.text
+    assert "'Pear' and 'pear' count as two classes" in warned.text
+
+
+@pytest.mark.parametrize("layout", layouts.TEXT_LAYOUTS)
+def test_numbers_are_a_stored_order_and_words_are_not(tmp_path, layout):
+    source = open_source(str(layout(tmp_path / "numbers", made_up(("10", "2.0", "0")))))
+    assert (source.classes, source.stored_order) == (("0", "2", "10"), tuple(map(str, range(11))))
+    assert open_source(str(layout(tmp_path / "words", made_up(FRUIT)))).stored_order is None
+
+
+def test_class_folders_come_before_a_file_and_a_disagreement_is_told(tmp_path, warned):
+    root = layouts.folders(tmp_path, made_up(FRUIT))
+    images = sorted(path.relative_to(root / "val") for path in root.glob("val/*/*"))
+
+    def relabel(label_of, prefix=""):
+        rows = [json.dumps({"file_name": f"{prefix}{path}", "label": label_of(path)}) for path in images]
+        write(root / "val" / "metadata.jsonl", "\n".join(rows))
+        return open_source(str(root / "val"))
+
+    assert relabel(lambda path: FRUIT.index(path.parent.name)).classes == FRUIT
+    assert not warned.text
+    assert relabel(lambda path: int(path.stem) % 2).classes == FRUIT
+    assert "move the folders into one named images" in warned.text
+    for name in FRUIT:
+        (root / "val" / "images").mkdir(exist_ok=True)
+        (root / "val" / name).rename(root / "val" / "images" / name)
+    assert relabel(lambda path: int(path.stem) % 2, "images/").classes == ("0", "1")
