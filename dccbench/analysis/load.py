@@ -1,8 +1,9 @@
 """Rebuild a trained network, with the preprocessing that it was trained for."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
@@ -12,9 +13,10 @@ from torch import nn
 from dccbench.data.batches import Preprocessing
 from dccbench.data.framing import Framing
 from dccbench.errors import InputError
-from dccbench.models.registry import IMAGENET_CLASSES, build_model, resolve_model
-from dccbench.models.weights import checkpoint_classes, load_checkpoint
+from dccbench.models.registry import build_model, resolve_model
+from dccbench.models.weights import build_with_checkpoint
 from dccbench.models.weights.published import IMAGENET_SIZE, fetch_published, tagged_name, timm_config
+from dccbench.models.weights.same_network import run_beside
 from dccbench.records.folder import WEIGHTS, read_run
 from dccbench.spec.budget import Precision
 from dccbench.spec.model import ModelSpec
@@ -23,11 +25,16 @@ from dccbench.spec.suite import load_suite
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """A model with its weights. `classes` names its outputs, where they are known."""
+    """A model with its weights. `classes` names its outputs, where they are known.
+
+    `weights` says which were loaded, and `other_weights` names the other sets in the same file.
+    """
 
     model: nn.Module
     preprocessing: Preprocessing
     class_count: int
+    weights: str
+    other_weights: tuple[str, ...] = ()
     classes: tuple[str, ...] | None = None
     precision: Precision = "fp32"
 
@@ -67,16 +74,16 @@ def from_run(folder: Path, model_file: str | None) -> TrainedModel:
     model_spec = resolve_model(str(model_file), spec.budget.image_size) if model_file else spec.model
     if model_spec.identity() != spec.model.identity():
         raise InputError(f"{model_file}: not the model that {folder.name} trained. Give that one, unedited.")
-    model = _load(model_spec, spec.budget.image_size, len(spec.data.classes), folder / WEIGHTS)
-    return TrainedModel(
-        model, Preprocessing.of(spec.budget), len(spec.data.classes), spec.data.classes, run.result.precision
-    )
+    trained = _load(model_spec, Preprocessing.of(spec.budget), spec.data.classes, folder / WEIGHTS, None)
+    return replace(trained, weights=WEIGHTS, precision=run.result.precision)
 
 
-def from_checkpoint(reference: str, checkpoint: Path, image_size: int | None) -> TrainedModel:
+def from_checkpoint(
+    reference: str, checkpoint: Path, image_size: int | None, set_name: str | None
+) -> TrainedModel:
     """A file does not say how it was trained, so the run beside it, timm or the imagenet suite does."""
     classes = None
-    if checkpoint.name == WEIGHTS and (run := read_run(checkpoint.parent)):
+    if run := run_beside(checkpoint.expanduser()):
         budget = run.spec.budget.model_copy(update={"image_size": image_size or run.spec.budget.image_size})
         preprocessing, classes = Preprocessing.of(budget), run.spec.data.classes
     elif config := timm_config(resolve_model(reference, image_size or IMAGENET_SIZE)):
@@ -84,11 +91,8 @@ def from_checkpoint(reference: str, checkpoint: Path, image_size: int | None) ->
     else:
         budget = load_suite("imagenet").budget.model_copy(update={"image_size": image_size or IMAGENET_SIZE})
         preprocessing = Preprocessing.of(budget)
-    framing = preprocessing.framing
-    spec = resolve_model(reference, framing.size)
-    class_count = len(classes) if classes else checkpoint_classes(spec, checkpoint) or IMAGENET_CLASSES
-    model = _load(spec, framing.shape if framing.width else framing.size, class_count, checkpoint)
-    return TrainedModel(model, preprocessing, class_count, classes)
+    spec = resolve_model(reference, preprocessing.framing.size)
+    return _load(spec, preprocessing, classes, checkpoint, set_name)
 
 
 def from_pretrained(reference: str) -> TrainedModel:
@@ -100,7 +104,9 @@ def from_pretrained(reference: str) -> TrainedModel:
     source = {"file": str(published.path), "custom_load": False}
     model: Any = timm.create_model(published.name, pretrained=True, pretrained_cfg_overlay=source).eval()
     classes = tuple(ImageNetInfo(infer_imagenet_subset(model) or "").label_names())
-    return TrainedModel(model, _timm_preprocessing(model.pretrained_cfg, None), len(classes), classes)
+    return TrainedModel(
+        model, _timm_preprocessing(model.pretrained_cfg, None), len(classes), published.name, classes=classes
+    )
 
 
 def _timm_preprocessing(pretrained_config: dict[str, Any], image_size: int | None) -> Preprocessing:
@@ -117,9 +123,22 @@ def _timm_preprocessing(pretrained_config: dict[str, Any], image_size: int | Non
     return Preprocessing(framing, tuple(config["mean"]), tuple(config["std"]))
 
 
-def _load(spec: ModelSpec, image_size: int | tuple[int, int], class_count: int, weights: Path) -> nn.Module:
+def _load(
+    spec: ModelSpec,
+    preprocessing: Preprocessing,
+    classes: tuple[str, ...] | None,
+    file: Path,
+    set_name: str | None,
+) -> TrainedModel:
+    framing = preprocessing.framing
+    build = functools.partial(build_model, spec, img_size=framing.shape if framing.width else framing.size)
     with torch.random.fork_rng(devices=[]):
-        model = build_model(spec, num_classes=class_count, img_size=image_size)
-    if load_checkpoint(model, spec, weights).head_replaced:
-        raise InputError(f"{weights}: its head is not for {class_count} classes. Give the right file.")
-    return model.eval()
+        model, loaded = build_with_checkpoint(
+            build, spec, file, None if classes is None else len(classes), set_name, {}
+        )
+    if loaded.other_classes:
+        raise InputError(
+            f"{file}: its head has {loaded.other_classes} classes, unlike its run. Give the right file."
+        )
+    count = cast(int, model.num_classes)
+    return TrainedModel(model.eval(), preprocessing, count, loaded.set_name, loaded.other_sets, classes)

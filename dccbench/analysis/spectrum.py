@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from dccbench.analysis.class_order import choose_order
 from dccbench.analysis.filters import filters, fourier_mixers, gated_mixers, measure_gates
 from dccbench.analysis.load import TrainedModel, from_run
-from dccbench.analysis.score import outputs_for
 from dccbench.data.augment import Normaliser
 from dccbench.data.batches import HeldOutBatches
 from dccbench.data.dataset import open_held_out
@@ -64,7 +64,7 @@ def read_spectrum(
         shown = None
     elif data := data or _recorded_data(result):
         source = open_held_out(data)
-        split = source.held_out.relabelled(outputs_for(source, trained, data))
+        split = source.held_out.relabelled(choose_order(source, trained, data).outputs)
         held_out = HeldOutBatches(_Sample(split, most_images), trained.preprocessing, device, workers=0)
         batches = functools.partial(held_out.share, BATCH_IMAGES, 0, 1)
         shown = shown or ("the first held-out image", next(batches())[0][:1])
@@ -80,6 +80,16 @@ def read_spectrum(
         command=tuple(command),
         code=current_code(),
     )
+
+
+def keep(record: Spectrum, out: Path) -> None:
+    """Write the record, unless that would lose an earlier measurement of the same run's gate."""
+    out.mkdir(parents=True, exist_ok=True)
+    earlier = None if record.gates else Spectrum.read(out)
+    if earlier and earlier.gates and earlier.run == record.run:
+        log.warning("%s holds a measurement of the gate, so it is kept as it is.", out / Spectrum.FILE_NAME)
+    else:
+        record.write(out)
 
 
 def _read_image(path: Path, trained: TrainedModel, device: torch.device) -> Tensor:

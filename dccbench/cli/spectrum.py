@@ -1,6 +1,5 @@
 """`dccbench spectrum`."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +8,6 @@ from typer import Argument, Option
 from dccbench.cli import options as o
 from dccbench.cli.console import print_table
 from dccbench.cli.run import command_line
-
-log = logging.getLogger(__name__)
 
 
 def spectrum(
@@ -33,8 +30,7 @@ def spectrum(
     """Draw a run's filters as in the paper's Fig. 3, and measure how its gate varies between images."""
     import torch
 
-    from dccbench.analysis.spectrum import read_spectrum
-    from dccbench.records.spectrum import Spectrum
+    from dccbench.analysis.spectrum import keep, read_spectrum
     from dccbench.report.figures.spectrum import spectrum_plots
     from dccbench.report.figures.style import house_style, save
     from dccbench.report.tables.gates import gate_table
@@ -50,12 +46,7 @@ def spectrum(
         command=command_line(),
     )
     out = out or folder
-    out.mkdir(parents=True, exist_ok=True)
-    earlier = Spectrum.read(out) if not record.gates else None
-    if earlier and earlier.gates and earlier.run == record.run:
-        log.warning("%s holds a measurement of the gate, so it is kept as it is.", out / Spectrum.FILE_NAME)
-    else:
-        record.write(out)
+    keep(record, out)
     with house_style():
         plots = spectrum_plots(record)
         for plot in plots:

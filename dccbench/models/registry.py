@@ -1,5 +1,6 @@
 """Build a network from a name or a spec, and register the bundled ones with timm."""
 
+import functools
 import inspect
 import warnings
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from dccbench.models.baselines.pvt import PVT
 from dccbench.models.baselines.t2t_vit import T2TViT
 from dccbench.models.baselines.vitae import ViTAE
 from dccbench.models.mixers.own import own_mixer_net
-from dccbench.models.weights import checkpoint_classes, load_checkpoint
+from dccbench.models.weights import build_with_checkpoint
 from dccbench.spec.model import ModelSpec, load_model
 from dccbench.spec.presets import bundled, is_path
 
@@ -78,21 +79,23 @@ def create_model(
     num_classes: int | None = None,
     img_size: int | tuple[int, int] | None = None,
     checkpoint: str | Path | None = None,
+    weights: str | None = None,
     **arguments: Any,
 ) -> nn.Module:
     """Build a bundled model, a timm model or a model file's, with fresh weights or a checkpoint's.
 
     `num_classes` defaults to the checkpoint's count, or else 1000. Another count gets a fresh head.
     `img_size` defaults to 224, whatever size the checkpoint was trained at.
+    `weights` names the set to take from a checkpoint that holds several, such as "model_ema".
     Further keywords go to the architecture, and take precedence over the model file's.
     """
     size = 224 if img_size is None else img_size
     spec = resolve_model(str(name), max(to_2tuple(size)))
-    if num_classes is None:
-        in_file = None if checkpoint is None else checkpoint_classes(spec, checkpoint)
-        num_classes = in_file or IMAGENET_CLASSES
-    model = build_model(spec, num_classes=num_classes, img_size=size, **arguments)
-    if checkpoint is not None and load_checkpoint(model, spec, checkpoint).resized and img_size is None:
+    build = functools.partial(build_model, spec, img_size=size, **arguments)
+    if checkpoint is None:
+        return build(num_classes=IMAGENET_CLASSES if num_classes is None else num_classes)
+    model, loaded = build_with_checkpoint(build, spec, checkpoint, num_classes, weights, arguments)
+    if loaded.resized and img_size is None:
         warnings.warn(
             f"{checkpoint} was trained at another size, and has been resized to {size} px. Give img_size, "
             "or use dccbench.load_model(RUN_FOLDER), which keeps a run's size and preprocessing.",

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import timm
 import torch
@@ -6,8 +8,10 @@ from dccbench.analysis.load import load_model
 from dccbench.data.batches import HeldOutBatches, Preprocessing
 from dccbench.data.dataset import open_held_out
 from dccbench.errors import InputError
+from dccbench.models import create_model
 from dccbench.records.correct import Correct
 from dccbench.records.formats import Result
+from tests.support import TINY, refused
 
 pytestmark = pytest.mark.slow
 
@@ -34,3 +38,25 @@ def test_another_folder_or_model_file_is_refused(trained):
         load_model(trained["out"])
     with pytest.raises(InputError, match="not the model that"):
         load_model(trained["gfnet"], "gfnet_nano_res2")
+
+
+def test_a_runs_weights_are_refused_as_another_network_with_the_same_shapes(trained, tmp_path):
+    file, message = (
+        trained["gfnet"] / "weights.safetensors",
+        "trained as gfnet_nano, which is not gfnet_nano_res2",
+    )
+    (link := tmp_path / "best.safetensors").symlink_to(file)
+    assert message in refused("eval", "gfnet_nano_res2", "--checkpoint", link, "--data", "digits")
+    assert message in refused("run", TINY, "--models", "gfnet_nano_res2", "--init", file, "--out", tmp_path)
+    with pytest.raises(InputError, match=message):
+        create_model("gfnet_nano_res2", img_size=12, checkpoint=file)
+    create_model("gfnet_nano_res2", img_size=12, checkpoint=shutil.copy(file, tmp_path))
+
+
+def test_the_same_network_may_be_named_in_another_way(trained):
+    gfnet, deit = (trained[name] / "weights.safetensors" for name in ("gfnet", "deit"))
+    create_model("gfnet_nano_res2", img_size=12, checkpoint=gfnet, residuals=1, drop_path_rate=0.1)
+    narrowed = {"img_size": 12, "checkpoint": deit, "embed_dim": 64, "depth": 4, "patch_size": 4}
+    create_model("deit_ti", **narrowed)
+    with pytest.raises(InputError, match="trained as deit_nano"):
+        create_model("deit_ti", **narrowed, num_heads=2)

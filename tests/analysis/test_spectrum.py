@@ -63,10 +63,16 @@ def test_freezing_costs_accuracy_only_if_the_gate_is_dynamic(is_dynamic):
     assert all((layer.variation > 0.1) == is_dynamic for layer in gates.layers)
 
 
+def skip_drawing(monkeypatch):
+    """Drawing takes most of the command's time, so each kind of plot is drawn once."""
+    monkeypatch.setattr("dccbench.report.figures.spectrum.spectrum_plots", lambda record: [])
+
+
 def stored(folder):
     return json.loads((folder / "spectrum.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_run_folder_is_all_that_it_needs(trained):
     shown = succeed("spectrum", trained["dccnet"]).out
 
@@ -78,20 +84,24 @@ def test_a_run_folder_is_all_that_it_needs(trained):
         assert (trained["dccnet"] / f"{name}.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_an_image_gets_its_own_filters(trained, tmp_path):
+@pytest.mark.slow
+def test_an_image_gets_its_own_filters(trained, tmp_path, monkeypatch):
     for colour in ("red", "blue"):
         Image.new("RGB", (50, 30), colour).save(image := tmp_path / f"${colour}_$.jpg")
         succeed("spectrum", trained["dccnet"], "--image", image, "--out", tmp_path / colour, "--images", 10)
+        skip_drawing(monkeypatch)
 
     red, blue = stored(tmp_path / "red"), stored(tmp_path / "blue")
     assert (red["image"], red["gates"]["images"]) == ("$red_$.jpg", 10)
     assert red["layers"] != blue["layers"]
 
 
-def test_without_the_data_it_draws_the_static_filters_and_says_why(trained, tmp_path):
+@pytest.mark.slow
+def test_without_the_data_it_draws_the_static_filters_and_says_why(trained, tmp_path, monkeypatch):
     moved = trained["data"].rename(tmp_path / "moved")
     try:
         done = succeed("spectrum", trained["dccnet"], "--out", tmp_path / "without")
+        skip_drawing(monkeypatch)
         succeed("spectrum", trained["dccnet"], "--out", tmp_path / "with", "--data", moved)
         again = succeed("spectrum", trained["dccnet"], "--out", tmp_path / "with")
     finally:
@@ -104,6 +114,7 @@ def test_without_the_data_it_draws_the_static_filters_and_says_why(trained, tmp_
 
 
 @pytest.mark.parametrize("words", [["--data", "{}"], ["--data=other", "--data={}"]])
+@pytest.mark.slow
 def test_the_first_releases_records_give_the_data_in_their_command(trained, tmp_path, words):
     record = json.loads((trained["dccnet"] / "result.json").read_text())
     del record["launches"][0]["data"]
@@ -112,17 +123,20 @@ def test_the_first_releases_records_give_the_data_in_their_command(trained, tmp_
     assert Result.read(tmp_path).launches[0].data == str(trained["data"])
 
 
+@pytest.mark.slow
 def test_a_file_name_that_is_not_utf8_is_recorded_with_escapes(trained, tmp_path):
     Image.new("RGB", (8, 8)).save(image := tmp_path / os.fsdecode(b"caf\xe9.png"))
     succeed("spectrum", trained["dccnet"], "--image", image, "--out", tmp_path, "--images", 2)
     assert stored(tmp_path)["image"] == r"caf\xe9.png"
 
 
+@pytest.mark.slow
 def test_gfnet_has_filters_but_no_gate(trained, tmp_path):
     succeed("spectrum", trained["gfnet"], "--out", tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"spectrum.json", "spectrum.pdf", "spectrum.png"}
 
 
+@pytest.mark.slow
 def test_mistakes_are_named(trained, tmp_path):
     (tmp_path / "notes.png").write_text("no image")
 

@@ -1,20 +1,23 @@
 import json
-import shutil
 
+import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 
 from dccbench.analysis import load
+from dccbench.analysis.class_order import choose_order
 from dccbench.data.batches import HeldOutBatches
-from dccbench.data.classes import imagenet_names
+from dccbench.data.classes import imagenet_names, with_sorted_classes
 from dccbench.data.dataset import open_held_out
+from dccbench.data.splits import DecodedSplit, Source
 from dccbench.errors import InputError
 from dccbench.models import create_model
 from tests.data import layouts
 from tests.data.layouts import IDS, Pictures, made_up, write
-from tests.support import TINY, needs_shared, refused, results, run_folders, succeed
+from tests.support import cli, needs_shared, refused, succeed
 
 RESNET = "resnet18.a1_in1k"
 
@@ -34,29 +37,35 @@ def resnet():
 
 
 @needs_shared
-def test_pretrained_agrees_with_timms_pipeline_on_every_image(tmp_path, resnet):
+@pytest.mark.slow
+def test_pretrained_agrees_with_timms_pipeline_on_every_image(tmp_path, resnet, monkeypatch):
     pictures = Pictures([], layouts.real_photos())
-    roots = [layout(tmp_path / layout.__name__, pictures) for layout in (layouts.folders, layouts.kaggle)]
+    folders, kaggle = (
+        layout(tmp_path / layout.__name__, pictures) for layout in (layouts.folders, layouts.kaggle)
+    )
     model = timm.create_model(RESNET, pretrained=True).eval()
     class_map = write(tmp_path / "classes.txt", "\n".join(imagenet_names()))
-    theirs = timm.data.create_dataset("", str(roots[0]), "val", class_map=str(class_map))
+    theirs = timm.data.create_dataset("", str(folders), "val", class_map=str(class_map))
     theirs.transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     inputs, targets = next(iter(torch.utils.data.DataLoader(theirs, batch_size=100)))
+    # One image a class, so this is the order in which they are scored.
+    inputs, targets = inputs[targets.argsort()], targets.sort().values
     with torch.no_grad():
-        best = model(inputs).topk(5).indices
-    hits = best == targets[:, None]
+        best = torch.cat([model(batch).topk(5).indices for batch in inputs.split(4)])
+    hits, seen = best == targets[:, None], []
+    monkeypatch.setattr(load, "from_pretrained", {RESNET: resnet}.get)
 
-    for root in roots:
-        batches = HeldOutBatches(
-            open_held_out(str(root)).held_out, resnet.preprocessing, torch.device("cpu"), 0
-        )
-        ((ours, _),) = batches.share(100, 0, 1)
-        # One image a class, so both are in class order.
-        torch.testing.assert_close(ours, inputs[targets.argsort()], atol=1e-6, rtol=0)
-        result = scored(RESNET, "--pretrained", "--data", root)
-        assert (result["top1"], result["top5"], result["evaluated"]) == (hits[:, 0].sum(), hits.sum(), 100)
-    with torch.no_grad():
-        assert torch.equal(resnet.model.eval()(ours).topk(5).indices, best[targets.argsort()])
+    with resnet.model.register_forward_hook(lambda _, given, logits: seen.append((given[0], logits))):
+        result = scored(RESNET, "--pretrained", "--data", kaggle)
+
+    assert (result["top1"], result["top5"], result["evaluated"]) == (hits[:, 0].sum(), hits.sum(), 100)
+    assert (result["weights"], result["class_order"]) == (RESNET, "names")
+    assert torch.equal(torch.cat([logits for _, logits in seen]).topk(5).indices, best)
+    batches = HeldOutBatches(
+        open_held_out(str(folders)).held_out, resnet.preprocessing, torch.device("cpu"), 0
+    )
+    for ours in (torch.cat([given for given, _ in seen]), next(batches.share(100, 0, 1))[0]):
+        assert (ours - inputs).abs().max() <= 1e-6
 
 
 @pytest.fixture(scope="module")
@@ -93,23 +102,85 @@ def test_a_checkpoint_gets_its_baselines_own_preprocessing(tmp_path, name, share
     assert (used["input_size"], used["crop_share"], used["mean"][0]) == ([224, 224], share, mean)
 
 
-def test_a_run_scores_as_it_did_in_training_and_by_class_name(tmp_path, digit_folders):
-    succeed("run", TINY, "--data", digit_folders, "--out", tmp_path, "--seeds", 0, "--models", "dccnet_nano")
-    (run,), (result,) = run_folders(tmp_path), results(tmp_path)
-    again = scored(run, "--data", digit_folders)
-    assert [again[key] for key in ("top1", "top5", "evaluated")] == [result["top1"], result["top5"], 45]
-    as_checkpoint = scored(
-        "dccnet_nano", "--checkpoint", run / "weights.safetensors", "--data", digit_folders
-    )
-    assert as_checkpoint["preprocessing"] == again["preprocessing"]
+COLOURS = [(red, green, blue) for red in (20, 235) for green in (20, 128, 235) for blue in (20, 235)]
 
-    hits = 0
-    for part, classes in (("odd", "13579"), ("even", "02468")):
-        for name in classes:
-            shutil.copytree(digit_folders / "val" / name, tmp_path / part / "val" / name)
-        subset = scored(run, "--data", tmp_path / part)
-        hits += subset["top5"] * subset["evaluated"]
-    assert hits == pytest.approx(result["top5"] * 45)
+
+def swatch(output):
+    return layouts.encode(Image.new("RGB", (8, 8), COLOURS[output]), "PNG")
+
+
+@pytest.fixture(scope="module")
+def knows_colours(tmp_path_factory):
+    """Output n is the largest for the nth colour. The file's second set is one output off."""
+    torch.manual_seed(0)
+    model = create_model("gfnet_nano", img_size=8, num_classes=len(COLOURS)).eval()
+    transform = timm.data.create_transform(8)
+    with torch.no_grad():
+        images = torch.stack([transform(Image.new("RGB", (8, 8), colour)) for colour in COLOURS])
+        features = model.forward_head(model.forward_features(images), pre_logits=True)
+        model.head.weight.copy_(torch.nn.functional.normalize(features))
+    good, path = model.state_dict(), tmp_path_factory.mktemp("weights") / "colours.pth"
+    torch.save({"model": good, "model_ema": good | {"head.weight": good["head.weight"].roll(1, 0)}}, path)
+    return "gfnet_nano", "--checkpoint", path, "--size", 8
+
+
+def colour_folders(root, names):
+    return layouts.folders(root, Pictures([], [(name, swatch(output)) for output, name in enumerate(names)]))
+
+
+NUMBERS, WORDS = [str(number) for number in range(12)], [f"{letter}-class" for letter in "lkjihgfedcba"]
+
+
+def test_the_weights_and_the_class_order_are_named_and_can_be_chosen(tmp_path, knows_colours):
+    data = ("--data", colour_folders(tmp_path, NUMBERS))
+    done = succeed("eval", *knows_colours, *data)
+    assert done.out == "top-1 100.00, top-5 100.00 on 12 images\n"
+    assert "Weights: model (for model_ema, use --weights)" in done.err
+    assert "Class order: natural" in done.err
+    assert "probably" not in done.err
+    averaged = scored(*knows_colours, *data, "--weights", "model_ema")
+    assert (averaged["top1"], averaged["weights"], averaged["other_weights"]) == (0, "model_ema", ["model"])
+
+
+@pytest.mark.parametrize("names", [WORDS, ["crane", *WORDS[:10], "crane"]])
+def test_outside_weights_get_the_numbers_that_the_data_stores(tmp_path, knows_colours, names):
+    layouts.parquet_file(tmp_path / "test-0.parquet", list(map(swatch, range(12))), list(range(12)), names)
+    result = scored(*knows_colours, "--data", tmp_path)
+    assert (result["top1"], result["class_order"]) == (100, "stored")
+
+
+@pytest.mark.parametrize(
+    ("names", "assumed", "right"),
+    [(sorted(NUMBERS), "natural", "text"), ([f"class{number}" for number in NUMBERS], "text", "natural")],
+)
+def test_a_better_class_order_is_pointed_out(tmp_path, knows_colours, names, assumed, right):
+    data = ("--data", colour_folders(tmp_path, names))
+    warning = f"top-1 is 16.67 in the class order '{assumed}', but 100.00 with --class-order {right}"
+    assert warning in succeed("eval", *knows_colours, *data).err
+    assert scored(*knows_colours, *data, "--class-order", right)["top1"] == 100
+
+
+def test_a_file_gives_any_order_even_for_some_of_the_classes(tmp_path, knows_colours):
+    command = (*knows_colours, "--data", colour_folders(tmp_path / "data", WORDS[:5]), "--class-order")
+    result = scored(*command, write(tmp_path / "notepad.txt", "\ufeff" + " \r\n".join(WORDS) + "\r\n\r\n"))
+    assert (result["top1"], result["class_order"]) == (100, "file")
+    for order, message in [
+        (write(tmp_path / "short.txt", "\n".join(WORDS[:11])), "11 lines, but the weights have 12 outputs"),
+        (write(tmp_path / "twice.txt", "\n".join([*WORDS[:11], WORDS[0]])), "'l-class' more than once"),
+        (write(tmp_path / "other.txt", "\n".join(NUMBERS)), "lack 'h-class'"),
+        ("stored", "does not exist for this data"),
+        ("alphabetical", "one of names, wordnet, stored, text, natural"),
+    ]:
+        assert message in cli("eval", *command, order).err
+
+
+def test_imagenet_under_other_words_is_matched_by_its_stored_numbers():
+    words = tuple(name.split(",")[0] for name in imagenet_names().values())
+    held_out = DecodedSplit(np.zeros((1000, 1, 1, 3), np.uint8), np.arange(1000))
+    source = with_sorted_classes(Source("parquet", words, None, held_out, stored_order=words))
+    trained = load.TrainedModel(None, None, 1000, "published", classes=tuple(imagenet_names()))
+    order = choose_order(source, trained, "data")
+    assert (order.name, order.outputs[source.held_out.labels].tolist()) == ("stored", list(range(1000)))
 
 
 @pytest.mark.parametrize(
@@ -118,6 +189,7 @@ def test_a_run_scores_as_it_did_in_training_and_by_class_name(tmp_path, digit_fo
         ([], "add --pretrained or --checkpoint"),
         (["--pretrained", "--checkpoint", "x.pth"], "either"),
         (["--pretrained", "--size", "32"], "--size goes with --checkpoint"),
+        (["--pretrained", "--weights", "ema"], "--weights goes with --checkpoint"),
         (["--checkpoint", "absent.pth"], "absent.pth"),
     ],
 )

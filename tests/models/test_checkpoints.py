@@ -1,23 +1,30 @@
 """Loading official checkpoints: recorded outputs, file formats, refusals, new heads and new sizes."""
 
 import argparse
+import collections
+import dataclasses
+import enum
 import importlib.util
 import json
 import re
 import warnings
+from functools import partial
 from pathlib import Path, PosixPath
+from unittest import mock
 
 import numpy as np
 import pytest
 import timm
 import torch
+import torch.utils.serialization
 from safetensors.torch import save_file
 from torch.nn import functional as F
+from yacs.config import CfgNode
 
 from dccbench.errors import InputError
 from dccbench.models import create_model
 from dccbench.models.registry import resolve_model
-from dccbench.models.weights import checkpoint_classes, load_checkpoint
+from dccbench.models.weights import load_checkpoint
 
 RECORDED = Path(__file__).resolve().parents[2].parent / "shared" / "baselines"
 # One block a stage is enough to test loading.
@@ -56,7 +63,7 @@ def changed_keys(model, weights):
     return [key for key, tensor in model.state_dict().items() if not torch.equal(tensor, weights[key])]
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def weights():
     return {key: torch.randn_like(tensor) for key, tensor in nano().state_dict().items()}
 
@@ -106,23 +113,151 @@ def swin_official(weights):
 def test_official_names_load_into_timms_networks(name, to_official, tmp_path):
     weights = small(name, num_classes=5).state_dict()
     path = saved({"model": to_official(weights)}, tmp_path / "official.pth")
-    assert checkpoint_classes(resolve_model(name, 64), path) == 5
     assert changed_keys(small(name, checkpoint=path), weights) == []
 
 
-@pytest.mark.parametrize("wrapper", ["model", "state_dict", "state_dict_ema", "model_ema"])
-@pytest.mark.parametrize("prefix", ["", "module.", "module._orig_mod."])
-def test_wrappers_and_prefixes_are_removed(wrapper, prefix, weights, tmp_path):
-    content = {"model": None, "arch": "gfnet", "epoch": 3, wrapper: prefixed(weights, prefix)}
-    assert changed_keys(nano(checkpoint=saved(content, tmp_path / "last.pth.tar")), weights) == []
+def renamed(weights, pattern, replacement):
+    return {re.sub(pattern, replacement, key): tensor for key, tensor in weights.items()}
 
 
-@pytest.mark.parametrize(("evaluated", "other"), [("model", "model_ema"), ("state_dict_ema", "state_dict")])
-def test_of_two_sets_of_weights_the_one_that_its_authors_evaluate_is_taken(
-    evaluated, other, weights, tmp_path
+def with_optimiser(weights):
+    state = {
+        n: {"step": torch.tensor(3.0), "exp_avg": tensor + 1} for n, tensor in enumerate(weights.values())
+    }
+    return {"optimizer": {"state": state}, "loss": torch.tensor(0.5), "model_state_dict": weights}
+
+
+def whole(weights):
+    model = nano()
+    model.load_state_dict(weights)
+    return model
+
+
+BOOKKEEPING = {
+    "n_averaged": torch.tensor(7),
+    "losses": torch.ones(9),
+    "blocks.0.total_ops": torch.zeros(1),
+    "optimizer.0.exp_avg": torch.ones(2, 2, 2),
+}
+AS_SCRIPTS_SAVE = {
+    "timm": lambda w: {"model": None, "arch": "gfnet", "state_dict": prefixed(w, "module._orig_mod.")},
+    "averaged alone": lambda w: {"model_ema": prefixed(w)},
+    "tutorial": with_optimiser,
+    "nested": lambda w: {"trainer": {"nets": {0: w}}},
+    "list": lambda w: [3, w],
+    "lightning": lambda w: {
+        "state_dict": prefixed(w, "net.backbone.") | {"criterion.weight": torch.ones(10)}
+    },
+    "prefix without a dot": lambda w: prefixed(w, "student_"),
+    "blocks compiled": lambda w: renamed(w, r"^(blocks\.\d\.)", r"\1_orig_mod._checkpoint_wrapped_module."),
+    "official names": lambda w: {"net": prefixed(renamed(w, r"\.mixer\.", ".filter."), "encoder.")},
+    "bookkeeping": lambda w: w | BOOKKEEPING,
+    "beside another network": lambda w: {"model": nano("deit_nano").state_dict(), "student": w},
+    "parameters": lambda w: dict(whole(w).named_parameters()),
+    "views": lambda w: {key: torch.stack([-value, value], dim=-1)[..., 1] for key, value in w.items()},
+    "whole network": lambda w: {"model": torch.nn.DataParallel(whole(w))},
+}
+
+
+@pytest.mark.parametrize("style", AS_SCRIPTS_SAVE)
+def test_the_weights_and_their_class_count_are_found_wherever_they_lie(style, weights, tmp_path):
+    path = saved(AS_SCRIPTS_SAVE[style](weights), tmp_path / "last.pth.tar")
+    assert changed_keys(nano(checkpoint=path, num_classes=None), weights) == []
+
+
+@pytest.mark.parametrize("extra", ["dist_token", "blocks.0.gamma", "blocks.4.norm1.bias", "fc_norm.weight"])
+def test_a_tensor_that_could_change_the_output_is_not_bookkeeping(extra, weights, tmp_path):
+    tensor = torch.ones(1, 1, 64) if extra == "dist_token" else torch.ones(64)
+    with pytest.raises(InputError, match=f"the model has no {extra}"):
+        nano(checkpoint=saved(weights | {extra: tensor}, tmp_path / "more.pth"))
+
+
+@pytest.mark.parametrize(
+    ("default", "other", "flat"),
+    [
+        ("model", "model_ema", False),
+        ("state_dict_ema", "state_dict", False),
+        ("model_ema", "best", False),
+        ("net", "ema_net", False),
+        ("student", "ema.module", True),
+        ("top-level", "module", True),
+    ],
+)
+def test_of_two_sets_the_default_is_named_and_the_other_can_be_chosen(
+    default, other, flat, weights, tmp_path
 ):
-    path = saved({other: nano().state_dict(), evaluated: weights}, tmp_path / "both.pth")
+    second = {key: -tensor for key, tensor in weights.items()}
+    prefix = "" if default == "top-level" else f"{default}."
+    content = (
+        prefixed(second, f"{other}.") | prefixed(weights, prefix)
+        if flat
+        else {other: second, default: weights}
+    )
+    path, model = saved(content, tmp_path / "both.pth"), nano()
+
+    loaded = load_checkpoint(model, resolve_model("gfnet_nano", 16), path)
+
+    assert (loaded.set_name, loaded.other_sets, changed_keys(model, weights)) == (default, (other,), [])
+    assert changed_keys(nano(checkpoint=path, weights=other), second) == []
+    with pytest.raises(InputError, match=f"no weights named 'swa', only '{default}', '{other}'"):
+        nano(checkpoint=path, weights="swa")
+
+
+class Trainer:
+    @dataclasses.dataclass(slots=True)
+    class Config:
+        parent: object = None
+
+    class Stages(list):
+        pass
+
+    class Mode(enum.Enum):
+        FAST = 1
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_objects_of_any_class_may_lie_beside_the_weights(protocol, as_zip, weights, tmp_path):
+    config = Trainer.Config()
+    config.parent = {"child": config}
+    content = {
+        "objects": [config, Trainer.Stages([1, 2]), Trainer.Stages([1]), {Trainer.Mode.FAST: {1, 2}}],
+        "config": CfgNode({"MODEL": {"DEPTH": 4}}),
+        "history": collections.defaultdict(list, loss=collections.deque([0.5])),
+        "random": (np.random.default_rng(0), np.arange(3), torch.get_rng_state(), torch.device("cpu")),
+        "model": weights,
+    }
+    path = saved(content, tmp_path / "w.pt", pickle_protocol=protocol, _use_new_zipfile_serialization=as_zip)
     assert changed_keys(nano(checkpoint=path), weights) == []
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16, torch.float8_e4m3fn])
+def test_every_floating_point_type_is_read_as_torch_reads_it(dtype, weights, tmp_path):
+    path = saved({key: tensor.to(dtype) for key, tensor in weights.items()}, tmp_path / "w.pt")
+    expected = {key: tensor.float() for key, tensor in torch.load(path, weights_only=True).items()}
+    assert changed_keys(nano(checkpoint=path), expected) == []
+
+
+def test_a_zeroed_block_is_refused_but_a_file_without_checksums_is_read(weights, tmp_path):
+    path = saved(weights, tmp_path / "w.pt")
+    content = path.read_bytes()
+    start = content.index(weights["head.weight"].numpy().tobytes())
+    path.write_bytes(content[:start] + bytes(512) + content[start + 512 :])
+    with pytest.raises(InputError, match="damaged"):
+        nano(checkpoint=path)
+    with torch.utils.serialization.config.patch("save.compute_crc32", False):
+        assert changed_keys(nano(checkpoint=saved(weights, path)), weights) == []
+
+
+def test_a_file_that_repeats_its_tensors_without_end_is_refused(tmp_path):
+    content = [torch.ones(1)]
+    for _ in range(40):
+        content = [content] * 8
+    with (
+        mock.patch("dccbench.models.weights.read.MAX_TENSORS", 1000),
+        pytest.raises(InputError, match="over 1,000"),
+    ):
+        nano(checkpoint=saved(content, tmp_path / "w.pt"))
 
 
 @pytest.mark.parametrize("numpy_core", [b"numpy.core", b"numpy._core"])
@@ -136,10 +271,7 @@ def test_arguments_and_numpy_scores_may_lie_beside_the_weights(numpy_core, weigh
     # The format from before PyTorch 1.6 is a plain stream, in which a module's name can be swapped.
     path = saved(content, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
     path.write_bytes(re.sub(rb"numpy\._?core", numpy_core, path.read_bytes()))
-    with torch.serialization.safe_globals([argparse.Namespace]):
-        allowed_before = set(torch.serialization.get_safe_globals())
-        assert changed_keys(nano(checkpoint=path), weights) == []
-        assert set(torch.serialization.get_safe_globals()) == allowed_before
+    assert changed_keys(nano(checkpoint=path), weights) == []
 
 
 @pytest.mark.parametrize("name", [*SHALLOW, "gmlp_ti", "resnet18"])
@@ -162,14 +294,19 @@ class MakesAFolder:
         return Path.mkdir, (self.path,)
 
 
-def test_pickled_code_is_refused_and_not_run(weights, tmp_path):
-    path = saved({"model": weights, "hook": MakesAFolder(tmp_path / "made")}, tmp_path / "code.pth")
-    with pytest.raises(InputError, match=r"holds a pickled \S+, and loading that could run code"):
-        nano(checkpoint=path)
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_pickled_code_is_not_run(as_zip, weights, tmp_path):
+    content = {"model": weights, "hook": MakesAFolder(tmp_path / "made")}
+    path = saved(content, tmp_path / "code.pth", _use_new_zipfile_serialization=as_zip)
+    assert changed_keys(nano(checkpoint=path), weights) == []
     assert not (tmp_path / "made").exists()
+    torch.load(path, weights_only=False)
+    assert (tmp_path / "made").exists()
 
 
-@pytest.mark.parametrize("save", [torch.save, save_file])
+@pytest.mark.parametrize(
+    "save", [torch.save, partial(torch.save, _use_new_zipfile_serialization=False), save_file]
+)
 @pytest.mark.parametrize("kept", [0, 0.001, 0.5, 0.999])
 def test_a_truncated_file_is_refused(save, kept, weights, tmp_path):
     path = tmp_path / "cut"
@@ -230,7 +367,6 @@ def test_another_patch_or_width_is_refused(name, arguments, tmp_path):
 
 def test_a_file_without_a_head_is_refused(weights, tmp_path):
     path = saved({key: weights[key] for key in weights if "head" not in key}, tmp_path / "headless.pth")
-    assert checkpoint_classes(resolve_model("gfnet_nano", 16), path) is None
     with pytest.raises(InputError, match=r"the file lacks head\.weight, head\.bias"):
         nano(checkpoint=path)
 
@@ -240,7 +376,7 @@ def test_a_new_class_count_keeps_the_fresh_head(classes, replaced, weights, tmp_
     model = nano(num_classes=classes)
     fresh_head = {key: tensor.clone() for key, tensor in model.state_dict().items() if "head" in key}
     loaded = load_checkpoint(model, resolve_model("gfnet_nano", 16), saved(weights, tmp_path / "ten.pth"))
-    assert loaded.head_replaced is replaced
+    assert loaded.other_classes == (10 if replaced else None)
     assert changed_keys(model, weights | fresh_head if replaced else weights) == []
 
 

@@ -1,79 +1,163 @@
-"""Check that a file's weights belong to a model, and load them."""
+"""Find the weights in a file that belong to a model, and load them."""
 
+import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from timm.models import get_pretrained_cfg, is_model
-from torch import nn
+from torch import Tensor, nn
 
 from dccbench.errors import InputError
 from dccbench.models.weights.official_keys import convert_with_timm, rename_keys
-from dccbench.models.weights.read import Weights, read_weights
+from dccbench.models.weights.read import Place, Weights, read_tensors
 from dccbench.models.weights.resize import fit_to_grid
+from dccbench.models.weights.same_network import check_trained_as
+from dccbench.models.weights.sets import WeightSet, candidate_sets
 from dccbench.spec.model import ModelSpec
 
+log = logging.getLogger(__name__)
+
+DEFAULT_CLASSES = 1000
 KEYS_SHOWN = 3
 # BatchNorm's step counter affects no output, and files from before it existed lack it.
 OPTIONAL_SUFFIX = ".num_batches_tracked"
+# thop leaves these in every module whose operations it has counted.
+COUNTERS = ("total_ops", "total_params")
 
 
 @dataclass(frozen=True)
 class LoadedCheckpoint:
-    head_replaced: bool
-    """The file has another class count, so the model kept its own untrained head."""
+    set_name: str
+    other_sets: tuple[str, ...]
+    """The file's other sets of weights that fit the model, such as an averaged one."""
+    other_classes: int | None
+    """The file's class count, if it is not the model's. The model then kept its own untrained head."""
     resized: bool
     """The file is for another image size, so its positional embeddings or filters were interpolated."""
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """One set of weights, brought as near to a model as it can be."""
+
+    name: str
+    weights: Weights
+    differences: str
+    ignored: list[str]
+    other_classes: int | None
+    resized: bool
 
 
 def load_checkpoint(model: nn.Module, spec: ModelSpec, path: str | Path) -> LoadedCheckpoint:
     """Load a file into `model`, built from `spec` and not yet wrapped. A refused file changes nothing."""
     path = Path(path).expanduser()
+    return _load(model, spec, path, read_tensors(path), None, {})
+
+
+def build_with_checkpoint(
+    build: Callable[..., nn.Module],
+    spec: ModelSpec,
+    path: str | Path,
+    class_count: int | None,
+    set_name: str | None,
+    overrides: dict[str, Any],
+) -> tuple[nn.Module, LoadedCheckpoint]:
+    """Load a file into `build(num_classes=...)`, which has the file's class count unless one is given."""
+    path = Path(path).expanduser()
+    tensors = read_tensors(path)
+    model = build(num_classes=DEFAULT_CLASSES if class_count is None else class_count)
+    # Only a model can tell which of the file's tensors are its head.
+    if class_count is None and (in_file := _choose(model, spec, path, tensors, set_name)[0].other_classes):
+        model = build(num_classes=in_file)
+    return model, _load(model, spec, path, tensors, set_name, overrides)
+
+
+def _load(
+    model: nn.Module,
+    spec: ModelSpec,
+    path: Path,
+    tensors: dict[Place, Weights],
+    set_name: str | None,
+    overrides: dict[str, Any],
+) -> LoadedCheckpoint:
+    fit, others = _choose(model, spec, path, tensors, set_name)
+    check_trained_as(path, spec, overrides, resized=fit.resized)
+    model.load_state_dict(model.state_dict() | fit.weights)
+    if others and set_name is None:
+        log.warning(
+            "%s: took the weights %r. It also holds %s.", path, fit.name, ", ".join(map(repr, others))
+        )
+    if fit.ignored:
+        log.info("%s: ignored %s, as no part of %s.", path, _first(fit.ignored), spec.name)
+    return LoadedCheckpoint(fit.name, others, fit.other_classes, fit.resized)
+
+
+def _choose(
+    model: nn.Module, spec: ModelSpec, path: Path, tensors: dict[Place, Weights], set_name: str | None
+) -> tuple[_Fit, tuple[str, ...]]:
+    """Return the set to load, and the names of the others that fit."""
     own: Weights = model.state_dict()
-    weights = read_weights(path)
-    stored_sizes = {key: tensor.numel() for key, tensor in weights.items()}
-    if _differences(weights, own):
-        weights = convert_with_timm(rename_keys(weights, spec.architecture), model)
-    for key in weights.keys() & own.keys():
-        weights[key] = fit_to_grid(model, key, weights[key], own[key])
-    for_other_classes = _head_for_other_classes(model, weights, own)
-    weights = {key: tensor for key, tensor in weights.items() if key not in for_other_classes}
-    weights |= {key: own[key] for key in for_other_classes if key in own}
-    if differences := _differences(weights, own):
-        raise InputError(f"{path} does not fit {spec.name}: {differences}. {_advice(weights, own)}")
-    model.load_state_dict(own | weights)
-    resized = any(
-        stored_sizes.get(key, own[key].numel()) != own[key].numel() for key in own.keys() - for_other_classes
-    )
-    return LoadedCheckpoint(bool(for_other_classes), resized)
+    fits = [_fit(found, model, spec) for found in candidate_sets(tensors, own.keys())]
+    fitting = [fit for fit in fits if not fit.differences]
+    if set_name is not None and not any(fit.name == set_name for fit in fits):
+        names = ", ".join(repr(fit.name) for fit in fitting or fits)
+        raise InputError(f"{path} has no weights named {set_name!r}, only {names}. Choose one of those.")
+    wanted = [fit for fit in fits if set_name in (None, fit.name)]
+    if (chosen := next((fit for fit in wanted if not fit.differences), None)) is None:
+        nearest = max(wanted, key=lambda fit: len(own.keys() & fit.weights.keys()))
+        raise InputError(
+            f"{path} does not fit {spec.name}: {nearest.differences}. {_advice(nearest.weights, own)}"
+        )
+    return chosen, tuple(fit.name for fit in fitting if fit is not chosen)
 
 
-def checkpoint_classes(spec: ModelSpec, path: str | Path) -> int | None:
-    """Return a file's class count, or None if it lacks this network's head. Loading it then says more."""
-    weights = read_weights(Path(path).expanduser())
-    config = get_pretrained_cfg(spec.architecture) if is_model(spec.architecture) else None
-    timm_heads = (config and config.classifier) or ()
-    for head in (*([timm_heads] if isinstance(timm_heads, str) else timm_heads), "head"):
-        if (weight := weights.get(f"{head}.weight")) is not None and weight.ndim >= 2:
-            return len(weight)
-    return None
+def _fit(found: WeightSet, model: nn.Module, spec: ModelSpec) -> _Fit:
+    own: Weights = model.state_dict()
+    weights = stored = found.weights
+    if _differences(stored, own):
+        stored = rename_keys(stored, spec.architecture)
+        weights = convert_with_timm(stored, model)
+    ignored = [key for key in weights if key not in own and _is_bookkeeping(key, weights[key], model)]
+    weights = {
+        key: fit_to_grid(model, key, tensor, own[key]) if key in own else tensor
+        for key, tensor in weights.items()
+        if key not in ignored
+    }
+    head = _head_for_other_classes(model, weights, own)
+    other_classes = len(weights[head[-1]]) if head else None
+    resized = any(tensor.numel() != weights[key].numel() for key, tensor in stored.items() if key in weights)
+    weights = {key: tensor for key, tensor in weights.items() if key not in head}
+    weights |= {key: own[key] for key in head if key in own}
+    return _Fit(found.name, weights, _differences(weights, own), ignored, other_classes, resized)
 
 
-def _head_for_other_classes(model: nn.Module, weights: Weights, own: Weights) -> set[str]:
+def _is_bookkeeping(key: str, tensor: Tensor, model: nn.Module) -> bool:
+    """Whether a tensor that the model lacks is a loss, a counter or the like, and not another network's."""
+    owner, _, name = key.rpartition(".")
+    # A buffer that the model rebuilds for itself is in no state dict of its own.
+    if not tensor.is_floating_point() or name in COUNTERS or key in dict(model.named_buffers()):
+        return True
+    if not owner:
+        return tensor.ndim < 3  # tokens and positional embeddings have three axes or more
+    return owner.partition(".")[0] not in dict(model.named_children()) and name not in ("weight", "bias")
+
+
+def _head_for_other_classes(model: nn.Module, weights: Weights, own: Weights) -> list[str]:
     """Return the file's head keys that differ from the model's in the class count alone."""
     found: Any = getattr(model, "get_classifier", tuple)()
     heads = found if isinstance(found, tuple | list) else [found]
     prefixes = tuple(f"{name}." for name, module in model.named_modules() if module in heads)
-    in_file = [key for key in weights if key.startswith(prefixes)]
+    in_file = [key for key in weights if key.startswith(prefixes) and weights[key].ndim]
     if not any(key.startswith(prefixes) for key in own):  # Built with no classes, as a feature extractor.
-        return set(in_file)
-    return {
+        return in_file
+    return [
         key
         for key in in_file
         if key in own
         and weights[key].shape != own[key].shape
         and weights[key].shape[1:] == own[key].shape[1:]
-    }
+    ]
 
 
 def _differences(weights: Weights, own: Weights) -> str:

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import timm
-import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from timm.data import infer_imagenet_subset
 from timm.models._hub import download_cached_file
 
 from dccbench.errors import InputError, one_line
-from dccbench.models.registry import ARCHITECTURES, IMAGENET_CLASSES, build_model
+from dccbench.models.registry import ARCHITECTURES
+from dccbench.models.weights.same_network import same_network
 from dccbench.spec.model import ModelSpec
 
 IMAGENET_SIZE = 224
@@ -38,11 +38,13 @@ def fetch_published(spec: ModelSpec) -> PublishedWeights:
     config = timm_config(spec)
     if config and "." not in spec.architecture:
         tagged = timm.models.get_arch_pretrained_cfgs(spec.architecture).values()
-        wanted = (each for each in tagged if each.has_weights and _IMAGENET_1K_ALONE.fullmatch(each.tag))
+        wanted = (
+            each for each in tagged if each.has_weights and _IMAGENET_1K_ALONE.fullmatch(each.tag or "")
+        )
         config = next((each.to_dict() for each in wanted), config)
     if not config or not (config.get("hf_hub_id") or config.get("url")):
         raise InputError(f"timm has no pretrained weights for {spec.name}. {_OTHERWISE}")
-    if spec.arguments and not _is_stock(spec):
+    if not same_network(spec.model_copy(update={"arguments": {}}), spec, IMAGENET_SIZE):
         raise InputError(
             f"{spec.name} is not timm's {spec.architecture} as published, so those would be "
             f"another network's weights. {_OTHERWISE}"
@@ -88,22 +90,3 @@ def _from_hub(repository: str) -> str:
         raise
     except EntryNotFoundError:
         return hf_hub_download(repository, older)
-
-
-def _is_stock(spec: ModelSpec) -> bool:
-    """Whether a model file's arguments only restate timm's defaults. A head count shows in no shape."""
-
-    def structure(spec: ModelSpec) -> list[object]:
-        with torch.random.fork_rng(devices=[]):
-            model = build_model(spec, num_classes=IMAGENET_CLASSES, img_size=IMAGENET_SIZE)
-        settings = [
-            {
-                key: value
-                for key, value in vars(module).items()
-                if isinstance(value, int | float | str | tuple)
-            }
-            for module in model.modules()
-        ]
-        return [settings, {key: tensor.shape for key, tensor in model.state_dict().items()}]
-
-    return structure(spec) == structure(spec.model_copy(update={"arguments": {}}))

@@ -1,89 +1,93 @@
-"""Read the weights out of a checkpoint file, without running any code that it holds."""
+"""Read every tensor out of a checkpoint file, without running any code that it holds."""
 
-import argparse
-import re
-import warnings
-from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from dccbench.errors import InputError
+from dccbench.models.weights.torch_file import Pickled, TorchFile
 
 Weights = dict[str, Tensor]
+# The keys that lead to a dictionary inside a file.
+Place = tuple[str, ...]
 
-# In order of preference. Code descended from DeiT's saves "model" and "model_ema" and evaluates the
-# first; code descended from timm's saves "state_dict" and "state_dict_ema" and evaluates the second.
-WRAPPERS = ("model", "state_dict_ema", "state_dict", "model_ema")
-# Left by DistributedDataParallel and torch.compile.
-WRAPPER_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")
+MAX_TENSORS = 200_000
 # A safetensors file starts with the length of its JSON header.
 SAFETENSORS_HEADER_START = 8
 
 
-def read_weights(path: Path) -> Weights:
+def read_tensors(path: Path) -> dict[Place, Weights]:
+    """Return the tensors of each dictionary in the file that has any."""
     try:
         with path.open("rb") as file:
-            content = _parse(file, path)
+            found = _parse(file, path)
     except OSError as error:
         raise InputError(f"cannot read the checkpoint {path}: {error.strerror}.") from error
-    weights = _unwrap(content)
-    if not weights:
-        raise InputError(
-            f"{path} holds no weights: it needs a state dict, alone or under one of {', '.join(WRAPPERS)}."
-        )
-    return {WRAPPER_PREFIXES.sub("", key): tensor for key, tensor in weights.items()}
+    by_place: dict[Place, Weights] = defaultdict(dict)
+    for keys, tensor in found.items():
+        if keys:
+            by_place[keys[:-1]][keys[-1]] = tensor
+    if not by_place:
+        raise InputError(f"{path} holds no weights. Give a file with a state dict in it.")
+    return by_place
 
 
-def _parse(file: BinaryIO, path: Path) -> object:
+def _parse(file: BinaryIO, path: Path) -> dict[Place, Tensor]:
     is_safetensors = file.read(SAFETENSORS_HEADER_START + 1)[SAFETENSORS_HEADER_START:] == b"{"
     file.seek(0)
     try:
-        return safetensors.torch.load(file.read()) if is_safetensors else _unpickle(file)
+        if is_safetensors:
+            return {(key,): tensor for key, tensor in sorted(safetensors.torch.load(file.read()).items())}
+        return _tensors_in(TorchFile(file), path)
+    except InputError:
+        raise
     except Exception as error:  # Damage shows as almost any type, from KeyError to OSError.
-        if refused := re.search(r"unsupported global:? (?:GLOBAL )?(\S+)", str(error), re.IGNORECASE):
-            raise InputError(
-                f"{path} holds a pickled {refused[1]}, and loading that could run code. "
-                "Save its state dict alone, from the code that wrote it."
-            ) from error
         raise InputError(
-            f"{path} is truncated, or is not a PyTorch or safetensors checkpoint. Fetch or save it again."
+            f"{path} is truncated or damaged, or is not a PyTorch or safetensors checkpoint. "
+            "Fetch or save it again."
         ) from error
 
 
-def _unpickle(file: BinaryIO) -> object:
-    # Leaving the context forgets its entries, so leave out those that the caller has allowed for itself.
-    already_allowed = torch.serialization.get_safe_globals()
-    allowed = [entry for entry in _plain_data() if entry not in already_allowed]
-    with torch.serialization.safe_globals(allowed), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Detected pickle protocol")
-        return torch.load(file, map_location="cpu", weights_only=True)
+def _tensors_in(file: TorchFile, path: Path) -> dict[Place, Tensor]:
+    # Objects are shared, and a configuration's parts may point back at their parent.
+    seen: dict[int, dict[Place, Tensor]] = {}
+
+    def search(node: object) -> dict[Place, Tensor]:
+        if (tensor := file.tensor(node)) is not None:
+            return {(): tensor}
+        if id(node) not in seen:
+            found: dict[Place, Tensor] = {}
+            seen[id(node)] = {}
+            for key, child in _children(node):
+                found |= {(str(key), *keys): tensor for keys, tensor in search(child).items()}
+                if len(found) > MAX_TENSORS:
+                    raise InputError(f"{path} holds over {MAX_TENSORS:,} tensors. Save its weights alone.")
+            seen[id(node)] = _as_state_dict(found) if _is_module(node) else found
+        return seen[id(node)]
+
+    return search(file.content)
 
 
-def _plain_data() -> list[Any]:
-    """What training scripts save beside the weights: their arguments, and scores as NumPy numbers."""
-    rebuild_scalar = np.float64(0).__reduce__()[0]
-    number_codes = np.typecodes["AllInteger"] + np.typecodes["Float"] + "?"
-    return [
-        argparse.Namespace,
-        # These two moved in Python 3.13 and NumPy 2, and a file names the place where its writer had them.
-        *((PurePosixPath, f"{module}.PosixPath") for module in ("pathlib", "pathlib._local")),
-        *((rebuild_scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
-        np.dtype,
-        *{type(np.dtype(code)) for code in number_codes},
-    ]
+def _children(node: object) -> Iterable[tuple[Any, Any]]:
+    match node:
+        case dict():
+            return [(key, child) for key, child in node.items() if isinstance(key, str | int)]
+        case list() | tuple():
+            return enumerate(node)
+        case Pickled():
+            return _children((node.state if isinstance(node.state, dict) else {}) | node.entries)
+    return ()
 
 
-def _unwrap(content: object) -> Weights:
-    if not isinstance(content, Mapping):
-        return {}
-    for wrapper in WRAPPERS:
-        if weights := _unwrap(content.get(wrapper)):
-            return weights
-    return {
-        key: value for key, value in content.items() if isinstance(key, str) and isinstance(value, Tensor)
-    }
+def _is_module(node: object) -> bool:
+    return isinstance(node, Pickled) and isinstance(node.state, dict) and "_modules" in node.state
+
+
+def _as_state_dict(found: dict[Place, Tensor]) -> dict[Place, Tensor]:
+    """Name the tensors of a network that was saved whole as its state dict would."""
+    kinds = ("_parameters", "_buffers", "_modules")
+    return {(".".join(keys[1:]),): tensor for keys, tensor in found.items() if keys[0] in kinds}

@@ -1,0 +1,79 @@
+"""Tell networks apart where their tensors cannot: a head count or a second residual shows in no shape."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dccbench.errors import InputError
+from dccbench.records.folder import WEIGHTS, StoredRun, read_run
+from dccbench.spec.model import ModelSpec
+
+
+def run_beside(weights: Path) -> StoredRun | None:
+    """Return the run that wrote this file, if the file is still in its folder or is a link to there."""
+    for path in (weights, weights.resolve()):
+        if (path.name == WEIGHTS or path.match("checkpoint-*.safetensors")) and (
+            run := read_run(path.parent)
+        ):
+            return run
+    return None
+
+
+def check_trained_as(weights: Path, spec: ModelSpec, overrides: dict[str, Any], *, resized: bool) -> None:
+    """Refuse a run's weights for another network than its record names.
+
+    `overrides` are the caller's own arguments, which may turn `spec` into that network.
+    """
+    run = None
+    with suppress(InputError):  # another program's result.json says nothing of these weights
+        run = run_beside(weights)
+    if run is None:
+        return
+    trained, size = run.spec.model, run.spec.budget.image_size
+    if resized and (trained.name, trained.architecture) == (spec.name, spec.architecture) and not spec.mixer:
+        return  # a model file may have other arguments at another size
+    shaping = {key: value for key, value in overrides.items() if "drop" not in key}
+    overridden = spec.model_copy(update={"arguments": spec.arguments | shaping})
+    if not (same_network(trained, spec, size) or (shaping and same_network(trained, overridden, size))):
+        other = spec.name if spec.name != trained.name else "what that model is now"
+        raise InputError(
+            f"{weights}: the record beside it says that it was trained as {trained.name}, which is not "
+            f"{other}. Use the model that it was trained as, or copy the file elsewhere to load it anyway."
+        )
+
+
+def same_network(first: ModelSpec, second: ModelSpec, image_size: int) -> bool:
+    """Names do not count, nor does an argument that restates a default."""
+    one, other = ({**spec.identity(), "name": None} for spec in (first, second))
+    if one == other:
+        return True
+    if one.get("mixer") != other.get("mixer"):
+        return False
+    try:
+        # A record holds no mixer's code, so both take the second's.
+        return _structure(first.model_copy(update={"mixer": second.mixer}), image_size) == _structure(
+            second, image_size
+        )
+    except InputError:
+        return False
+
+
+def _structure(spec: ModelSpec, image_size: int) -> list[object]:
+    from dccbench.models.registry import build_model  # which imports this package
+
+    with torch.random.fork_rng(devices=[]):
+        model = build_model(spec, num_classes=1, img_size=image_size)
+    settings = [
+        (
+            type(module).__name__,
+            {
+                key: value
+                for key, value in vars(module).items()
+                if isinstance(value, int | float | str | tuple)
+            },
+        )
+        for module in model.modules()
+    ]
+    return [settings, {key: tensor.shape for key, tensor in model.state_dict().items()}]

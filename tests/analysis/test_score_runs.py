@@ -1,0 +1,94 @@
+import json
+import shutil
+
+import pytest
+
+from dccbench.records.correct import Correct
+from dccbench.records.formats import Result
+from dccbench.records.scores import read_scores
+from tests.support import FIXTURES, cli, refused, run_folders, succeed
+
+
+def scored(*arguments):
+    return json.loads(succeed("eval", *arguments, "--json").out)
+
+
+def some_classes(trained, root, classes):
+    for name in classes:
+        shutil.copytree(trained["data"] / "val" / name, root / "val" / name)
+    return root
+
+
+@pytest.fixture
+def out(trained, tmp_path):
+    shutil.copytree(trained["out"] / "runs", tmp_path / "out" / "runs")
+    return tmp_path / "out"
+
+
+@pytest.mark.slow
+def test_a_run_scores_as_it_did_in_training_and_by_class_name(trained, tmp_path):
+    run, result = trained["dccnet"], Result.read(trained["dccnet"])
+    again = scored(run, "--data", trained["data"])
+    assert [again[key] for key in ("top1", "top5", "evaluated")] == [result.top1, result.top5, 45]
+    as_checkpoint = scored(
+        "dccnet_nano", "--checkpoint", run / "weights.safetensors", "--data", trained["data"]
+    )
+    assert as_checkpoint["preprocessing"] == again["preprocessing"]
+
+    parts = [
+        scored(run, "--data", some_classes(trained, tmp_path / part, part)) for part in ("13579", "02468")
+    ]
+    assert sum(part["top5"] * part["evaluated"] for part in parts) == pytest.approx(result.top5 * 45)
+
+
+@pytest.mark.slow
+def test_an_output_folders_scores_are_kept_for_each_test_set(trained, out, tmp_path):
+    rows = scored(out, "--data", trained["data"])
+    assert "Scored" in succeed("eval", out, "--data", some_classes(trained, tmp_path / "odd", "13579")).out
+
+    for row, folder in zip(rows, run_folders(out), strict=True):
+        own, odd = read_scores(folder)
+        assert (row["run"], row["top1"], row["skipped"]) == (folder.name, Result.read(folder).top1, False)
+        assert (own.data, own.top1, own.correct) == ("data", row["top1"], Correct.read(folder))
+        assert (odd.data, odd.class_order) == ("odd", "names")
+        assert odd.correct.flags().sum() == round(odd.top1 * odd.evaluated / 100)
+
+
+@pytest.mark.slow
+def test_only_what_has_changed_is_scored_again(trained, out, tmp_path):
+    def skipped(*arguments):
+        return [row["skipped"] for row in scored(out, "--data", *arguments)]
+
+    skipped(trained["data"])
+    weights = run_folders(out)[0] / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    moved = shutil.copytree(trained["data"] / "val", tmp_path / "moved" / "val").parent
+    assert skipped(moved) == [False, True, True]
+    assert skipped(moved, "--class-order", "text") == [False] * 3
+    first, second, *_ = sorted(moved.glob("val/0/*"))
+    shutil.copy(first, second)
+    assert skipped(moved) == [False] * 3
+
+
+@pytest.mark.slow
+def test_a_run_that_cannot_be_scored_costs_the_others_nothing(trained, out):
+    without_weights, unfinished, whole = run_folders(out)
+    (without_weights / "weights.safetensors").unlink()
+    (unfinished / "result.json").unlink()
+
+    done = cli("eval", out, "--data", trained["data"], "--json")
+
+    assert (done.code, [row["run"] for row in json.loads(done.out)]) == (2, [whole.name])
+    assert "weights.safetensors does not exist" in done.err
+    assert "1 of 2 runs could not be scored" in done.err
+
+
+def test_a_folder_with_no_finished_run_is_refused(tmp_path):
+    (tmp_path / "runs").mkdir()
+    assert "no finished run" in refused("eval", tmp_path, "--data", "digits")
+
+
+def test_version_1_still_opens():
+    (scores,) = read_scores(FIXTURES / "scores-v1")
+    assert (scores.data, scores.evaluated, scores.class_order) == ("digits", 360, "names")
+    assert 100 * scores.correct.flags().mean() == pytest.approx(scores.top1)
