@@ -85,13 +85,13 @@ def pack(
 ) -> None:
     """Write a data set as a few large files. If it is interrupted, run it again to go on."""
     from dccbench.data.pack import pack as pack_data
-    from dccbench.data.sources.names import printable
+    from dccbench.records.formats import storable
 
     with counting("images packed") as on_progress:
         manifest = pack_data(path, out.expanduser(), resize, workers or _default_threads(), on_progress)
     shards = (*manifest.train, *manifest.held_out)
     images, size = sum(shard.images for shard in shards), sum(shard.bytes for shard in shards)
-    name = printable(str(out))
+    name = storable(str(out))
     print(f"{name}: {images:,} images in {len(shards)} files, {size / 1e6:,.1f} MB. Use it as --data {name}")
 
 
@@ -103,11 +103,11 @@ def download(
 ) -> None:
     """Fetch a data set's own archive, check its SHA-256, and print its path."""
     from dccbench.data.download import download as download_data
-    from dccbench.data.sources.names import printable
+    from dccbench.records.formats import storable
 
     with counting("bytes fetched") as on_progress:
         archive = download_data(name, out.expanduser(), url, on_progress)
-    print(printable(str(archive)))
+    print(storable(str(archive)))
 
 
 @contextmanager

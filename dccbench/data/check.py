@@ -12,10 +12,10 @@ from dccbench.data.content_order import content_key
 from dccbench.data.dataset import as_dataset, describe, open_source
 from dccbench.data.decode import is_sideways
 from dccbench.data.flaws import Contents, Tags, flaws
-from dccbench.data.sources.names import printable
 from dccbench.data.sources.parquet import MAX_MEMORY_BYTES
 from dccbench.data.splits import EncodedSplit, Split
 from dccbench.errors import InputError
+from dccbench.records.formats import storable
 from dccbench.spec.run import DataSpec
 
 # Threads stay this close together, so that a source is read nearly in stored order.
@@ -62,7 +62,7 @@ def check(location: str, workers: int, on_progress: OnProgress) -> Findings:
                 on_progress(done, total)
 
     contents = Contents(np.flatnonzero(decoded), keys[decoded])
-    warnings = list(map(printable, flaws(source, contents, Tags(np.flatnonzero(sideways), total))))
+    warnings = list(map(storable, flaws(source, contents, Tags(np.flatnonzero(sideways), total))))
     if faults:
         obstacle = "it has bad files"
     elif source.train is None:
@@ -72,7 +72,7 @@ def check(location: str, workers: int, on_progress: OnProgress) -> Findings:
     else:
         return Findings(as_dataset(location, source).spec, [], None, warnings)
     spec = describe(location, source, "", file_bytes.get("train"), file_bytes["held-out"])
-    return Findings(spec, list(map(printable, faults)), obstacle, warnings)
+    return Findings(spec, list(map(storable, faults)), obstacle, warnings)
 
 
 def _look_at(split: Split, index: int) -> _Seen | str:

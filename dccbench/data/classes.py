@@ -11,6 +11,7 @@ import numpy as np
 
 from dccbench.data.splits import Source
 from dccbench.errors import InputError
+from dccbench.records.formats import storable
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ def classes_of_texts(texts: Iterable[str]) -> tuple[tuple[str, ...], dict[str, i
     spelling: dict[str, str] = {}
     for name in [name for name in names if spelling.setdefault(name.casefold(), name) != name][:1]:
         log.warning("The labels %r and %r count as two classes.", spelling[name.casefold()], name)
-    return tuple(names), {name: label for label, name in enumerate(names)}
+    return tuple(map(storable, names)), {name: label for label, name in enumerate(names)}
 
 
 def with_sorted_classes(source: Source) -> Source:

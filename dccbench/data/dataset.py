@@ -13,10 +13,10 @@ from dccbench.data.classes import with_sorted_classes
 from dccbench.data.content_order import MAX_DECODED_BYTES, in_content_order
 from dccbench.data.digits import open_digits
 from dccbench.data.flaws import glance, warn_of_sideways_images
-from dccbench.data.sources.names import printable
 from dccbench.data.sources.recognise import open_path
 from dccbench.data.splits import EncodedSplit, Source, Split
 from dccbench.errors import InputError
+from dccbench.records.formats import storable
 from dccbench.spec.files import digest
 from dccbench.spec.run import DataSpec
 from dccbench.spec.suite import DIGITS
@@ -86,7 +86,7 @@ def describe(
 ) -> DataSpec:
     per_class = np.bincount(source.held_out.labels, minlength=len(source.classes))
     return DataSpec(
-        name=DIGITS if location == DIGITS else printable(Path(location).resolve().name),
+        name=DIGITS if location == DIGITS else storable(Path(location).resolve().name),
         layout=source.layout,
         classes=source.classes,
         train_images=0 if source.train is None else len(source.train),

@@ -1,7 +1,6 @@
 """What the JSON files in a run folder hold. docs/records.md describes each field."""
 
 import json
-import os
 import re
 from datetime import UTC, datetime
 from pathlib import Path
@@ -23,7 +22,7 @@ def now() -> datetime:
 
 def storable(name: str) -> str:
     """JSON cannot hold the bytes of a file name that is not UTF-8."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 class Record(BaseModel):

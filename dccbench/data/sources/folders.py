@@ -27,11 +27,11 @@ from dccbench.data.sources.names import (
     held_out_name,
     is_image,
     is_stray,
-    printable,
     split_named_in,
 )
 from dccbench.data.splits import EncodedSplit, Source
 from dccbench.errors import InputError
+from dccbench.records.formats import storable
 
 log = logging.getLogger(__name__)
 
@@ -99,18 +99,23 @@ def open_folders(root: Path, folders: dict[str, Path], with_train: bool) -> Sour
     held_out = _list_held_out(held_out_folder)
     train = _list_train(train_folder) if train_folder and with_train else None
     train_names = set(train.names) if train else _train_classes(train_folder)
-    # Numbered training folders keep their numbers, on which the fingerprint depends.
-    if not (train_names and all(map(str.isdecimal, train_names))):
-        held_out = _by_wordnet_id(held_out, held_out_folder)
+    if ids := _wordnet_ids(held_out, held_out_folder):
+        if train_names.isdisjoint(held_out.names):
+            held_out = held_out._replace(names=ids)
+        else:  # the fingerprint depends on the training folders' numbers
+            log.warning(
+                "%s: its classes keep the devkit's numbers. To score ImageNet weights, give --data %s.",
+                train_folder,
+                held_out_folder,
+            )
 
     stored_order = None
     if held_out.label_file and held_out.label_file.name in METADATA_FILES:
         classes, label_of = classes_of_texts([*train_names, *held_out.names])
-        classes = tuple(map(printable, classes))
         stored_order = classes if classes == numbered(len(classes)) else None
     else:
         written = sorted(train_names or set(held_out.names))
-        classes = as_wordnet_ids(list(map(printable, written)))
+        classes = as_wordnet_ids(list(map(storable, written)))
         label_of = {name: label for known in (classes, written) for label, name in enumerate(known)}
 
     def split(listing: _Listing) -> FolderSplit:
@@ -204,15 +209,13 @@ def _list_flat(folder: Path, label_file: Path) -> _Listing:
     return _Listing(paths, names, label_file)
 
 
-def _by_wordnet_id(listing: _Listing, folder: Path) -> _Listing:
-    """Rename class folders that bear the devkit's numbers."""
+def _wordnet_ids(listing: _Listing, folder: Path) -> list[str] | None:
+    """Return each image's WordNet id, if the class folders bear the devkit's numbers."""
     numbers = not listing.label_file and all(map(str.isdecimal, listing.names))
     # Any other folder may only happen to lie beside the devkit.
     if numbers and split_named_in(folder.name) and (devkit := find_devkit(folder.parent)):
-        return listing._replace(
-            names=from_devkit_numbers(listing.paths, listing.names, devkit) or listing.names
-        )
-    return listing
+        return from_devkit_numbers(listing.paths, listing.names, devkit)
+    return None
 
 
 def _find_label_file(folder: Path) -> Path | None:

@@ -47,11 +47,6 @@ def resembles_split(name: str) -> bool:
     return bool(re.search(r"(?<![a-z])(train|test|val|valid|validation|eval)(ing)?(?![a-z])", name.lower()))
 
 
-def printable(name: str) -> str:
-    """Spell out the bytes of a file's name that are not UTF-8, as `caf\\xe9`, so that it can be stored."""
-    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
-
-
 def held_out_name(root: Path, split_names: Collection[str]) -> str:
     for name in HELD_OUT_NAMES:
         if name in split_names:
