@@ -9,7 +9,7 @@ ABLATION_MODELS := gfnet_ti_res2 dccnet_ti_res1 dccnet_ti_plus1 dccnet_ti_spatia
 NANO_MODELS := $(basename $(notdir $(wildcard models/*_nano*.toml)))
 ON_GPU = --data "$$DATA" --device cuda --out results
 
-.PHONY: demo test lint bench gpu-speed costs results gpu-results setup
+.PHONY: demo quick test lint bench gpu-speed costs results gpu-results setup
 
 demo: $(INSTALLED)
 	$(BIN)/dccbench run demo --out outputs
@@ -18,6 +18,9 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -p no:benchmark -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
+quick:
+	$(MAKE) test ARGS='-n 2 -m "not slow and not slurm"'
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -25,12 +28,12 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
-	$(BIN)/pytest -o addopts=--import-mode=importlib --capture=no --benchmark-quiet -q $(or $(ARGS),tests/perf)
+	$(BIN)/pytest -o addopts=--import-mode=importlib --gpu --capture=no --benchmark-quiet -q $(or $(ARGS),tests/perf)
 
 # Check the kernels and CUDA graphs on this GPU, and only then time them.
 gpu-speed: $(INSTALLED)
 	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU.")'
-	$(BIN)/pytest tests/kernels tests/training/test_graph.py
+	$(BIN)/pytest --gpu tests/kernels tests/training/test_graph.py
 	$(MAKE) bench ARGS='tests/perf/test_mixer.py tests/perf/test_step.py'
 
 # Count again what the tables show. A test fails when the stored counts are out of date.

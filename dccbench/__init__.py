@@ -1,3 +1,22 @@
 """A reproducibility benchmark for "Dynamic Circular Convolution for Image Classification"."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dccbench.api import InputError, RunsFailedError, load_model, load_results, profile, run, submit
+
 __version__ = "0.1.0"
+__all__ = ["InputError", "RunsFailedError", "load_model", "load_results", "profile", "run", "submit"]
+
+
+def __getattr__(name: str) -> object:
+    """Import the API on first use, so that `import dccbench` costs nothing."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module("dccbench.api"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

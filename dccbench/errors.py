@@ -1,4 +1,4 @@
-"""The error for a mistake that the user can mend."""
+"""The error for a mistake that the user can mend, and the exception for a stop."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,14 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """The command line prints this one's message alone, and exits with status 2."""
+
+
+class Stopped(KeyboardInterrupt):
+    """Training has saved and stopped, on Ctrl-C or another signal. `except Exception` lets it through."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__("training was stopped. The same call goes on from its last checkpoint")
+        self.signal = signal
 
 
 def suggest(word: str, choices: Iterable[str], otherwise: str) -> str:

@@ -16,6 +16,8 @@ from unittest import mock
 
 import pytest
 
+from dccbench.records.curve import read_curve
+
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 SHARED = ROOT.parent / "shared"
@@ -119,6 +121,7 @@ def outcome(out):
         folder.name: (
             hashlib.sha256((folder / "weights.safetensors").read_bytes()).hexdigest(),
             (folder / "metrics.csv").read_text(),
+            [point.model_dump(exclude={"images_per_second"}) for point in read_curve(folder)],
             tuple(result[key] for key in keys),
         )
         for folder, result in zip(run_folders(out), results(out), strict=True)

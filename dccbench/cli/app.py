@@ -1,60 +1,30 @@
-"""The command line. Each command imports what it needs, so that `--help` and `tables` skip torch."""
+"""The entry point. It imports nothing slow until it is ready for Ctrl-C."""
 
+import os
 import signal
 import sys
-from typing import Annotated
+import traceback
+from types import FrameType
 
-import typer
-
-from dccbench import __version__
-from dccbench.cli import audit, cluster, data, evaluate, inspect, report, run, scaling, spectrum, tables
-from dccbench.cli.console import errors, show_log
-from dccbench.errors import InputError
-
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
-app.command("run")(run.run)
-app.command("submit")(cluster.submit)
-app.command("status")(cluster.status)
-app.command("cancel")(cluster.cancel)
-app.command("tables")(tables.tables)
-app.command("report")(report.report)
-app.command("audit")(audit.audit)
-app.command("profile")(inspect.profile)
-app.command("scaling")(scaling.scaling)
-app.command("eval")(evaluate.evaluate)
-app.command("spectrum")(spectrum.spectrum)
-app.command("list")(inspect.list_presets)
-app.add_typer(data.commands, name="data")
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(__version__)
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Train DCCNet and its baselines under one budget, and write the paper's tables."""
+INTERRUPTED = 128 + signal.SIGINT
 
 
 def main() -> None:
-    show_log()
+    previous = signal.getsignal(signal.SIGINT)
+    if previous is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     try:
-        app(prog_name="dccbench")
-    except InputError as error:
-        errors.print(f"Error: {error}")
-        sys.exit(2)
-    except OSError as error:
-        if error.filename is None:
-            raise
-        errors.print(f"Error: {error.filename}: {error.strerror}. Check the path and its permissions.")
-        sys.exit(2)
+        from dccbench.cli.commands import run_command
+
+        run_command()
     except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+        sys.exit(INTERRUPTED)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    # A library that is being imported may swallow the exception, turn it into another, or abort.
+    if any("importlib._bootstrap" in caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame)):
+        os._exit(INTERRUPTED)
+    raise KeyboardInterrupt

@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dccbench.cli import options as o
-from dccbench.cli.console import errors, print_grid, print_json
+from dccbench.cli.console import print_grid, print_json
+from dccbench.runtime.terminal import errors
 
 
 def audit(

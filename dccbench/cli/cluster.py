@@ -6,74 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
-from typer import Option
 
 from dccbench.cli import options as o
 from dccbench.cli.console import print_grid, print_json
-from dccbench.cli.run import command_line
 from dccbench.cli.tables import write_and_print
 
 if TYPE_CHECKING:
     from dccbench.cluster.submit import Submitted
     from dccbench.study.status import RunStatus
-    from dccbench.training.task import Task
 
 log = logging.getLogger(__name__)
-
-
-def submit(
-    suite: o.SuiteName,
-    cluster: Annotated[str, Option(metavar="PROFILE", help="A bundled cluster profile, or a TOML file.")],
-    slurm: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="Change a key of the profile.")
-    ] = None,
-    data: o.Data = None,
-    out: o.Out = o.DEFAULT_OUT,
-    models: o.Models = None,
-    seeds: o.Seeds = None,
-    settings: o.Settings = None,
-    init: o.Init = None,
-    device: Annotated[o.DeviceName | None, Option(help="By default, cuda if the profile has GPUs.")] = None,
-    workers: o.Workers = None,
-    threads: o.Threads = None,
-    micro_batch: o.MicroBatch = None,
-    compiled: o.Compile = None,
-    cuda_graph: o.CudaGraph = None,
-    checkpoint_minutes: o.CheckpointMinutes = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the runs and the script; queue nothing.")
-    ] = False,
-    wait: Annotated[bool, Option("--wait", help="Stay until the jobs end, then print the summary.")] = False,
-) -> None:
-    """Queue a suite on SLURM. Runs that are finished or already queued are left alone."""
-    from dccbench.cluster.submit import submit_runs
-    from dccbench.spec.cluster import load_profile
-    from dccbench.spec.options import Options
-    from dccbench.spec.suite import load_suite
-
-    loaded = load_suite(suite, data=data, models=models, seeds=seeds, settings=settings or ())
-    profile = load_profile(cluster, slurm or ())
-    options = Options(
-        device=o.device_type(device) or profile.device,
-        workers=workers,
-        threads=threads or loaded.cpu_threads,
-        micro_batch=micro_batch,
-        compile=compiled,
-        cuda_graph=cuda_graph,
-        checkpoint_minutes=profile.checkpoint_minutes if checkpoint_minutes is None else checkpoint_minutes,
-    )
-
-    def make_tasks() -> list["Task"]:
-        from dccbench.study.plan import plan
-
-        return plan(
-            loaded, out.resolve(), options, init=init, ranks=profile.ranks, command=command_line()
-        ).tasks
-
-    show_submission(submit_runs(make_tasks, profile, cluster, out, dry_run=dry_run), out, wait=wait)
 
 
 def show_submission(submitted: "Submitted", out: Path, *, wait: bool) -> None:

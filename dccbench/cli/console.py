@@ -1,7 +1,6 @@
 """Results go to standard output; progress and warnings, to standard error."""
 
 import json
-import logging
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -17,22 +16,11 @@ if TYPE_CHECKING:
 # A pipe has no width, and a wrapped row would defeat grep.
 PIPE_WIDTH = 1000
 
-errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
+def command_line() -> list[str]:
+    from dccbench.records.formats import storable
 
-class _ToStderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        errors.print(
-            ("Warning: " if warning else "") + record.getMessage(), style="yellow" if warning else None
-        )
-
-
-def show_log() -> None:
-    logger = logging.getLogger("dccbench")
-    logger.handlers = [_ToStderr()]
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
+    return ["dccbench", *map(storable, sys.argv[1:])]
 
 
 def print_json(value: object) -> None:

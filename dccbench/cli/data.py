@@ -12,8 +12,9 @@ from rich.progress import Progress
 from typer import Argument, Option, Typer
 
 from dccbench.cli import options as o
-from dccbench.cli.console import errors, print_json
+from dccbench.cli.console import print_json
 from dccbench.errors import InputError
+from dccbench.runtime.terminal import errors
 
 if TYPE_CHECKING:
     from dccbench.spec.run import DataSpec

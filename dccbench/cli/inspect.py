@@ -1,16 +1,13 @@
 """`dccbench list` and `dccbench profile`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
+import dccbench
 from dccbench.cli import options as o
 from dccbench.cli.console import print_grid, print_json
-
-if TYPE_CHECKING:
-    from dccbench.records.costs import ModelCost
-    from dccbench.records.formats import Cost
 
 Size = Annotated[int, Option(min=1, max=4096, metavar="PX", help="The input's height and width.")]
 
@@ -44,27 +41,15 @@ def profile(
     as_json: o.Json = False,
 ) -> None:
     """Count parameters and multiply-accumulates for one image, part by part."""
-    from dccbench.cost.count import profile_model
-    from dccbench.models.registry import resolve_model
-    from dccbench.records.costs import store_costs
-
-    specs = [resolve_model(model, size) for model in models]
-    costs = [profile_model(spec, size, classes) for spec in specs]
-    if out:
-        store_costs(out, costs)
+    costs = dccbench.profile(models, size=size, classes=classes, out=out).to_dict("records")
     if as_json:
-        print_json([cost.model_dump(mode="json") for cost in costs])
+        print_json(costs)
         return
     numeric = ["Parameters", "MACs", "MACs without FFTs"]
     rows = []
     for cost in costs:
-        rows.append(_cost_row(cost.model, cost))
-        rows += [
-            _cost_row(f"  {name}", part) for name, part in cost.parts.items() if part.params or part.macs
-        ]
+        parts = {f"  {name}": part for name, part in cost["parts"].items() if any(part.values())}
+        for name, counts in ({cost["model"]: cost} | parts).items():
+            rows.append([name, *(f"{counts[key]:,}" for key in ("params", "macs", "macs_without_fft"))])
     print_grid(["Model", *numeric], rows, numeric)
     print(f"\nFor one {size} px image and {classes:,} classes. The papers' GFLOPs are MACs without FFTs.")
-
-
-def _cost_row(name: str, cost: "Cost | ModelCost") -> list[str]:
-    return [name, f"{cost.params:,}", f"{cost.macs:,}", f"{cost.macs_without_fft:,}"]

@@ -11,8 +11,7 @@ from typer import Option
 
 from dccbench.cli import options as o
 from dccbench.cli.cluster import waiting_for_jobs
-from dccbench.cli.console import print_grid
-from dccbench.cli.run import command_line
+from dccbench.cli.console import command_line, print_grid
 from dccbench.errors import InputError
 
 if TYPE_CHECKING:

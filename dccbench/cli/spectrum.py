@@ -6,8 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dccbench.cli import options as o
-from dccbench.cli.console import print_table
-from dccbench.cli.run import command_line
+from dccbench.cli.console import command_line, print_table
 
 
 def spectrum(

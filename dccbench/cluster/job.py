@@ -61,7 +61,7 @@ def _train(task: Task, stage_to: str, stop: StopSignals) -> Outcome:
     from dccbench.runtime.hardware import choose_device
     from dccbench.runtime.ranks import join_ranks
     from dccbench.training.launch import launch, record_failure
-    from dccbench.training.monitor import LogLines
+    from dccbench.training.progress import LogLines
 
     def open_data() -> Dataset:
         dataset = open_dataset(stage(task.data, stage_to, task.spec.data.fingerprint))

@@ -1,6 +1,7 @@
 """Evidence that two runs trained on the same batches."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from dccbench.data.batches import Batch
 from dccbench.runtime.hardware import upload
+from dccbench.runtime.ranks import Ranks
 
 _MULTIPLIER = 6364136223846793005
 
@@ -20,14 +22,23 @@ class BatchFingerprint:
     and adds up across ranks.
     """
 
-    def __init__(
-        self, draws: str, pixels: int, positions: NDArray[np.int64], image_size: int, device: torch.device
-    ) -> None:
-        self.draws = draws
-        self.pixels = torch.tensor(pixels, device=device)
+    def __init__(self, draws: str, positions: NDArray[np.int64], image_size: int, ranks: Ranks) -> None:
+        self.draws, self.positions, self._ranks = draws, positions, ranks
+        self.pixels = torch.tensor(0, device=ranks.device)
         columns = image_size + 1
         # A different odd weight for each column of each image, so that flips and swaps show.
-        self._weights = upload(2 * (positions[:, None] * columns + np.arange(columns)) + 1, device)
+        self._weights = upload(2 * (positions[:, None] * columns + np.arange(columns)) + 1, ranks.device)
+
+    def pixel_checksum(self) -> int:
+        """Every rank must call this."""
+        return int(self._ranks.add_up(self.pixels.clone()))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"draws": self.draws, "pixels": self.pixel_checksum()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.draws = state["draws"]
+        self.pixels.fill_(state["pixels"] if self._ranks.is_first else 0)
 
     def add(self, batch: Batch) -> None:
         self.draws = hashlib.sha256(self.draws.encode() + batch.draws.to_bytes()).hexdigest()

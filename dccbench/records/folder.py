@@ -1,6 +1,7 @@
 """The output folder's layout: DIR/runs/<run>/ and what is in each."""
 
 import csv
+import hashlib
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ def is_finished(folder: Path) -> bool:
 
 def prepare(folder: Path, spec: RunSpec) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    Planned(spec=spec).write(folder)
+    Planned(format_version=spec.record_version, spec=spec).write(folder)
 
 
 def read_run(folder: Path) -> StoredRun | None:
@@ -42,6 +43,11 @@ def read_run(folder: Path) -> StoredRun | None:
         return StoredRun(folder, result.spec, result, None)
     planned = Planned.read(folder)
     return StoredRun(folder, planned.spec, None, Failure.read(folder)) if planned else None
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_output_folder(out: Path) -> None:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from dccbench.errors import InputError
 from dccbench.records.atomic import write_atomically
 from dccbench.spec.budget import Precision
-from dccbench.spec.run import RunSpec
+from dccbench.spec.run import RECORD_VERSION, RunSpec
 
 Percent = Annotated[float, Field(ge=0, le=100)]
 
@@ -50,7 +50,7 @@ class Stored(Record):
             fault = error.errors()[0]
             key = ".".join(map(str, fault["loc"]))
             problem = f"damaged at {key} ({fault['msg']}). Restore it, or delete it and launch again."
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             problem = "not a whole dccbench record. Restore it, or delete it and launch again."
         raise InputError(f"{origin}: {problem}")
 
@@ -97,6 +97,8 @@ class Launch(Record):
     micro_batch: int
     compiled: bool
     cuda_graph: bool = False
+    # Those that the Fourier mixers used.
+    backends: tuple[str, ...] = ()
     # Where the data was read, before any staging.
     data: str | None = None
 
@@ -131,6 +133,7 @@ class Planned(Stored):
 
     FILE_NAME = "spec.json"
 
+    format_version: int = RECORD_VERSION
     spec: RunSpec
 
 
@@ -139,6 +142,7 @@ class Result(Stored):
 
     FILE_NAME = "result.json"
 
+    format_version: int = RECORD_VERSION
     suite: str
     model: str
     seed: int
@@ -155,6 +159,10 @@ class Result(Stored):
     pixel_checksum: str
     images_per_second: float
     wall_time_s: float
+    # The first release recorded none of these three.
+    skipped_steps: int | None = None
+    batch_norm: bool | None = None
+    weights_sha256: str | None = None
     launches: tuple[Launch, ...]
     spec: RunSpec
 

@@ -51,10 +51,13 @@ class Evidence:
         )
         return {table.name: table for table in tables}
 
+    def write_tables(self, out: Path) -> None:
+        for table in self.tables.values():
+            table.write(out / TABLES)
+
 
 def write_tables(folders: Sequence[Path], out: Path) -> Table:
     """Write under `out`/tables, and return the summary."""
     evidence = Evidence(folders)
-    for table in evidence.tables.values():
-        table.write(out / TABLES)
+    evidence.write_tables(out)
     return evidence.summary

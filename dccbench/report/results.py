@@ -26,8 +26,16 @@ class Results:
     """The runs in some output folders, as they stood when this was made. `only` picks runs by name."""
 
     def __init__(self, folders: Sequence[Path], only: Collection[str] | None = None) -> None:
-        self.evidence = Evidence([folder.absolute() for folder in folders], only)
-        self._runs = runs.run_rows(self.evidence.runs)
+        # Of the whole folders, which is what their tables show.
+        self.evidence = Evidence([folder.absolute() for folder in folders])
+        self._picked = [run for run in self.evidence.runs if only is None or run.spec.name in only]
+        self._runs = runs.run_rows(self._picked)
+
+    @cached_property
+    def _own(self) -> Evidence:
+        if len(self._picked) == len(self.evidence.runs):
+            return self.evidence
+        return Evidence(self.evidence.folders, {run.spec.name for run in self._picked})
 
     @cached_property
     def runs(self) -> "pd.DataFrame":
@@ -37,18 +45,18 @@ class Results:
     @cached_property
     def summary(self) -> "pd.DataFrame":
         """Means over seeds, as in summary.csv."""
-        return _frame(summary.KEYS, self.evidence.summary.rows)
+        return _frame(summary.KEYS, self._own.summary.rows)
 
     @cached_property
     def comparisons(self) -> "pd.DataFrame":
         """Differences paired by seed, as in comparisons.csv."""
-        return _frame(comparisons.KEYS, self.evidence.comparisons.rows)
+        return _frame(comparisons.KEYS, self._own.comparisons.rows)
 
     def curves(self) -> "pd.DataFrame":
         """One row for each run and logged step, read afresh. Held-out columns are filled at evaluations."""
         points = (
             row | point.model_dump()
-            for run, row in zip(self.evidence.runs, self._runs, strict=True)
+            for run, row in zip(self._picked, self._runs, strict=True)
             for point in learning_curve(run)
         )
         return _frame(_CURVE_KEYS, points)
@@ -57,7 +65,7 @@ class Results:
         states = Counter(row["state"] for row in self._runs)
         counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items())) or "no runs"
         heading = f"Results of {', '.join(map(str, self.evidence.folders))}: {counts}"
-        table = self.evidence.summary
+        table = self._own.summary
         lines = [[column.heading for column in table.columns], *table.cells()] if table.rows else []
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         grid = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

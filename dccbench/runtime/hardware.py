@@ -3,6 +3,9 @@
 import os
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +21,6 @@ from dccbench.spec.options import DeviceType
 
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 MAX_DEFAULT_WORKERS = 16
-# Small images make short kernels, which a GPU finishes before Python has launched the next.
-CUDA_GRAPH_UP_TO_SIZE = 64
 _FIRST_BF16_GPU = (8, 0)
 
 
@@ -62,6 +63,19 @@ def autocast(precision: Precision, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, DTYPES[precision])
 
 
+@contextmanager
+def gpu_arithmetic(precision: Precision, device: torch.device) -> Iterator[None]:
+    """Let cuDNN look for its fastest kernels. fp32 means fp32, where convolutions would default to TF32."""
+    with ExitStack() as undo:
+        if device.type == "cuda":
+            undo.enter_context(
+                torch.backends.cudnn.flags(True, benchmark=True, allow_tf32=precision != "fp32")
+            )
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        yield
+
+
 def own_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cores = min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
@@ -75,8 +89,13 @@ def default_workers(device: torch.device) -> int:
     return min(own_cores() - 1, MAX_DEFAULT_WORKERS) if device.type == "cuda" else 0
 
 
-def default_cuda_graph(device: torch.device, image_size: int) -> bool:
-    return device.type == "cuda" and image_size <= CUDA_GRAPH_UP_TO_SIZE
+def gpu_libraries(device: torch.device) -> dict[str, str]:
+    if device.type != "cuda":
+        return {}
+    versions = {"cuda": str(torch.version.cuda), "cudnn": str(torch.backends.cudnn.version())}
+    with suppress(metadata.PackageNotFoundError):
+        versions["triton"] = metadata.version("triton")
+    return versions
 
 
 def describe_hardware(ranks: Ranks) -> Hardware:

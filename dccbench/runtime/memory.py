@@ -16,6 +16,21 @@ _CGROUP_FILES = (
     ("", "memory.max", "memory.current", "inactive_file"),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 )
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 2**30
+_LARGEST_KEPT_BLOCK = 2**25
+_OUT_OF_MEMORY = re.compile(
+    "can't allocate memory|not enough memory|out of memory|OutOfMemory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
+)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """The compiler, cuBLAS, cuDNN, cuFFT and Triton each say it in their own way, or wrap another's error."""
+    if error is None:
+        return False
+    is_itself = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}")
+    return bool(is_itself) or is_out_of_memory(error.__cause__ or error.__context__)
 
 
 def free_bytes(root: Path = Path("/")) -> int:
@@ -74,12 +89,6 @@ def _text(path: Path) -> str:
         return path.read_text()
     except OSError:
         return ""
-
-
-# From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_KEPT_BYTES = 2**30
-_LARGEST_KEPT_BLOCK = 2**25
 
 
 def keep_freed_memory() -> None:

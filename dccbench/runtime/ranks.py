@@ -1,6 +1,7 @@
 """The processes that train one run together."""
 
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,12 +12,25 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from dccbench.errors import InputError, one_line
 from dccbench.spec.options import DeviceType
 
 T = TypeVar("T")
 
 # One node may take far longer than another to stage its data or compile.
 PATIENCE = timedelta(hours=1)
+
+
+class LostRankError(RuntimeError):
+    """A collective failed, which says only that another rank is gone."""
+
+
+@contextmanager
+def _collective() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise LostRankError(f"lost contact with another rank ({one_line(error)})") from error
 
 
 @dataclass(frozen=True)
@@ -34,7 +48,8 @@ class Ranks:
     def add_up(self, tensor: Tensor) -> Tensor:
         """Sum over the ranks, in place."""
         if self.count > 1:
-            dist.all_reduce(tensor)
+            with _collective():
+                dist.all_reduce(tensor)
         return tensor
 
     def largest(self, values: Sequence[int]) -> list[int]:
@@ -42,22 +57,33 @@ class Ranks:
         if self.count == 1:
             return list(values)
         flags = torch.tensor(values)
-        dist.all_reduce(flags, dist.ReduceOp.MAX)
+        with _collective():
+            dist.all_reduce(flags, dist.ReduceOp.MAX)
         return flags.tolist()
 
     def from_first(self, value: T) -> T:
         box = [value]
         if self.count > 1:
-            dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
+            with _collective():
+                dist.broadcast_object_list(box, src=0, device=torch.device("cpu"))
         return box[0]
 
     def copy_from_first(self, tensor: Tensor) -> None:
         if self.count > 1:
-            dist.broadcast(tensor, src=0)
+            with _collective():
+                dist.broadcast(tensor, src=0)
 
 
 def rank_count() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def refuse_shared_gpus(ranks: Ranks, own_gpu: str) -> None:
+    """Counting would not do, since some sites show each task only its own GPU."""
+    own_number = zlib.crc32(own_gpu.encode())
+    gpus = set(ranks.largest([own_number if rank == ranks.rank else 0 for rank in range(ranks.count)]))
+    if len(gpus) < ranks.count:
+        raise InputError(f"{ranks.count} ranks share {len(gpus)} GPU(s). Start one rank for each GPU.")
 
 
 @contextmanager
@@ -65,15 +91,17 @@ def join_ranks(device_type: DeviceType) -> Iterator[Ranks]:
     """Join the group that torchrun's environment variables describe, if they describe one."""
     device = torch.device("cpu")
     if device_type == "cuda":
-        # Some sites show each task only its own GPU.
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
         torch.cuda.set_device(device)
     if rank_count() == 1:
         yield Ranks(device)
         return
     dist.init_process_group("cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo", timeout=PATIENCE)
-    # NCCL allocates its buffers on first use. That must come before training has filled the card.
-    dist.all_reduce(torch.zeros(1, device=device))
-    yield Ranks(device, dist.get_rank(), dist.get_world_size())
+    ranks = Ranks(device, dist.get_rank(), dist.get_world_size())
+    if device_type == "cuda":
+        refuse_shared_gpus(ranks, str(torch.cuda.get_device_properties(device).uuid))
+    # NCCL allocates its buffers on first use. That must come before training has filled the GPU.
+    ranks.add_up(torch.zeros(1, device=device))
+    yield ranks
     # Not after an error: the other ranks may be in a collective, and this would wait for them.
     dist.destroy_process_group()

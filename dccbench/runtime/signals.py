@@ -1,8 +1,9 @@
 """Turn stop signals into a flag that the loop reads between steps."""
 
 import signal
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 
@@ -23,11 +24,12 @@ class StopSignals:
     @contextmanager
     def caught(self) -> Iterator["StopSignals"]:
         numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
-        previous = {number: signal.signal(number, self._note) for number in numbers}
-        # A job starts with them blocked, so one that came while it was loading arrives here.
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
-        try:
+        with ExitStack() as undo:
+            # Only the main thread may set handlers, or receives signals.
+            if threading.current_thread() is threading.main_thread():
+                for number in numbers:
+                    undo.callback(signal.signal, number, signal.signal(number, self._note))
+                # A job starts with them blocked, so one that came while it was loading arrives here.
+                blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+                undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, blocked)
             yield self
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)

@@ -2,15 +2,19 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 
 import torch
 
 from dccbench.records.provenance import library_versions
 from dccbench.records.scaling import Point, Scaling
-from dccbench.runtime.hardware import choose_device, choose_precision, describe_hardware, own_cores
+from dccbench.runtime.hardware import (
+    choose_device,
+    choose_precision,
+    describe_hardware,
+    gpu_libraries,
+    own_cores,
+)
 from dccbench.runtime.ranks import Ranks
 from dccbench.scaling.request import Request
 from dccbench.scaling.store import sole_sweep, start_or_resume
@@ -32,7 +36,7 @@ def launch_sweep(
     record = Scaling(
         command=request.command,
         code=request.code,
-        libraries=library_versions() | (_gpu_libraries() if device_type == "cuda" else {}),
+        libraries=library_versions() | gpu_libraries(device),
         hardware=describe_hardware(Ranks(device)),
         settings=request.settings(device_type, choose_precision(request.precision or "auto", device)),
     )
@@ -49,10 +53,3 @@ def launch_sweep(
             # Even after an error, or an earlier sweep's tables would sit beside this one's record.
             draw(record, request.out)
     return record
-
-
-def _gpu_libraries() -> dict[str, str]:
-    versions = {"cuda": str(torch.version.cuda), "cudnn": str(torch.backends.cudnn.version())}
-    with suppress(metadata.PackageNotFoundError):
-        versions["triton"] = metadata.version("triton")
-    return versions

@@ -1,7 +1,6 @@
 """Go through every point of a sweep. One that overruns a limit is recorded, and the sweep goes on."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import product
@@ -21,17 +20,13 @@ from dccbench.records.scaling import (
     Scope,
     Settings,
 )
-from dccbench.runtime.memory import MIB, capped, keep_freed_memory
+from dccbench.runtime.memory import MIB, capped, is_out_of_memory, keep_freed_memory
 from dccbench.scaling.timing import MIN_SAMPLES, measure
 from dccbench.scaling.workload import Workload, count_macs
 
 _SAMPLE_FOR_S, _QUICK_SAMPLE_FOR_S = 0.4, 0.1
 # The limit is on tensors. Python, thread stacks and the libraries' own buffers need room beside them.
 _SPARE_MIB, _SPARE_MIB_A_THREAD = 256, 32
-# Only the GPU's allocator has an exception of its own. The rest are the CPU's, MKL's and CUDA's libraries'.
-_OUT_OF_MEMORY = re.compile(
-    "can't allocate memory|not enough memory|out of memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
-)
 
 
 def sweep(record: Scaling, device: torch.device) -> Iterator[Scaling]:
@@ -91,7 +86,7 @@ def _point(
             sample_for_s = _QUICK_SAMPLE_FOR_S if settings.quick else _SAMPLE_FOR_S
             measured = measure(workload, time_limit_s=time_limit_s, sample_for_s=sample_for_s)
     except (MemoryError, RuntimeError) as error:
-        if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error))):
+        if not is_out_of_memory(error):
             raise
         return point(overrun=Overrun(limit="out_of_memory", basis="observed"))
     if measured is None:

@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from dccbench.errors import InputError, suggest
 
 MAX_FILE_BYTES = 2**20
+MAX_NESTING = 32
 FILE_FORMAT_VERSION = 1
 
 T = TypeVar("T")
@@ -55,9 +56,30 @@ def read_text(path: Path) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
+        return _parse_toml(read_text(path), path)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}.") from None
+
+
+def _parse_toml(text: str, origin: object) -> dict[str, Any]:
+    too_deep = InputError(
+        f"{origin}: nested more than {MAX_NESTING} levels deep. Check that it is what you meant."
+    )
+    try:
+        values = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except tomllib.TOMLDecodeError:
+        raise
+    except ValueError:
+        raise InputError(f"{origin}: holds a number with thousands of digits. Correct it.") from None
+    level: list[Any] = [values]
+    for _ in range(MAX_NESTING + 1):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+    if level:
+        raise too_deep
+    return values
 
 
 def parse_settings(flag: str, settings: Sequence[str]) -> dict[str, Any]:
@@ -69,7 +91,9 @@ def parse_settings(flag: str, settings: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"{flag} {setting}: write it as KEY=VALUE.")
         try:
             # TOML wants a digit before the point, and people type lr=.001.
-            values[key] = tomllib.loads(f"value = {'0' if text.startswith('.') else ''}{text}")["value"]
+            values[key] = _parse_toml(
+                f"value = {'0' if text.startswith('.') else ''}{text}", f"{flag} {key}"
+            )["value"]
         except tomllib.TOMLDecodeError:
             values[key] = text
     return values

@@ -18,3 +18,5 @@ class Options(Spec):
     compile: bool | None = None
     cuda_graph: bool | None = None
     checkpoint_minutes: float = DEFAULT_CHECKPOINT_MINUTES
+    # In epochs.
+    eval_every: float = 1.0

@@ -1,10 +1,13 @@
 """One run: a model, a seed, a budget and a data set."""
 
 import re
+from typing import Literal
 
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import Items, Spec, digest
 from dccbench.spec.model import ModelSpec
+
+RECORD_VERSION = 2
 
 
 class DataSpec(Spec):
@@ -30,6 +33,14 @@ class CheckpointSpec(Spec):
     sha256: str
 
 
+class PretrainedSpec(Spec):
+    """A model's own published weights, by their name in timm."""
+
+    source: Literal["timm"]
+    name: str
+    sha256: str
+
+
 class RunSpec(Spec):
     suite: str
     model: ModelSpec
@@ -37,7 +48,14 @@ class RunSpec(Spec):
     budget: Budget
     data: DataSpec
     # Where a fine-tuning run's weights come from.
-    init: "RunSpec | CheckpointSpec | None" = None
+    init: "RunSpec | CheckpointSpec | PretrainedSpec | None" = None
+
+    @property
+    def record_version(self) -> int:
+        """The oldest format that can hold this spec, so that older releases read all that they can."""
+        if isinstance(self.init, RunSpec):
+            return self.init.record_version
+        return RECORD_VERSION if isinstance(self.init, PretrainedSpec) else 1
 
     @property
     def steps(self) -> int:
@@ -55,13 +73,20 @@ class RunSpec(Spec):
     def budget_id(self) -> str:
         """Runs are comparable when this is equal: the same budget on the same data, pre-training included."""
         parts = {"budget": self.budget.identity(), "data": self.data.fingerprint}
-        if self.init:
-            parts["init"] = self.init.budget_id if isinstance(self.init, RunSpec) else self.init.sha256
+        match self.init:
+            case RunSpec():
+                parts["init"] = self.init.budget_id
+            case CheckpointSpec():
+                parts["init"] = self.init.sha256
+            case PretrainedSpec():
+                parts["init"] = self.init.source
         return digest(parts)[:12]
 
     @property
     def name(self) -> str:
         """The run folder's name. Equal names mean the same experiment."""
         parts = {"budget": self.budget_id, "model": self.model.identity(), "seed": self.seed}
-        spec_hash = digest(parts | ({"init": self.init.name} if isinstance(self.init, RunSpec) else {}))
+        if isinstance(self.init, RunSpec | PretrainedSpec):
+            parts["init"] = self.init.name if isinstance(self.init, RunSpec) else self.init.sha256
+        spec_hash = digest(parts)
         return f"{re.sub(r'[^A-Za-z0-9_]+', '_', self.model.name)[:80]}-seed{self.seed}-{spec_hash[:10]}"

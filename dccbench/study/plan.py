@@ -14,16 +14,16 @@ from dccbench.data.draws import rank_positions
 from dccbench.errors import InputError
 from dccbench.models.registry import resolve_model
 from dccbench.models.weights import load_checkpoint
-from dccbench.records.folder import is_finished, run_folder
-from dccbench.records.formats import Cost, Result
+from dccbench.records.folder import run_folder
+from dccbench.records.formats import Cost, Result, storable
 from dccbench.records.provenance import current_code
 from dccbench.spec.model import ModelSpec
 from dccbench.spec.options import Options
 from dccbench.spec.presets import is_path
 from dccbench.spec.run import DataSpec, RunSpec
 from dccbench.spec.suite import Suite
-from dccbench.training.init import Init, find_init
-from dccbench.training.loop import starting_model
+from dccbench.study.init import Init, find_inits
+from dccbench.training.setup import starting_model
 from dccbench.training.task import Task
 
 MAX_RUNS = 1000
@@ -35,9 +35,7 @@ class Plan:
     dataset: Dataset
 
 
-def plan(
-    suite: Suite, out: Path, options: Options, *, init: Path | None, ranks: int, command: Sequence[str]
-) -> Plan:
+def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequence[str]) -> Plan:
     """Nothing is written. Tasks go seed by seed, so that the first results already compare all models."""
     if not suite.data:
         raise InputError(f"{suite.path}: names no data. Give --data PATH.")
@@ -48,12 +46,7 @@ def plan(
     if options.cuda_graph and options.device != "cuda":
         raise InputError("--cuda-graph needs a GPU, and these runs are on a CPU. Leave it out.")
     models = _resolve_models(suite)
-    place, source_suite = (init.absolute(), None) if init else (suite.init_suite and out, suite.init_suite)
-    inits = {
-        (model.name, seed): find_init(place, source_suite, model.name, seed) if place else None
-        for seed in suite.seeds
-        for model in models.values()
-    }
+    inits = {model.name: find_inits(suite, model, out) for model in models.values()}
     dataset = open_dataset(suite.data)
     _check_budget_fits(suite, dataset.spec)
     warn_of_flaws(dataset)
@@ -62,7 +55,7 @@ def plan(
     costs: dict[str, Cost] = {}
     for seed in suite.seeds:
         for reference, model in models.items():
-            start = inits[model.name, seed]
+            start = inits[model.name].get(seed)
             spec = RunSpec(
                 suite=suite.name,
                 model=model,
@@ -85,18 +78,11 @@ def plan(
                     data=suite.data,
                     init_weights=start.weights if start else None,
                     options=options,
-                    command=tuple(command),
+                    command=tuple(map(storable, command)),
                     code=code,
                 )
             )
     return Plan(tasks, dataset)
-
-
-def check_weights_exist(tasks: Sequence[Task]) -> None:
-    """Only a SLURM job can wait for the run that makes its weights."""
-    for task in tasks:
-        if task.init_weights and not task.init_weights.is_file() and not is_finished(task.folder):
-            raise InputError(f"{task.init_weights} does not exist yet. Finish the run that makes it first.")
 
 
 def _resolve_models(suite: Suite) -> dict[str, ModelSpec]:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dccbench.data.batches import HeldOutBatches
-from dccbench.runtime.hardware import autocast
+from dccbench.runtime.hardware import autocast, gpu_arithmetic
 from dccbench.runtime.ranks import Ranks
 from dccbench.spec.budget import Precision
 from dccbench.training.task import RunFailedError
@@ -23,6 +24,7 @@ class Score:
     top5: float
     evaluated: int
     correct: NDArray[np.bool_]  # at top-1, for each image
+    loss: float  # cross-entropy, with no smoothing
 
 
 @torch.no_grad()
@@ -43,21 +45,22 @@ def evaluate(
     # A GPU's time goes on launches, so it takes the largest batch that is known to fit.
     batch_size = micro_batch if ranks.device.type == "cuda" else min(micro_batch, BATCH_IMAGES)
     share = (batch_size, ranks.rank, ranks.count)
-    marks = torch.zeros(len(batches), 4, dtype=torch.int64, device=ranks.device)
+    marks = torch.zeros(len(batches), 5, dtype=torch.float64, device=ranks.device)
     for (inputs, labels), indices in zip(batches.share(*share), batches.indices(*share), strict=True):
-        with autocast(precision, ranks.device):
+        with autocast(precision, ranks.device), gpu_arithmetic(precision, ranks.device):
             marks[indices[0] : indices[-1] + 1] = _mark(model(inputs).float(), labels)
         on_batch(len(labels))
     model.train(was_training)
     marks = ranks.add_up(marks).cpu()
-    top1, top5, evaluated, not_finite = marks.sum(dim=0).tolist()
+    top1, top5, evaluated, not_finite = marks[:, :4].sum(dim=0).long().tolist()
     if not_finite:
         raise RunFailedError(f"the logits are NaN or infinite for {not_finite} held-out images")
-    return Score(100 * top1 / evaluated, 100 * top5 / evaluated, evaluated, marks[:, 0].bool().numpy())
+    correct, loss = marks[:, 0].bool().numpy(), marks[:, 4].mean().item()
+    return Score(100 * top1 / evaluated, 100 * top5 / evaluated, evaluated, correct, loss)
 
 
 def _mark(logits: Tensor, labels: Tensor) -> Tensor:
-    """Return a row for each image: right at top-1, right at top-5, seen, and not finite."""
+    """Return a row for each image: right at top-1, right at top-5, seen, not finite, and its loss."""
     hits = logits.topk(min(5, logits.shape[1])).indices == labels[:, None]
     columns = [hits[:, 0], hits.any(dim=1), torch.ones_like(hits[:, 0]), ~logits.isfinite().all(dim=1)]
-    return torch.stack(columns, dim=1)
+    return torch.stack([*columns, F.cross_entropy(logits, labels, reduction="none")], dim=1)

@@ -11,12 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dccbench.errors import InputError, one_line
-
 # These compile, tune and allocate, none of which can be captured. They are real steps, so nothing is undone.
 WARM_UP_STEPS = 3
 
 log = logging.getLogger(__name__)
+
+
+class CaptureError(Exception):
+    """The passes ran as they are, but not as a graph."""
 
 
 class GraphedPasses:
@@ -88,13 +90,9 @@ class GraphedPasses:
                 torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
             ):
                 return graph, self._passes(*self._batch)
-        except torch.OutOfMemoryError:
-            raise
         except RuntimeError as error:
-            raise InputError(
-                f"this model cannot run as a CUDA graph ({one_line(error.__context__ or error)}). "
-                "Launch again with --no-cuda-graph."
-            ) from error
+            # Ending a spoilt capture raises too, which hides the first cause.
+            raise CaptureError from error.__context__ or error
 
 
 def _host_random_state() -> bytes:

@@ -1,7 +1,6 @@
 """Take one run to an outcome: skip it, or lock it, train it and record any failure."""
 
 import gc
-import re
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,11 +10,11 @@ from dccbench.errors import InputError, one_line
 from dccbench.records import lock
 from dccbench.records.folder import LOCK, is_finished, prepare
 from dccbench.records.formats import Failure
-from dccbench.runtime.ranks import Ranks
+from dccbench.runtime.ranks import LostRankError, Ranks
 from dccbench.runtime.signals import StopSignals
-from dccbench.training.loop import Training
 from dccbench.training.monitor import Listener
-from dccbench.training.task import Outcome, RunFailedError, Task
+from dccbench.training.setup import set_up
+from dccbench.training.task import BUSY, Outcome, RunFailedError, Task
 
 
 def launch(
@@ -25,7 +24,7 @@ def launch(
         if refusal:
             return refusal
         try:
-            return Training(task, open_data(), ranks, listener).run(stop)
+            return _train(task, open_data(), ranks, stop, listener)
         except Exception as error:
             cause = record_failure(task, error)
             # The other ranks are waiting in a collective. Only this process's exit releases them.
@@ -34,6 +33,11 @@ def launch(
             return Outcome("failed", cause)
         finally:
             gc.collect()  # frees the device's memory and the loader's workers for the next run
+
+
+def _train(task: Task, dataset: Dataset, ranks: Ranks, stop: StopSignals, listener: Listener) -> Outcome:
+    with set_up(task, dataset, ranks, listener) as training:
+        return training.run(stop)
 
 
 def record_failure(task: Task, error: Exception) -> str:
@@ -45,7 +49,7 @@ def record_failure(task: Task, error: Exception) -> str:
             Failure(
                 cause=cause,
                 traceback="" if expected else traceback.format_exc(),
-                lost_a_rank=bool(re.search("gloo|nccl", cause, re.IGNORECASE)),
+                lost_a_rank=isinstance(error, LostRankError),
             ).write(task.folder)
     return cause
 
@@ -58,7 +62,7 @@ def _claim(task: Task, ranks: Ranks) -> Iterator[Outcome | None]:
         if ranks.is_first and not is_finished(task.folder):
             task.folder.mkdir(parents=True, exist_ok=True)
             if not held.enter_context(lock.hold(task.folder / LOCK)):
-                refusal = Outcome("busy", "another process is training it")
+                refusal = Outcome("busy", BUSY)
         # Asked again, since the lock's last owner may just have finished the run.
         if ranks.is_first and is_finished(task.folder):
             refusal = Outcome("skipped", "already finished")

@@ -1,13 +1,17 @@
-"""Keep a run's clocks, and publish its progress to a listener and to the run folder."""
+"""Keep a run's clocks, and publish its progress and its curve to a listener and to the run folder."""
 
 import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
-from dccbench.records.formats import Progress, clock_text, now
-from dccbench.training.checkpoints import LoopState
+from dccbench.records.curve import extend_curve, write_curve
+from dccbench.records.folder import write_metrics
+from dccbench.records.formats import Progress, now
+from dccbench.training.history import History
 from dccbench.training.task import Task
+from dccbench.training.tensorboard import Events
 
 Listener = Callable[[Task, Progress], None]
 
@@ -19,26 +23,75 @@ log = logging.getLogger(__name__)
 
 
 class Monitor:
-    """Throughput leaves out evaluation, saving, and each launch's first step, which compiles."""
+    """Throughput leaves out evaluation, saving, and each launch's first step, which compiles.
 
-    def __init__(self, task: Task, state: LoopState, listener: Listener | None, started: float) -> None:
+    Until the run ends, a write that fails is ignored: a full disk is reported when a checkpoint fails.
+    """
+
+    def __init__(self, task: Task, listener: Listener | None) -> None:
         """Ranks other than the first pass no listener, and publish nothing."""
         self._task, self._listener = task, listener
-        self.timed_steps, self.timed_seconds = state.timed_steps, state.timed_seconds
-        self._started = started - state.wall_time_s
+        self._timed_steps, self._timed_seconds = self._at_last_point = 0, 0.0
+        self._started = self._mark = self._written = time.monotonic()
         self._first_reading: tuple[int, float] | None = None
         self._first_batch: tuple[float, float] | None = None
         self._warned_of_waiting = False
-        self._mark = self._written = time.monotonic()
+        self._events: Events | None = None
         earlier = Progress.read(task.folder) if listener else None
-        self._progress = Progress(
-            step=state.step,
-            steps=task.spec.steps,
-            top1=state.epochs[-1].top1 if state.epochs else None,
-            restarts=earlier.restarts + 1 if earlier else 0,
-            job_id=task.job_id,
+        restarts = earlier.restarts + 1 if earlier else 0
+        self._progress = Progress(step=0, steps=task.spec.steps, restarts=restarts, job_id=task.job_id)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "timed_steps": self._timed_steps,
+            "timed_seconds": self._timed_seconds,
+            "wall_time_s": self.wall_time_s,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._timed_steps, self._timed_seconds = self._at_last_point = (
+            state["timed_steps"],
+            state["timed_seconds"],
         )
+        self._started -= state["wall_time_s"]
+
+    def begin(self, history: History) -> None:
+        """Take the folder's files back to the step that this launch starts from."""
+        if self._listener:
+            with suppress(OSError):
+                write_curve(self._task.folder, history.points)
+                self._events = Events(self._task.folder, history.step) if Events.are_possible() else None
+        self.publish(
+            now_too=True, step=history.step, top1=history.epochs[-1].top1 if history.epochs else None
+        )
+
+    def log_point(self, history: History) -> None:
+        point = history.points[-1]
+        if self._listener:
+            with suppress(OSError):
+                if point.top1 is not None and history.ends_epoch:
+                    write_metrics(self._task.folder, history.epochs)
+                extend_curve(self._task.folder, point)
+                if self._events:
+                    self._events.add(point)
+        if point.top1 is not None:
+            self.publish(top1=point.top1)
+
+    def finish(self, history: History) -> None:
+        write_metrics(self._task.folder, history.epochs)
+        write_curve(self._task.folder, history.points)
         self.publish(now_too=True)
+
+    def close(self) -> None:
+        if self._events:
+            with suppress(OSError):
+                self._events.close()
+
+    def recent_speed(self) -> float | None:
+        """Return the images a second since this was last asked."""
+        (steps, seconds), self._at_last_point = self._at_last_point, (self._timed_steps, self._timed_seconds)
+        images = (self._timed_steps - steps) * self._task.spec.budget.batch_size
+        return images / (self._timed_seconds - seconds) if images else None
 
     @property
     def wall_time_s(self) -> float:
@@ -46,9 +99,9 @@ class Monitor:
 
     @property
     def images_per_second(self) -> float:
-        if not self.timed_steps:
+        if not self._timed_steps:
             return self._progress.step * self._task.spec.budget.batch_size / self.wall_time_s
-        return self.timed_steps * self._task.spec.budget.batch_size / self.timed_seconds
+        return self._timed_steps * self._task.spec.budget.batch_size / self._timed_seconds
 
     def got_batch(self, waited_s: float) -> None:
         """Say once if `waited_s`, the total wait for the loader, is much of the run's time."""
@@ -73,11 +126,11 @@ class Monitor:
         if self._first_reading is None:
             self._first_reading = (step, clock)
         else:
-            self.timed_steps += step - self._progress.step
-            self.timed_seconds += clock - self._mark
+            self._timed_steps += step - self._progress.step
+            self._timed_seconds += clock - self._mark
             first_step, first_clock = self._first_reading
             seconds_left = (clock - first_clock) / (step - first_step) * (self._progress.steps - step)
-        rate = self.images_per_second if self.timed_steps else None
+        rate = self.images_per_second if self._timed_steps else None
         self.publish(step=step, loss=loss, images_per_second=rate, seconds_left=seconds_left)
 
     def publish(self, *, now_too: bool = False, **changes: object) -> None:
@@ -87,35 +140,6 @@ class Monitor:
             self._listener(self._task, self._progress)
             if now_too or time.monotonic() - self._written > FILE_EVERY_S:
                 self._written = time.monotonic()
-                with suppress(OSError):  # a full disk is reported when a checkpoint fails
+                with suppress(OSError):
                     self._progress.write(self._task.folder, durable=False)
         self._mark = time.monotonic()
-
-
-def progress_text(progress: Progress) -> str:
-    parts = [
-        progress.loss is not None and f"loss {progress.loss:.3f}",
-        progress.top1 is not None and f"top-1 {progress.top1:.1f}",
-        progress.images_per_second is not None and f"{progress.images_per_second:,.0f} img/s",
-        progress.seconds_left is not None and f"{clock_text(progress.seconds_left)} left",
-    ]
-    return "  ".join(part for part in parts if part)
-
-
-class LogLines:
-    """A listener for logs and pipes: a line at the first and last steps, and one every so often."""
-
-    def __init__(self, every_s: float) -> None:
-        self._every_s = every_s
-        self._last = ("", 0, 0.0)
-
-    def __call__(self, task: Task, progress: Progress) -> None:
-        name, step, clock = self._last
-        due = (
-            name != task.folder.name
-            or progress.step == progress.steps
-            or time.monotonic() - clock > self._every_s
-        )
-        if due and progress.loss is not None and (name, step) != (task.folder.name, progress.step):
-            self._last = (task.folder.name, progress.step, time.monotonic())
-            log.info("  step %d/%d  %s", progress.step, progress.steps, progress_text(progress))

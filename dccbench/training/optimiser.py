@@ -1,9 +1,10 @@
 """AdamW with its no-decay list, and the learning rate of each step."""
 
 import math
+from collections import defaultdict
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dccbench.spec.budget import Budget
 
@@ -11,7 +12,7 @@ _TABLES_AND_TOKENS = ("pos_embed", "cls_token", "dist_token", "relative_position
 
 
 def undecayed_names(model: nn.Module) -> set[str]:
-    """Biases, norms, position tables and class tokens. Fourier filters and the gate's weights are decayed."""
+    """Biases, norms, positional embeddings and class tokens. Fourier filters and the gate are decayed."""
     declared: set[str] = getattr(model, "no_weight_decay", set)()
     return {
         name
@@ -33,6 +34,24 @@ def make_optimiser(model: nn.Module, budget: Budget) -> torch.optim.AdamW:
     ]
     betas = (budget.beta1, budget.beta2)
     return torch.optim.AdamW(groups, lr=budget.lr, betas=betas, eps=budget.adam_eps, fused=True)
+
+
+class Moments:
+    """The part of an optimiser that training changes. The rest comes from the budget."""
+
+    def __init__(self, optimiser: torch.optim.Optimizer) -> None:
+        self._optimiser = optimiser
+
+    def state_dict(self) -> dict[str, Tensor]:
+        by_index = self._optimiser.state_dict()["state"]
+        return {f"{index}.{name}": moment for index, own in by_index.items() for name, moment in own.items()}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        by_index: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for key, moment in state.items():
+            index, _, name = key.partition(".")
+            by_index[int(index)][name] = moment.clone()
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": dict(by_index)})
 
 
 def learning_rate(budget: Budget, step: int, warmup_steps: int, steps: int) -> float:

@@ -4,21 +4,35 @@ import copy
 import logging
 import math
 from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dccbench.errors import InputError, one_line
+from dccbench.models.mixers.fourier import FourierMixer
 from dccbench.runtime.hardware import autocast
+from dccbench.runtime.memory import is_out_of_memory
 from dccbench.runtime.ranks import Ranks
 from dccbench.spec.budget import Budget, Precision
-from dccbench.training.graph import GraphedPasses
+from dccbench.training.graph import CaptureError, GraphedPasses
 from dccbench.training.optimiser import make_optimiser
 
 # A CPU cannot be asked whether a batch fits. The cap is fixed so that results do not depend on free memory.
 CPU_ACTIVATION_BYTES = 2**31
 
+# One that was only a default is dropped if it fails. One that was asked for fails the run.
+FastPath = bool | Literal["if it works"]
+
 log = logging.getLogger(__name__)
+
+
+class StepResult(NamedTuple):
+    """Of the whole batch. The norm is before clipping, and not finite where fp16's scaler skips the step."""
+
+    loss: Tensor
+    grad_norm: Tensor
 
 
 class Stepper:
@@ -30,8 +44,8 @@ class Stepper:
         ranks: Ranks,
         *,
         micro_batch: int,
-        compiled: bool,
-        cuda_graph: bool = False,
+        compiled: FastPath,
+        cuda_graph: FastPath = False,
     ) -> None:
         self.model = model
         self.precision = precision
@@ -41,29 +55,52 @@ class Stepper:
         self._budget = budget
         self._ranks = ranks
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self._loss: Callable[[Tensor, Tensor], Tensor] = self._share_of_loss
+        self._micro_batch_that_fits: int | None = None
+        self._must_compile, self._must_graph = compiled is True, cuda_graph is True
+        self._compiled_loss: Callable[[Tensor, Tensor], Tensor] | None = None
         if compiled:
             # Each earlier run's graphs would count against the limit on recompiling.
             torch.compiler.reset()
-            self._loss = torch.compile(self._share_of_loss, dynamic=False)
+            self._compiled_loss = torch.compile(self._share_of_loss, dynamic=False)
         # The all-reduce, the rate and the scaler's decisions stay outside the graph, free to change.
         self._graph = GraphedPasses(self._accumulate) if cuda_graph else None
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._compiled_loss is not None
 
     @property
     def replays_graph(self) -> bool:
         return self._graph is not None and self._graph.is_captured
 
-    def __call__(self, inputs: Tensor, targets: Tensor, lr: float) -> Tensor:
-        """Train on this rank's part of the batch, and return the mean loss of the whole batch."""
+    def mixer_backends(self) -> tuple[str, ...]:
+        device = self._ranks.device
+        mixers = [module for module in self.model.modules() if isinstance(module, FourierMixer)]
+        with autocast(self.precision, device):
+            return tuple(sorted({mixer.backend_for(torch.empty(0, device=device)) for mixer in mixers}))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"micro_batch_that_fits": self._micro_batch_that_fits}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._micro_batch_that_fits = state["micro_batch_that_fits"]
+        self.micro_batch = min(self.micro_batch, self._micro_batch_that_fits or self.micro_batch)
+
+    def __call__(self, inputs: Tensor, targets: Tensor, lr: float) -> StepResult:
+        """Train on this rank's part of the batch."""
         loss = self._add_up_ranks(self._accumulate_within_memory(inputs, targets))
+        self.scaler.unscale_(self.optimiser)
+        grad_norm = nn.utils.get_total_norm(self._gradients())
         if self._budget.clip_norm:
-            self.scaler.unscale_(self.optimiser)
-            nn.utils.clip_grad_norm_(self._parameters, self._budget.clip_norm)
+            nn.utils.clip_grads_with_norm_(self._parameters, self._budget.clip_norm, grad_norm)
         for group in self.optimiser.param_groups:
             group["lr"] = lr
         self.scaler.step(self.optimiser)
         self.scaler.update()
-        return loss
+        return StepResult(loss, grad_norm)
+
+    def _gradients(self) -> list[Tensor]:
+        return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
 
     def _share_of_loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         with autocast(self.precision, inputs.device):
@@ -71,11 +108,12 @@ class Stepper:
         return F.cross_entropy(logits.float(), targets, reduction="sum") / self._budget.batch_size
 
     def _accumulate_within_memory(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        """Trying again is safe, since no weight changes until this has returned."""
         while True:
             try:
-                return (self._graph or self._accumulate)(inputs, targets)
-            except torch.OutOfMemoryError:
-                if self.micro_batch == 1 and not self._graph:
+                return self._accumulate_fastest(inputs, targets)
+            except Exception as error:
+                if not is_out_of_memory(error) or (self.micro_batch == 1 and not self._graph):
                     raise
             if self._graph:
                 # A graph never gives its memory back, and evaluation would need some.
@@ -83,8 +121,30 @@ class Stepper:
                 log.warning("Out of memory: going on without a CUDA graph.")
             else:
                 self.micro_batch = math.ceil(len(inputs) / (2 * self._parts(inputs)))
+                self._micro_batch_that_fits = self.micro_batch
                 log.warning("Out of memory: accumulating the batch %d images at a time.", self.micro_batch)
             torch.cuda.empty_cache()
+
+    def _accumulate_fastest(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        try:
+            return (self._graph or self._accumulate)(inputs, targets)
+        except Exception as error:
+            in_capture, cause = isinstance(error, CaptureError), one_line(error.__cause__ or error)
+            if is_out_of_memory(error) or not (in_capture or self.is_compiled):
+                raise
+        if in_capture:
+            self._graph = None
+            path, flag, was_asked_for = "a CUDA graph", "--no-cuda-graph", self._must_graph
+        else:
+            self._compiled_loss = None
+            self._graph = self._graph and GraphedPasses(self._accumulate)
+            path, flag, was_asked_for = "torch.compile", "--no-compile", self._must_compile
+        # If the plainer step fails too, the fault is the model's own, and that error is the one to show.
+        loss = self._accumulate_fastest(inputs, targets)
+        if was_asked_for:
+            raise InputError(f"this model cannot run with {path} ({cause}). Launch again with {flag}.")
+        log.warning("Going on without %s, which failed (%s).", path, cause)
+        return loss
 
     def _parts(self, inputs: Tensor) -> int:
         return math.ceil(len(inputs) / self.micro_batch)
@@ -94,7 +154,7 @@ class Stepper:
         parts = self._parts(inputs)
         total = inputs.new_zeros(())
         for part in zip(inputs.tensor_split(parts), targets.tensor_split(parts), strict=True):
-            loss = self._loss(*part)
+            loss = (self._compiled_loss or self._share_of_loss)(*part)
             self.scaler.scale(loss).backward()
             total += loss.detach()
         return total
@@ -103,12 +163,10 @@ class Stepper:
         """One all-reduce after the backward pass, which leaves each rank free to split its batch."""
         if self._ranks.count == 1:
             return loss
-        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
-        flat = self._ranks.add_up(torch.cat([loss[None], *(gradient.flatten() for gradient in gradients)]))
-        totals = flat[1:].split([gradient.numel() for gradient in gradients])
-        torch._foreach_copy_(
-            gradients, [total.view_as(old) for total, old in zip(totals, gradients, strict=True)]
-        )
+        # Views in memory's order. A graph writes to these very tensors, so they are filled and not replaced.
+        gradients = [gradient.as_strided([gradient.numel()], [1]) for gradient in self._gradients()]
+        flat = self._ranks.add_up(torch.cat([loss[None], *gradients]))
+        torch.split_with_sizes_copy(flat[1:], [len(gradient) for gradient in gradients], out=gradients)
         return flat[0]
 
 

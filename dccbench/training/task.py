@@ -9,6 +9,8 @@ from dccbench.spec.files import Spec
 from dccbench.spec.options import Options
 from dccbench.spec.run import RunSpec
 
+BUSY = "another process is training it"
+
 
 class Task(Spec):
     spec: RunSpec

@@ -54,6 +54,23 @@ def test_quick_commands_do_not_import_torch(tmp_path, arguments):
     assert not imported & {"torch", "timm", "matplotlib", "sklearn"}
 
 
+@pytest.mark.parametrize("module", ["typer", "pydantic_core", "torch"])
+def test_ctrl_c_while_a_library_loads_gives_no_traceback(tmp_path, module):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import signal, sys\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "def interrupt(event, arguments):\n"
+        f"    if event == 'import' and arguments[0] == {module!r}:\n"
+        "        try:\n"
+        "            signal.raise_signal(signal.SIGINT)\n"
+        "        except KeyboardInterrupt:\n"
+        "            raise ImportError('as a compiled module would put it')\n"
+        "sys.addaudithook(interrupt)\n"
+    )
+    process = start("run", "demo", cwd=tmp_path, env={"PYTHONPATH": f"{tmp_path}:{ROOT}"})
+    assert (process.communicate()[0], process.returncode) == ("", 130)
+
+
 def test_a_dry_run_needs_no_slurm_and_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     settings = [

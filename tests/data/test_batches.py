@@ -8,6 +8,7 @@ from dccbench.data.batches import HeldOutBatches, Preprocessing, TrainingBatches
 from dccbench.data.dataset import open_dataset
 from dccbench.data.draws import rank_positions
 from dccbench.data.fingerprint import BatchFingerprint
+from dccbench.runtime.ranks import Ranks
 from dccbench.spec.suite import load_suite
 from tests.support import TINY
 
@@ -80,7 +81,7 @@ def test_ranks_together_score_each_held_out_image_once(digits, batch_size, rank_
 
 def test_the_fingerprint_shows_any_change_to_the_batches(digits):
     def fingerprint(seen):
-        running = BatchFingerprint("", 0, np.arange(SIZE), 12, CPU)
+        running = BatchFingerprint("", np.arange(SIZE), 12, Ranks(CPU))
         for batch in seen:
             running.add(batch)
         return running.draws, int(running.pixels)

@@ -10,7 +10,8 @@ from dccbench.runtime.hardware import choose_device, choose_precision
 from dccbench.runtime.ranks import Ranks
 from dccbench.spec.options import DEFAULT_CHECKPOINT_MINUTES
 from dccbench.spec.suite import load_suite
-from dccbench.training.checkpoints import LoopState, newest_whole_checkpoint, save_checkpoint
+from dccbench.training.checkpoints import newest_whole_checkpoint, save_checkpoint
+from dccbench.training.optimiser import Moments
 from dccbench.training.step import Stepper
 
 BATCH = 64
@@ -29,13 +30,12 @@ def test_saving_beside_training(benchmark, tmp_path):
     def train():
         started = time.perf_counter()
         while time.perf_counter() - started < TRAINING_S:
-            stepper(inputs, targets, 1e-4).item()
+            stepper(inputs, targets, 1e-4).loss.item()
         training_s.append(time.perf_counter() - started)
 
     def save():
-        assert save_checkpoint(
-            tmp_path, stepper, LoopState(precision=precision, batch_fingerprint="", step=next(steps))
-        )
+        states = {"model": model.state_dict(), "optimiser": Moments(stepper.optimiser).state_dict()}
+        assert save_checkpoint(tmp_path, next(steps), precision, states)
 
     benchmark.pedantic(save, setup=train, rounds=3)
 

@@ -130,7 +130,7 @@ def timms_epoch(split, budget, steps):
 
 def our_epoch(split, budget, steps, step):
     batches, positions = TrainingBatches(split, 100, budget, 0, DEVICE, 0), np.arange(budget.batch_size)
-    fingerprint = BatchFingerprint("", 0, positions, 32, DEVICE)
+    fingerprint = BatchFingerprint("", positions, 32, Ranks(DEVICE))
 
     def train(batch):
         fingerprint.add(batch)

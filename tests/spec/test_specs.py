@@ -96,7 +96,7 @@ def test_paths_in_a_file_are_relative_to_it_and_those_in_flags_to_the_working_fo
 
     from_file, from_flags = (
         load_suite("suites/mine.toml"),
-        load_suite(str(path), data="images", models="net.toml"),
+        load_suite(str(path), data="images", models=["net.toml"]),
     )
 
     assert (from_file.data, from_file.models) == (

@@ -1,19 +1,16 @@
 """The clocks, driven by a made-up time so that nothing here is timed."""
 
-import logging
 from types import SimpleNamespace
 
 import pytest
 
 from dccbench.training import monitor
-from dccbench.training.checkpoints import LoopState
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(monitor, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(logging.getLogger("dccbench"), "propagate", True)
     return clock
 
 
@@ -21,8 +18,7 @@ def watch(folder, heard):
     task = SimpleNamespace(
         folder=folder, job_id=None, spec=SimpleNamespace(steps=100, budget=SimpleNamespace(batch_size=50))
     )
-    state = LoopState(precision="fp32", batch_fingerprint="")
-    return monitor.Monitor(task, state, lambda task, progress: heard.append(progress), started=0)
+    return monitor.Monitor(task, lambda task, progress: heard.append(progress))
 
 
 def test_throughput_leaves_out_compiling_and_evaluation_but_time_left_counts_evaluation(tmp_path, clock):
@@ -36,6 +32,19 @@ def test_throughput_leaves_out_compiling_and_evaluation_but_time_left_counts_eva
     watching.trained(21, loss=1.0)
 
     assert (heard[-1].images_per_second, heard[-1].seconds_left, watching.wall_time_s) == (50, 2 * 79, 100)
+
+
+def test_the_curves_speed_is_that_since_its_last_point_and_the_clocks_resume(tmp_path, clock):
+    watching, speeds = watch(tmp_path, []), []
+    for clock.now, step in ((60, 1), (70, 11), (75, 21)):
+        watching.trained(step, loss=1.0)
+        speeds.append(watching.recent_speed())
+    resumed = watch(tmp_path, [])
+    resumed.load_state_dict(watching.state_dict())
+    clock.now = 80
+
+    assert speeds == [None, 50, 100]
+    assert (resumed.images_per_second, resumed.wall_time_s, resumed.recent_speed()) == (1000 / 15, 80, None)
 
 
 @pytest.mark.parametrize(("fetch_s", "warnings"), [(0.1, 0), (1.0, 1)])

@@ -1,7 +1,9 @@
 """Faults on one machine. A run that survives one must end exactly as an unbroken run does."""
 
+import itertools
 import os
 import resource
+import shutil
 import signal
 
 import pytest
@@ -17,6 +19,7 @@ from tests.support import (
     cli,
     outcome,
     results,
+    run_folders,
     start,
     statuses,
     succeed,
@@ -155,12 +158,46 @@ def test_kill_9_in_the_middle_of_writing(tmp_path, unbroken, target, resumes_at)
     assert not list(tmp_path.glob("runs/*/.*.safetensors.*"))
 
 
-@pytest.mark.parametrize("kept_bytes", [0, 100, -1])
-def test_a_checkpoint_cut_short_falls_back_and_says_so(tmp_path, unbroken, during_step, kept_bytes):
-    during_step[13] = ctrl_c
-    cli(*RUN, "--out", tmp_path, *EVERY_STEP)
+def zero_a_block(content):
+    middle = len(content) // 2
+    return content[:middle] + bytes(512) + content[middle + 512 :]
+
+
+DAMAGE = {
+    "emptied": lambda content: b"",
+    "cut in its header": lambda content: content[:100],
+    "a byte short": lambda content: content[:-1],
+    "a zeroed block": zero_a_block,
+    "one bit": lambda content: content[:-1] + bytes([content[-1] ^ 1]),
+    "another step": lambda content: content.replace(b'"step\\":13,', b'"step\\":11,'),
+    "another version": lambda content: content.replace(b'version\\":2', b'version\\":3'),
+    "another name": lambda content: content.replace(b"model.pos_embed", b"model.pos_embec"),
+}
+
+
+@pytest.fixture(scope="module")
+def stopped_at_13(tmp_path_factory):
+    out, real, taken = tmp_path_factory.mktemp("stopped"), Stepper.__call__, itertools.count(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Stepper, "__call__", lambda *step: (next(taken) == 13 and ctrl_c()) or real(*step))
+        cli(*RUN, "--out", out, *EVERY_STEP)
+    return out
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_checkpoint_is_passed_over(tmp_path, stopped_at_13, damage, caplog):
+    folder = shutil.copytree(run_folders(stopped_at_13)[0], tmp_path / "run")
+    older, newest = sorted(folder.glob("checkpoint-*"))
+    newest.write_bytes(DAMAGE[damage](newest.read_bytes()))
+
+    assert checkpoints.newest_whole_checkpoint(folder).path == older
+    assert f"{newest.name} is damaged" in caplog.text
+
+
+def test_a_run_with_a_damaged_checkpoint_falls_back_and_says_so(tmp_path, unbroken, stopped_at_13):
+    shutil.copytree(stopped_at_13, tmp_path, dirs_exist_ok=True)
     _, newest = sorted(tmp_path.glob("runs/*/checkpoint-*"))
-    newest.write_bytes(newest.read_bytes()[:kept_bytes])
+    newest.write_bytes(zero_a_block(newest.read_bytes()))
 
     message = succeed(*RUN, "--out", tmp_path).err
 
@@ -202,10 +239,10 @@ def test_a_launch_that_could_save_nothing_fails_at_the_time_limit(tmp_path, duri
     assert "without saving" in status["reason"]
 
 
-def test_a_progress_file_emptied_by_a_crash_stops_nothing(tmp_path, unbroken, during_step):
-    during_step[3] = ctrl_c
-    cli(*RUN, "--out", tmp_path)
+def test_files_that_a_crash_left_unflushed_stop_nothing(tmp_path, unbroken, stopped_at_13):
+    shutil.copytree(stopped_at_13, tmp_path, dirs_exist_ok=True)
     next(tmp_path.glob("runs/*/progress.json")).write_text("")
+    next(tmp_path.glob("runs/*/curve.jsonl")).write_bytes(bytes(100))
 
     assert len(statuses(tmp_path)) == 1
     succeed(*RUN, "--out", tmp_path)

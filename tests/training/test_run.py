@@ -38,16 +38,16 @@ def steps_seen(monkeypatch):
     seen, real = [], Stepper.__call__
 
     def spy(self, inputs, targets, lr):
-        loss = real(self, inputs, targets, lr)
+        result = real(self, inputs, targets, lr)
         seen.append(
             {
                 "inputs": inputs,
                 "targets": targets,
                 "lr": self.optimiser.param_groups[1]["lr"],
-                "loss": float(loss),
+                "loss": float(result.loss),
             }
         )
-        return loss
+        return result
 
     monkeypatch.setattr(Stepper, "__call__", spy)
     return seen

@@ -1,7 +1,7 @@
 """One step: accumulation, clipping, decay, precision, and what the GPU path needs that a CPU can show."""
 
-import logging
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +14,9 @@ from dccbench.data.fingerprint import BatchFingerprint
 from dccbench.errors import InputError
 from dccbench.models import create_model
 from dccbench.runtime import hardware
-from dccbench.runtime.ranks import Ranks
+from dccbench.runtime.ranks import Ranks, refuse_shared_gpus
 from dccbench.spec.suite import load_suite
+from dccbench.training.history import History
 from dccbench.training.optimiser import make_optimiser
 from dccbench.training.step import CPU_ACTIVATION_BYTES, Stepper, cpu_micro_batch
 from tests.support import TINY, results, succeed
@@ -42,7 +43,7 @@ def stepped(model, *settings, precision="fp32", micro_batch=10):
     stepper = Stepper(
         model, budget(*settings), precision, Ranks(CPU), micro_batch=micro_batch, compiled=False
     )
-    loss = stepper(*batch(), lr=1e-3)
+    loss, _ = stepper(*batch(), lr=1e-3)
     return loss, torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 
@@ -81,21 +82,137 @@ def test_accumulating_gives_the_whole_batchs_gradient(micro_batch):
     torch.testing.assert_close(stepped(nano(), micro_batch=micro_batch), stepped(nano()))
 
 
-def test_running_out_of_memory_halves_the_batch_and_redoes_the_step(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("dccbench"), "propagate", True)
-    model = nano()
+def wrapped_by_the_compiler():
+    error = RuntimeError("backend='inductor' raised")
+    error.__cause__ = torch.OutOfMemoryError()
+    return error
 
-    def hold_three_images(module, inputs, output):
+
+def holding_three_images(make_error):
+    def watch(module, inputs, output):
         # In the backward pass, after some gradients have been written.
         def check(gradient):
             if len(gradient) > 3:
-                raise torch.OutOfMemoryError
+                raise make_error()
 
         output.register_hook(check)
 
-    model.patch_embed.register_forward_hook(hold_three_images)
-    torch.testing.assert_close(stepped(model), stepped(nano()))
+    model = nano()
+    model.patch_embed.register_forward_hook(watch)
+    return model
+
+
+@pytest.mark.parametrize(
+    "make_error",
+    [
+        torch.OutOfMemoryError,
+        wrapped_by_the_compiler,
+        lambda: RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        lambda: RuntimeError("cuFFT error: CUFFT_ALLOC_FAILED"),
+        lambda: RuntimeError("Triton Error [CUDA]: out of memory"),
+    ],
+)
+def test_running_out_of_memory_halves_the_batch_and_redoes_the_step(caplog, make_error):
+    torch.testing.assert_close(stepped(holding_three_images(make_error)), stepped(nano()))
     assert "3 images at a time" in caplog.text
+
+
+def test_another_error_is_not_taken_for_a_lack_of_memory():
+    with pytest.raises(RuntimeError, match="illegal memory"):
+        stepped(holding_three_images(lambda: RuntimeError("an illegal memory access was encountered")))
+
+
+def test_a_micro_batch_that_was_found_is_restored_and_one_that_was_given_is_not():
+    def stepper(model, micro_batch):
+        return Stepper(model, budget(), "fp32", Ranks(CPU), micro_batch=micro_batch, compiled=False)
+
+    restored = []
+    for earlier in (stepper(holding_three_images(torch.OutOfMemoryError), 10), stepper(nano(), 2)):
+        earlier(*batch(), lr=1e-3)
+        later = stepper(nano(), 10)
+        later.load_state_dict(earlier.state_dict())
+        restored.append(later.micro_batch)
+    assert restored == [3, 10]
+
+
+@pytest.fixture
+def no_compiler(monkeypatch):
+    def fail(*inputs):
+        raise RuntimeError("Failed to find C compiler")
+
+    monkeypatch.setattr(torch, "compile", lambda function, **options: fail)
+
+
+def test_compilation_that_was_only_a_default_falls_back_with_one_warning(no_compiler, caplog):
+    stepper = Stepper(nano(), budget(), "fp32", Ranks(CPU), micro_batch=10, compiled="if it works")
+    first, _ = (stepper(*batch(), lr=1e-3) for _ in range(2))
+
+    assert first.loss == stepped(nano())[0]
+    assert not stepper.is_compiled
+    (warning,) = caplog.messages
+    assert "without torch.compile" in warning
+    assert "C compiler" in warning
+
+
+def test_compilation_that_was_asked_for_fails_and_a_models_own_fault_is_not_blamed_on_it(no_compiler):
+    for model, error, words in (
+        (nano(), InputError, "C compiler.*--no-compile"),
+        (holding_three_images(lambda: ValueError("its own")), ValueError, "^its own$"),
+    ):
+        with pytest.raises(error, match=words):
+            Stepper(model, budget(), "fp32", Ranks(CPU), micro_batch=10, compiled=True)(*batch(), lr=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("clip_norm", [0, 0.01])
+def test_the_gradients_norm_is_that_before_clipping_and_without_the_loss_scale(precision, clip_norm):
+    settings = budget(f"clip_norm={clip_norm}")
+    stepper = Stepper(nano(), settings, precision, Ranks(CPU), micro_batch=4, compiled=False)
+    expected = stepped(nano(), "clip_norm=0")[1].norm()
+    assert float(stepper(*batch(), lr=1e-3).grad_norm) == pytest.approx(float(expected), rel=0.01)
+
+
+def test_gradients_in_any_memory_layout_are_added_up_across_ranks():
+    class TwoAlike(Ranks):
+        def add_up(self, tensor):
+            return tensor.mul_(2)
+
+    model = nano().to(memory_format=torch.channels_last)
+    Stepper(model, budget("clip_norm=0"), "fp32", TwoAlike(CPU, 0, 2), micro_batch=10, compiled=False)(
+        *batch(), lr=1e-3
+    )
+
+    assert not model.patch_embed.proj.weight.grad.is_contiguous()
+    summed = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+    torch.testing.assert_close(summed, 2 * stepped(nano(), "clip_norm=0")[1])
+
+
+def test_more_ranks_than_gpus_are_refused(monkeypatch):
+    def ranks_on(*gpus):
+        """Each rank's flags are gathered first, and then merged as the collective would."""
+        sent = []
+        monkeypatch.setattr(Ranks, "largest", lambda self, flags: sent.append(flags) or range(len(gpus)))
+        for rank, gpu in enumerate(gpus):
+            refuse_shared_gpus(Ranks(CPU, rank, len(gpus)), gpu)
+        monkeypatch.setattr(Ranks, "largest", lambda self, flags: np.max(sent, axis=0).tolist())
+        refuse_shared_gpus(Ranks(CPU, 0, len(gpus)), gpus[0])
+
+    ranks_on("a", "b", "c")
+    with pytest.raises(InputError, match="3 ranks share 2 GPU"):
+        ranks_on("a", "b", "a")
+
+
+def test_fp32_turns_tf32_off_on_a_gpu_and_only_for_the_run():
+    def flags():
+        return torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
+
+    torch.set_float32_matmul_precision("high")
+    try:
+        with hardware.gpu_arithmetic("fp32", torch.device("cuda")):
+            assert flags() == (False, "highest")
+        assert flags() == (True, "high")
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 def test_a_cpu_accumulates_a_batch_that_would_not_fit():
@@ -166,14 +283,15 @@ def test_no_value_is_read_back_from_the_device_in_a_step(name, monkeypatch):
     )
     batches = TrainingBatches(open_dataset("digits").train, 10, settings, 0, meta, 0)
     stepper = Stepper(nano(name).to(meta), settings, "fp32", Ranks(meta), micro_batch=100, compiled=False)
-    fingerprint = BatchFingerprint("", 0, np.arange(200), 8, meta)
+    fingerprint = BatchFingerprint("", np.arange(200), 8, Ranks(meta))
+    history = History(SimpleNamespace(steps=9, steps_per_epoch=3), meta, eval_every=1)
 
     for drawn in batches.at_steps(range(4), np.arange(200)):
         fingerprint.add(drawn)
-        loss = stepper(drawn.inputs, drawn.targets, 1e-3)
+        history.add(stepper(drawn.inputs, drawn.targets, 1e-3))
 
     with pytest.raises(RuntimeError, match="meta"):
-        loss.item()
+        history.read_loss()
 
 
 @pytest.mark.parametrize("name", ["dccnet_nano", "gfnet_nano", "deit_nano"])

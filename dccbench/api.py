@@ -1,0 +1,160 @@
+"""dccbench from Python. docs/python.md is the manual. Each function imports what it needs, torch last."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+from dccbench.errors import InputError, Stopped
+from dccbench.runtime.terminal import is_first_rank, showing_log
+from dccbench.spec.cluster import load_profile
+from dccbench.spec.options import DeviceType
+from dccbench.spec.request import DEFAULT_OUT, Counting, Request, as_settings, from_keywords
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import nn
+
+    from dccbench.cluster.submit import Submitted
+    from dccbench.report.results import Results
+    from dccbench.training.task import Task
+
+__all__ = ["InputError", "RunsFailedError", "load_model", "load_results", "profile", "run", "submit"]
+
+Location = str | PathLike[str]
+# A mapping, or the flag's own KEY=VALUE texts.
+Settings = Mapping[str, object] | Iterable[str]
+
+
+class RunOptions(TypedDict, total=False):
+    """The flags of `run` and `submit`. `budget` stands for `--set`."""
+
+    data: Location | None
+    out: Location
+    models: Location | Iterable[Location] | None
+    seeds: int | str | Iterable[int] | None
+    budget: Settings | None
+    init: Location | None
+    device: DeviceType | None
+    workers: int | None
+    threads: int | None
+    micro_batch: int | None
+    compile: bool | None
+    cuda_graph: bool | None
+    checkpoint_minutes: float | None
+    eval_every: float | None
+
+
+class RunsFailedError(RuntimeError):
+    """`causes` says why each run did not finish, by name, and `results` holds those that did as well."""
+
+    def __init__(self, causes: dict[str, str], results: "Results") -> None:
+        super().__init__(causes, results)
+        self.causes, self.results = causes, results
+
+    def __str__(self) -> str:
+        return "; ".join(f"{name}: {cause}" for name, cause in self.causes.items())
+
+
+def run(suite: Location, **options: Unpack[RunOptions]) -> "Results":
+    """Train a suite here, write the folder's tables, and return these runs' results.
+
+    Finished runs are skipped and stopped ones resume. A mistake raises `InputError` before any training.
+    A run that fails raises `RunsFailedError`, once the others have been trained.
+    """
+    request = from_keywords(Request, "run", suite=suite, **options)
+    loaded = request.load_suite()
+
+    from dccbench.report.results import Results
+    from dccbench.study.driver import train_here
+
+    with showing_log():
+        outcomes = train_here(request, loaded)
+        if number := max(outcome.signal for outcome in outcomes.values()):
+            raise Stopped(number)
+        results = Results([request.folder], outcomes.keys())
+        if is_first_rank():
+            results.evidence.write_tables(request.folder)
+    if causes := {name: each.detail for name, each in outcomes.items() if each.kind in ("failed", "busy")}:
+        raise RunsFailedError(causes, results)
+    return results
+
+
+def submit(
+    suite: Location,
+    *,
+    cluster: Location,
+    slurm: Settings | None = None,
+    dry_run: bool = False,
+    wait: bool = False,
+    **options: Unpack[RunOptions],
+) -> "Submitted":
+    """Queue a suite on SLURM, and return each run's `name`, `state` and `job_id` as `.runs`.
+
+    With `wait`, return when the jobs have ended, and raise `RunsFailedError` if a run did not finish.
+    """
+    request = from_keywords(Request, "submit", suite=suite, **options)
+    loaded, settings = request.load_suite(), as_settings(slurm or ())
+    site = load_profile(str(cluster), settings)
+    command = request.command("submit", f"--cluster={cluster}", *(f"--slurm={each}" for each in settings))
+    out = request.folder.resolve()
+
+    from dccbench.cluster.submit import submit_runs
+    from dccbench.report.results import Results
+
+    def make_tasks() -> list["Task"]:
+        from dccbench.runtime.state import apart_from_the_caller
+        from dccbench.study.plan import plan
+
+        chosen = request.options(loaded, request.device or site.device, site.checkpoint_minutes)
+        with apart_from_the_caller():
+            return plan(loaded, out, chosen, ranks=site.ranks, command=command).tasks
+
+    with showing_log():
+        submitted = submit_runs(make_tasks, site, str(cluster), out, dry_run=dry_run)
+        if wait and not dry_run and (unfinished := submitted.wait()):
+            causes = {status.run: status.reason or status.state for status in unfinished}
+            raise RunsFailedError(causes, Results([out], {each.name for each in submitted.runs}))
+    return submitted
+
+
+def profile(
+    *models: Location | Iterable[Location], size: int = 224, classes: int = 1000, out: Location | None = None
+) -> "pd.DataFrame":
+    """Count each model's parameters and multiply-accumulates for one image, as `profile --json` does."""
+    names = [name for each in models for name in ([each] if isinstance(each, str | PathLike) else each)]
+    asked = from_keywords(Counting, "profile", models=names, size=size, classes=classes, out=out)
+
+    import pandas as pd
+
+    from dccbench.cost.count import profile_model
+    from dccbench.models.registry import resolve_model
+    from dccbench.records.costs import store_costs
+    from dccbench.runtime.state import apart_from_the_caller
+
+    specs = [resolve_model(name, asked.size) for name in asked.models]
+    with apart_from_the_caller():
+        costs = [profile_model(spec, asked.size, asked.classes) for spec in specs]
+    if asked.out:
+        store_costs(Path(asked.out).expanduser(), costs)
+    return pd.DataFrame([cost.model_dump(mode="json") for cost in costs])
+
+
+def load_results(*folders: Location) -> "Results":
+    """Read output folders, by default `outputs`. This needs no torch, and writes nothing."""
+    from dccbench.report.results import Results
+
+    return Results([Path(folder).expanduser() for folder in folders or [DEFAULT_OUT]])
+
+
+def load_model(folder: Location, *, model: Location | None = None) -> "nn.Module":
+    """Return a finished run's network at its own size, on the CPU and in eval mode.
+
+    `timm.data.resolve_model_data_config` gives its preprocessing, and `.pretrained_cfg["label_names"]` its
+    classes. A run folder holds no code, so a run with a mixer of your own needs its `model` file.
+    """
+    from dccbench.analysis import load
+    from dccbench.runtime.state import apart_from_the_caller
+
+    with apart_from_the_caller():
+        return load.load_model(Path(folder), None if model is None else str(model))

@@ -1,0 +1,57 @@
+"""Train a suite's runs on this machine, one after another."""
+
+import logging
+
+from dccbench.errors import InputError
+from dccbench.records.folder import is_finished, prepare
+from dccbench.runtime.hardware import choose_device, choose_precision
+from dccbench.runtime.ranks import Ranks, join_ranks
+from dccbench.runtime.signals import StopSignals
+from dccbench.runtime.state import apart_from_the_caller
+from dccbench.spec.request import Request
+from dccbench.spec.suite import Suite
+from dccbench.study.plan import Plan, plan
+from dccbench.training.launch import launch
+from dccbench.training.progress import showing_progress
+from dccbench.training.task import Outcome
+
+log = logging.getLogger(__name__)
+
+
+def train_here(request: Request, suite: Suite) -> dict[str, Outcome]:
+    """Return the outcome of each run that was reached, by name."""
+    options = request.options(suite, choose_device(request.device))
+    with apart_from_the_caller(options.device), join_ranks(options.device) as ranks:
+        choose_precision(suite.budget.precision, ranks.device)
+        planned = plan(
+            suite, request.folder.absolute(), options, ranks=ranks.count, command=request.command("run")
+        )
+        for task in planned.tasks:
+            # Only a SLURM job can wait for the run that makes its weights.
+            if task.init_weights and not task.init_weights.is_file() and not is_finished(task.folder):
+                raise InputError(
+                    f"{task.init_weights} does not exist yet. Finish the run that makes it first."
+                )
+        return _train_all(planned, ranks)
+
+
+def _train_all(planned: Plan, ranks: Ranks) -> dict[str, Outcome]:
+    for task in planned.tasks:
+        if ranks.is_first and not task.folder.exists():
+            prepare(task.folder, task.spec)
+    outcomes = {}
+    with StopSignals().caught() as stop:
+        for number, task in enumerate(planned.tasks, start=1):
+            name = task.folder.name
+            # A signal can also arrive during a run's last step, which is allowed to finish.
+            if stopped_by := ranks.largest([stop.received])[0]:
+                outcomes[name] = Outcome("stopped", signal=stopped_by)
+                break
+            log.info("[%d/%d] %s", number, len(planned.tasks), name)
+            with showing_progress() as listener:
+                outcome = outcomes[name] = launch(task, lambda: planned.dataset, ranks, stop, listener)
+            log.info("  %s%s", "failed: " if outcome.kind == "failed" else "", outcome.detail)
+            if outcome.kind == "stopped":
+                break
+    # No rank returns, and reads the results, before the first has written them.
+    return ranks.from_first(outcomes)
