@@ -4,7 +4,7 @@ import functools
 
 from dccbench.records.correct import Correct
 from dccbench.records.folder import prepare, run_folder
-from dccbench.records.formats import Failure, Result
+from dccbench.records.formats import Code, Failure, Hardware, Launch, Result, now
 from dccbench.spec.model import load_model
 from dccbench.spec.paper import load_paper
 from dccbench.spec.run import DataSpec, RunSpec
@@ -35,6 +35,20 @@ def spec(suite, model, seed=0, settings=(), **changes):
     budget = load_suite(suite, settings=settings).budget
     fields = {"suite": suite, "model": load_model(model, budget.image_size), "data": standard_data(suite)}
     return RunSpec(seed=seed, budget=budget, **fields | changes)
+
+
+def launch(first_step=0, source="a", commit=None, micro_batch=512, ranks=1, **libraries):
+    return Launch(
+        started=now(),
+        first_step=first_step,
+        command=("dccbench",),
+        code=Code(version="0.1.0", source_sha256=source * 64, commit=commit),
+        libraries={"torch": "2.9.0", **libraries},
+        hardware=Hardware(device="cpu", name="made up", ranks=ranks, threads=1, platform=""),
+        workers=0,
+        micro_batch=micro_batch,
+        compiled=False,
+    )
 
 
 def store(out, run, top1, correct=None, **changes):

@@ -1,5 +1,6 @@
 """Gather the records in one or more output folders, and make every table from them."""
 
+import logging
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from dccbench.report.scaling.findings import scaling_tables
 from dccbench.report.stats.groups import merge_folders
 from dccbench.report.stats.protocols import ProtocolRuns
 from dccbench.report.stats.studies import find_studies
+from dccbench.report.stats.unlike import unlike_notes
 from dccbench.report.tables.ablation import ablation_table
 from dccbench.report.tables.comparisons import comparisons_table
 from dccbench.report.tables.gates import gate_table
@@ -20,6 +22,8 @@ from dccbench.report.tables.table import Table
 from dccbench.spec.paper import load_paper
 
 TABLES = "tables"
+
+log = logging.getLogger(__name__)
 
 
 class Evidence:
@@ -33,6 +37,14 @@ class Evidence:
         self.spectra = {run.folder: found for run in self.runs if (found := Spectrum.read(run.folder))}
         self.sweeps = [sweep for folder in dict.fromkeys(folders) if (sweep := Scaling.read(folder))]
         self.sweep = fullest_sweep(folders)
+        self._warn_of_unlike_runs()
+
+    def _warn_of_unlike_runs(self) -> None:
+        means = [(name, group.unlike) for study in self.studies for name, group in study.groups.items()]
+        named = {unlike for _, unlike in means}
+        between = [(row["comparison"], row["unlike"]) for row in self.comparisons.rows]
+        for note in unlike_notes([*means, *(each for each in between if each[1] not in named)]):
+            log.warning("%s", note)
 
     @cached_property
     def protocol_runs(self) -> ProtocolRuns:

@@ -23,6 +23,7 @@ from dccbench.report.figures.style import Plot, house_style, render, save
 from dccbench.report.progress import progress_text
 from dccbench.report.scaling.findings import scaling_findings, scaling_tables
 from dccbench.report.stats.findings import findings_of, unanswered
+from dccbench.report.stats.unlike import MARK, marked
 from dccbench.report.tables.table import Table, printable
 
 _SCALING_CAPTIONS = {
@@ -81,6 +82,7 @@ def write_page(evidence: Evidence, page: Path, figures: Path | None) -> None:
         evidence=evidence,
         tables=evidence.tables,
         sweeps=sweeps,
+        mark=MARK,
         audit=audit,
         audit_parts=_by_verdict(audit),
         findings=findings,
@@ -124,6 +126,7 @@ def _template() -> jinja2.Template:
         "clock": clock_text,
         "command": lambda words: printable(shlex.join(words)),
         "hardware": hardware_text,
+        "marked": marked,
         "progress": progress_text,
     }
     return environment.get_template("report.html")

@@ -3,9 +3,11 @@
 import math
 import statistics
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from dccbench.report.audit.claim import Claim, given, verdict_of
 from dccbench.report.stats.protocols import ProtocolRuns
+from dccbench.report.stats.unlike import differences, marked, training_conditions
 from dccbench.spec.paper import PaperRow
 
 Z_95 = 1.96
@@ -13,6 +15,14 @@ Z_95 = 1.96
 
 def accuracy_claims(protocol_runs: ProtocolRuns) -> list[Claim]:
     return [*_reductions_alike(protocol_runs), *_rankings(protocol_runs), *_accuracy_cells(protocol_runs)]
+
+
+def _with_mark(claim: Claim, protocol_runs: ProtocolRuns, rows: Sequence[PaperRow]) -> Claim:
+    groups = filter(None, (protocol_runs.group(row.suite, row.model) for row in rows))
+    if unlike := differences(each for group in groups for each in training_conditions(group.finished)):
+        note = f"{claim.note}; unlike runs: {unlike}"
+        return replace(claim, measured=marked(claim.measured, unlike), note=note)
+    return claim
 
 
 def _standard_error(percent: float, images: int) -> float:
@@ -33,7 +43,8 @@ def _reductions_alike(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
     claim = "Table 3: top-1 is alike for every r"
     if scores := _mean_scores(protocol_runs, rows):
         span = max(scores) - min(scores)
-        yield Claim(claim, paper, f"span {span:.2f}", verdict_of(span <= margin), note)
+        claimed = Claim(claim, paper, f"span {span:.2f}", verdict_of(span <= margin), note)
+        yield _with_mark(claimed, protocol_runs, rows)
     else:
         yield Claim(claim, paper, "", "not measured")
 
@@ -58,7 +69,8 @@ def _rankings(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
             yield Claim(claim, printed, "", "not measured", "the paper's baselines had other recipes")
         else:
             lead = scores[0] - max(scores[1:])
-            yield Claim(claim, printed, f"by {lead:.2f}", verdict_of(lead > 0), "means under one budget")
+            claimed = Claim(claim, printed, f"by {lead:.2f}", verdict_of(lead > 0), "means under one budget")
+            yield _with_mark(claimed, protocol_runs, [ours, *rivals])
 
 
 def _accuracy_cells(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
@@ -76,10 +88,6 @@ def _accuracy_cells(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
             seed_variance = statistics.variance(scores) / len(scores) if len(scores) > 1 else 0
             margin = Z_95 * math.sqrt(2 * _standard_error(printed, images) ** 2 + seed_variance)
             note = f"margin ± {margin:.2f}, seeds: {len(scores)}"
-            yield Claim(
-                f"{place}: {name}",
-                str(printed),
-                f"{mean:.2f}",
-                verdict_of(abs(mean - printed) <= margin),
-                note,
-            )
+            verdict = verdict_of(abs(mean - printed) <= margin)
+            claim = Claim(f"{place}: {name}", str(printed), f"{mean:.2f}", verdict, note)
+            yield _with_mark(claim, protocol_runs, [row])

@@ -107,5 +107,6 @@ def _draw(study: Study, quantity: _Quantity, curves: Sequence[_Curve]) -> Figure
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     states = {curve.state for curve in curves}
     styles: dict[str, str] = {state: style for state, style in _LINE_STYLES.items() if state in states}
-    add_legend(figure, list(dict.fromkeys(c.model for c in curves)), {} if states == {"finished"} else styles)
+    models = {curve.model: study.groups[curve.model].unlike for curve in curves}
+    add_legend(figure, models, {} if states == {"finished"} else styles)
     return figure

@@ -20,6 +20,7 @@ from dccbench.report.figures.style import (
 from dccbench.report.stats.comparisons import Comparison, compare
 from dccbench.report.stats.groups import Group
 from dccbench.report.stats.studies import Study
+from dccbench.report.stats.unlike import marked
 
 
 def study_plots(study: Study) -> Iterator[Plot]:
@@ -55,7 +56,7 @@ def _against(study: Study, groups: dict[str, Group], label: str, of: Callable[[G
             capsize=2,
         )
     axes.margins(0.08)
-    add_legend(figure, list(groups), {})
+    add_legend(figure, {name: group.unlike for name, group in groups.items()}, {})
     return figure
 
 
@@ -110,7 +111,7 @@ def _effects(study: Study, comparisons: list[Comparison]) -> Plot:
             markersize=5,
             elinewidth=1.2,
         )
-    names = [textwrap.fill(shorten(each.contrast.name, 60), 30) for each in comparisons]
+    names = [textwrap.fill(marked(shorten(each.contrast.name, 60), each.unlike), 30) for each in comparisons]
     axes.set_yticks(range(len(names)), names, fontsize=8)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(axis="y", visible=False)

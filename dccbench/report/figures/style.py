@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from dccbench.records.atomic import write_atomically
+from dccbench.report.stats.unlike import marked
 from dccbench.report.tables.table import printable
 
 SIZE_INCHES = (5.4, 4.4)
@@ -77,11 +78,12 @@ def start_plot(title: str, x_label: str, y_label: str) -> tuple[Figure, Axes]:
     return figure, figure.add_subplot(title=shorten(title, 60), xlabel=x_label, ylabel=y_label)
 
 
-def add_legend(figure: Figure, models: Sequence[str], line_styles: Mapping[str, str]) -> None:
+def add_legend(figure: Figure, models: Mapping[str, str], line_styles: Mapping[str, str]) -> None:
+    """`models` gives what is unlike among each one's runs."""
     looks = [look_of(name) for name in models]
     handles = [Line2D([], [], color=k.colour, marker=k.marker, markerfacecolor="none") for k in looks]
     handles += [Line2D([], [], color=BLACK, linewidth=1.1, linestyle=style) for style in line_styles.values()]
-    labels = [*(shorten(name, 28) for name in models), *line_styles]
+    labels = [*(marked(shorten(name, 28), unlike) for name, unlike in models.items()), *line_styles]
     columns = 3 if max(map(len, labels)) <= 20 else 2
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, fontsize=8)
     figure.set_figheight(SIZE_INCHES[1] + 0.18 * (len(labels) // columns - 3))

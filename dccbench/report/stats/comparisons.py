@@ -13,6 +13,7 @@ from dccbench.report.stats.contrasts import Contrast, contrasts_in
 from dccbench.report.stats.groups import Group
 from dccbench.report.stats.intervals import Difference, paired_difference, sampling_margin
 from dccbench.report.stats.studies import Study
+from dccbench.report.stats.unlike import differences, marked, training_conditions
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Comparison:
     test_set_margin: float | None
     # Each run that would have made one more pair, and why it does not.
     absent: tuple[str, ...]
+    unlike: str
 
     @property
     def verdict(self) -> str:
@@ -30,7 +32,7 @@ class Comparison:
 
     @property
     def mean_text(self) -> str:
-        return "" if self.difference.mean is None else signed(self.difference.mean)
+        return "" if self.difference.mean is None else marked(signed(self.difference.mean), self.unlike)
 
     @property
     def interval_text(self) -> str:
@@ -61,6 +63,7 @@ def _compare(study: Study, contrast: Contrast) -> Comparison:
         paired_difference(by_seed, 100 / study.spec.data.held_out_images),
         None if by_image is None else sampling_margin(by_image),
         tuple(line for name, group in groups.items() for line in _absent(name, group, wanted)),
+        differences(each for own in runs.values() for each in training_conditions([own[s] for s in paired])),
     )
 
 

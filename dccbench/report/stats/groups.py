@@ -1,14 +1,16 @@
-"""Gather runs that differ in their seed alone. Nothing else is ever averaged."""
+"""Gather runs whose specs differ in their seed alone. Nothing else is ever averaged."""
 
 import logging
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from dccbench.records.folder import StoredRun, read_runs
 from dccbench.records.formats import Result
+from dccbench.report.stats.unlike import differences, training_conditions
 from dccbench.spec.files import digest
 from dccbench.spec.run import RunSpec
 
@@ -35,6 +37,10 @@ class Group:
     @property
     def unfinished_seeds(self) -> set[int]:
         return {run.spec.seed for run in self.unfinished if not run.failure}
+
+    @cached_property
+    def unlike(self) -> str:
+        return differences(training_conditions(self.finished))
 
     @property
     def precision(self) -> str | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dccbench.records.folder import StoredRun
 from dccbench.report.stats.groups import Group, group_runs
 from dccbench.report.stats.protocols import is_bundled
+from dccbench.report.stats.unlike import unlike_notes
 from dccbench.spec.files import digest
 from dccbench.spec.run import RunSpec
 
@@ -31,6 +32,10 @@ class Study:
     @property
     def ranked(self) -> list[tuple[str, Group]]:
         return sorted(self.groups.items(), key=lambda item: -(item[1].top1 or 0))
+
+    @property
+    def unlike_notes(self) -> list[str]:
+        return unlike_notes((name, group.unlike) for name, group in self.groups.items())
 
     @property
     def suites(self) -> str:

@@ -5,25 +5,15 @@ from typing import Any
 
 from dccbench.records.costs import ModelCost, find_cost
 from dccbench.report.stats.protocols import NANO_SUITE, ProtocolRuns
+from dccbench.report.stats.unlike import unlike_notes
 from dccbench.report.tables.measured import MEASURED_COLUMNS, accuracy_cells, cost_cells
 from dccbench.report.tables.table import Table, text
 from dccbench.spec.model import load_model
 from dccbench.spec.suite import load_suite
 
 KEYS = (
-    *(
-        "suite",
-        "method",
-        "model",
-        "top1",
-        "top1_std",
-        "top5",
-        "seeds",
-        "params",
-        "gmacs",
-        "gmacs_without_fft",
-    ),
-    *("failed", "unfinished", "missing", "precision", "budget"),
+    *("suite", "method", "model", "top1", "top1_std", "top5", "seeds", "params", "gmacs"),
+    *("gmacs_without_fft", "failed", "unfinished", "missing", "precision", "budget", "unlike"),
 )
 # Each suite with the protocol that its runs follow: `ablation` has the budget of `cifar100`.
 _SUITES = ((NANO_SUITE, NANO_SUITE), ("ablation", "cifar100"), ("cifar100", "cifar100"))
@@ -45,7 +35,8 @@ def ablation_table(protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> T
         "comparable. Accuracy is in percent at the last step, as the mean ± standard deviation over seeds, "
         "and empty where it was not measured."
     )
+    notes = [note, *unlike_notes((row["method"], row["unlike"]) for row in rows.values())]
     columns = [text("Suite", "suite"), text("Model", "method"), *MEASURED_COLUMNS]
     return Table(
-        "ablation", "The ablation: CIFAR-100 from scratch", KEYS, list(rows.values()), columns, [note]
+        "ablation", "The ablation: CIFAR-100 from scratch", KEYS, list(rows.values()), columns, notes
     )

@@ -5,13 +5,14 @@ from typing import Any
 
 from dccbench.report.stats.comparisons import Comparison, compare
 from dccbench.report.stats.studies import Study
+from dccbench.report.stats.unlike import unlike_notes
 from dccbench.report.tables.table import COUNT, NUMBER, TEXT, Column, Table, text
 
 KEYS = {
     **dict.fromkeys(("suite", "question", "comparison"), TEXT),
     **dict.fromkeys(("difference", "low", "high"), NUMBER),
     **{"seeds": COUNT, "verdict": TEXT, "test_set_margin": NUMBER},
-    **dict.fromkeys(("absent", "models", "precision", "budget", "model", "against"), TEXT),
+    **dict.fromkeys(("absent", "models", "precision", "budget", "model", "against", "unlike"), TEXT),
 }
 NOTE = (
     "Differences are in points of top-1, paired by seed, with a 95% t interval over seeds. The verdict is on "
@@ -34,6 +35,7 @@ def comparisons_table(studies: Sequence[Study]) -> Table:
         *([text("Left out", "absent")] if any(row["absent"] for row in rows) else []),
     ]
     notes = [NOTE, *(f"Budget {study.key}: {study.scale}." for study in compared)]
+    notes += unlike_notes((row["comparison"], row["unlike"]) for row in rows)
     return Table("comparisons", "Differences between models under one budget", KEYS, rows, columns, notes)
 
 
@@ -57,6 +59,7 @@ def _row(study: Study, comparison: Comparison) -> dict[str, Any]:
         "budget": study.spec.budget_id,
         "model": model,
         "against": against,
+        "unlike": comparison.unlike,
         "study": study.key,
         "mean_text": comparison.mean_text,
         "interval_text": comparison.interval_text,

@@ -5,6 +5,7 @@ from typing import Any
 from dccbench.records.costs import ModelCost
 from dccbench.records.formats import Result
 from dccbench.report.stats.groups import Group
+from dccbench.report.stats.unlike import marked
 from dccbench.report.tables.table import COUNT_OR_NONE, NUMBER, Column, Row, number
 
 COST_KEYS = {"params": COUNT_OR_NONE, "gmacs": NUMBER, "gmacs_without_fft": NUMBER}
@@ -21,6 +22,7 @@ def accuracy_cells(group: Group | None) -> dict[str, Any]:
         "missing": len(group.missing_seeds) if group else None,
         "precision": group and group.precision,
         "budget": group and group.spec.budget_id,
+        "unlike": group and group.unlike,
     }
 
 
@@ -35,7 +37,8 @@ def cost_cells(cost: Result | ModelCost | None) -> dict[str, Any]:
 def _show_top1(row: Row) -> str:
     if row["top1"] is None:
         return ""
-    return f"{row['top1']:.2f}" + ("" if row["top1_std"] is None else f" ± {row['top1_std']:.2f}")
+    spread = "" if row["top1_std"] is None else f" ± {row['top1_std']:.2f}"
+    return marked(f"{row['top1']:.2f}{spread}", row["unlike"])
 
 
 def _show_seeds(row: Row) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from dccbench.records.costs import ModelCost, find_cost
 from dccbench.report.stats.protocols import ProtocolRuns
+from dccbench.report.stats.unlike import unlike_notes
 from dccbench.report.tables.measured import MEASURED_COLUMNS, accuracy_cells, cost_cells
 from dccbench.report.tables.table import Table, number, text
 from dccbench.spec.model import load_model
@@ -14,7 +15,7 @@ KEYS = (
     *("method", "top1", "top5", "params", "gmacs", "seeds"),
     *("paper_top1", "paper_top5", "paper_params_m", "paper_gflops"),
     *("model", "protocol", "top1_std", "gmacs_without_fft", "failed", "unfinished", "precision", "budget"),
-    "missing",
+    *("missing", "unlike"),
 )
 NOTE = (
     "Columns headed Paper are quoted. The others are measured, and empty where nothing was. "
@@ -42,6 +43,7 @@ def _table(table: PaperTable, protocol_runs: ProtocolRuns, costs: Sequence[Model
     ]
     rows = [_row(row, protocol_runs, costs) for row in shown]
     notes = [note for note in (NOTE, table.note) if note]
+    notes += unlike_notes((row["method"], row["unlike"]) for row in rows)
     return Table(
         f"table{table.number}",
         f"Table {table.number} of the paper: {table.title}",

@@ -6,6 +6,7 @@ from typing import Any
 
 from dccbench.records.folder import StoredRun
 from dccbench.report.stats.groups import Group, group_runs
+from dccbench.report.stats.unlike import unlike_notes
 from dccbench.report.tables.measured import COST_KEYS, MEASURED_COLUMNS, accuracy_cells, cost_cells
 from dccbench.report.tables.table import COUNT, COUNT_OR_NONE, NUMBER, TEXT, Column, Table, text
 from dccbench.spec.files import digest
@@ -15,7 +16,7 @@ KEYS = {
     **COST_KEYS,
     **{"failed": COUNT, "unfinished": COUNT, "label": TEXT, "data": TEXT, "evaluated": COUNT_OR_NONE},
     **{"image_size": COUNT, "steps": COUNT, "batch_size": COUNT, "lr": NUMBER},
-    **{"precision": TEXT, "budget": TEXT, "model_id": TEXT, "missing": COUNT},
+    **{"precision": TEXT, "budget": TEXT, "model_id": TEXT, "missing": COUNT, "unlike": TEXT},
 }
 
 
@@ -49,6 +50,7 @@ def summary_table(runs: Sequence[StoredRun]) -> Table:
     ]
     if len(budgets) > 1:
         notes.append("Only rows with the same budget are comparable.")
+    notes += unlike_notes((row["model"], row["unlike"]) for row in rows)
     return Table(
         "summary", "Accuracy (%) at the last step, as the mean over seeds", KEYS, rows, columns, notes
     )

@@ -1,0 +1,72 @@
+"""What differs, besides the seed, among runs that share a mean or a comparison."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from safetensors import SafetensorError, safe_open
+
+from dccbench.records.folder import WEIGHTS, StoredRun
+from dccbench.records.formats import Code, Launch
+
+MARK = "†"
+
+Conditions = Mapping[str, object]
+
+
+def marked(text: str, unlike: str | None) -> str:
+    return f"{text} {MARK}" if text and unlike else text
+
+
+def unlike_notes(marks: Iterable[tuple[str, str | None]]) -> list[str]:
+    """Explain the marks, given each row's name and what differs in it."""
+    names: dict[str, dict[str, None]] = defaultdict(dict)
+    for name, unlike in marks:
+        if unlike:
+            names[unlike][name] = None
+    return [f"{MARK} Unlike runs are mixed in {'; '.join(names[unlike])}: {unlike}." for unlike in names]
+
+
+def differences(conditions: Iterable[Conditions]) -> str:
+    """Name each condition that has several values. One that a record does not hold cannot differ."""
+    seen: dict[str, dict[str, None]] = defaultdict(dict)
+    for each in conditions:
+        for name, value in each.items():
+            seen[name][str(value)] = None
+    return ", ".join(f"{name} {' and '.join(values)}" for name, values in seen.items() if len(values) > 1)
+
+
+def software(code: Code, libraries: Mapping[str, str]) -> Conditions:
+    # Not the commit, which also changes with the docs.
+    return {"dccbench": f"{code.version} (source {code.source_sha256[:8]})", **libraries}
+
+
+def training_conditions(runs: Sequence[StoredRun]) -> Iterator[Conditions]:
+    """For one model's runs. Splitting a batch changes the result only where batch norm sees the parts."""
+    batch_norm = any(map(_has_batch_norm, runs))
+    for run in runs:
+        for launch in _launches_that_trained(run):
+            yield software(launch.code, launch.libraries)
+            if batch_norm:
+                ranks = launch.hardware.ranks
+                share = math.ceil(run.spec.budget.batch_size / ranks)
+                # A rank cuts its share into equal parts, so two limits can give the same parts.
+                images = math.ceil(share / math.ceil(share / launch.micro_batch))
+                yield {"batch norm's micro-batch": images, "batch norm's ranks": ranks}
+
+
+def _launches_that_trained(run: StoredRun) -> list[Launch]:
+    launches = run.result.launches if run.result else ()
+    ends = [*(launch.first_step for launch in launches[1:]), run.spec.steps]
+    return [launch for launch, end in zip(launches, ends, strict=False) if launch.first_step < end]
+
+
+def _has_batch_norm(run: StoredRun) -> bool:
+    """The first release did not record it, but its weights hold the running statistics."""
+    if run.result and run.result.batch_norm is not None:
+        return run.result.batch_norm
+    try:
+        with safe_open(run.folder / WEIGHTS, "numpy") as weights:
+            return any(name.endswith("running_var") for name in weights.keys())  # noqa: SIM118
+    except (OSError, SafetensorError):  # tables need no weights
+        return False
