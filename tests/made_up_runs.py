@@ -2,9 +2,12 @@
 
 import functools
 
+import numpy as np
+
 from dccbench.records.correct import Correct
 from dccbench.records.folder import prepare, run_folder
 from dccbench.records.formats import Code, Failure, Hardware, Launch, Result, now
+from dccbench.records.scores import Scores
 from dccbench.spec.model import load_model
 from dccbench.spec.paper import load_paper
 from dccbench.spec.run import DataSpec, RunSpec
@@ -74,3 +77,14 @@ def store(out, run, top1, correct=None, **changes):
             Correct.of(correct).write(folder)
         Result(**fields | changes).write(folder)
     return folder
+
+
+def score(folder, top1, **changes):
+    """On a further test set of 100 images, of which the first `top1` are right."""
+    fields = {
+        **{"data": "v2", "fingerprint": "a" * 64, "evaluated": 100, "balanced": True},
+        **{"top1": top1, "top5": 100, "correct": Correct.of(np.arange(100) < top1), "class_order": "stored"},
+        **{"precision": "fp32", "weights_sha256": "0", "device": "cpu"},
+        **launch().model_dump(include={"command", "code", "libraries"}),
+    }
+    Scores(**fields | changes).write(folder)

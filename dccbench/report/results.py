@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from dccbench.report.evidence import Evidence
 from dccbench.report.progress import learning_curve
-from dccbench.report.tables import comparisons, runs, summary
+from dccbench.report.tables import comparisons, further, runs, summary
 from dccbench.report.tables.table import COUNT, NUMBER, Row
 
 if TYPE_CHECKING:
@@ -52,6 +52,15 @@ class Results:
         """Differences paired by seed, as in comparisons.csv."""
         return _frame(comparisons.KEYS, self._own.comparisons.rows)
 
+    @cached_property
+    def test_sets(self) -> "pd.DataFrame":
+        """Means on the further test sets that `eval` has scored, as in test_sets.csv."""
+        return _frame(further.KEYS, self.evidence.further.rows)
+
+    @cached_property
+    def test_set_comparisons(self) -> "pd.DataFrame":
+        return _frame(comparisons.FURTHER_KEYS, self.evidence.further_comparisons.rows)
+
     def curves(self) -> "pd.DataFrame":
         """One row for each run and logged step, read afresh. Held-out columns are filled at evaluations."""
         points = (
@@ -69,7 +78,9 @@ class Results:
         lines = [[column.heading for column in table.columns], *table.cells()] if table.rows else []
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         grid = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-        return "\n".join([heading, *grid, *table.notes, "Frames: .runs, .summary, .comparisons, .curves()"])
+        more = ".test_sets, .test_set_comparisons, " if self.evidence.further_sets else ""
+        frames = f"Frames: .runs, .summary, .comparisons, {more}.curves()"
+        return "\n".join([heading, *grid, *table.notes, frames])
 
 
 def _frame(dtypes: Mapping[str, str], rows: Iterable[Row]) -> "pd.DataFrame":

@@ -10,6 +10,7 @@ from dccbench.errors import InputError
 from dccbench.records.correct import Correct
 from dccbench.records.folder import StoredRun
 from dccbench.report.stats.contrasts import Contrast, contrasts_in
+from dccbench.report.stats.further import FurtherSet
 from dccbench.report.stats.groups import Group
 from dccbench.report.stats.intervals import Difference, paired_difference, sampling_margin
 from dccbench.report.stats.studies import Study
@@ -43,56 +44,65 @@ def signed(points: float) -> str:
     return f"{points:+z.2f}".replace("-", "−")
 
 
-def compare(study: Study) -> list[Comparison]:
-    return [_compare(study, contrast) for contrast in contrasts_in(study)]
+def compare(study: Study, further: FurtherSet | None = None) -> list[Comparison]:
+    """On the runs' own held-out split, or on a further test set."""
+    return [_compare(study, contrast, further) for contrast in contrasts_in(study)]
 
 
-def _compare(study: Study, contrast: Contrast) -> Comparison:
+def _compare(study: Study, contrast: Contrast, further: FurtherSet | None) -> Comparison:
     weights = contrast.weights
     groups = {name: study.groups[name] for name in weights}
-    runs = {name: {run.spec.seed: run for run in group.finished} for name, group in groups.items()}
-    scores = {name: {result.seed: result.top1 for result in group.results} for name, group in groups.items()}
-    paired = sorted(set.intersection(*map(set, runs.values())))
-    by_seed = [sum(weight * scores[name][seed] for name, weight in weights.items()) for seed in paired]
+    runs = {
+        name: {run.spec.seed: run for run in (further.scored(group.finished) if further else group.finished)}
+        for name, group in groups.items()
+    }
+    seeds = sorted(set.intersection(*map(set, runs.values())))
+    paired = {name: [own[seed] for seed in seeds] for name, own in runs.items()}
+    by_seed = [sum(weights[name] * _top1(own[seed], further) for name, own in runs.items()) for seed in seeds]
     by_image = _by_image(
-        [(weights[name] / len(paired), runs[name][seed]) for name in runs for seed in paired]
+        [(weights[name] / len(seeds), _correct(run, further)) for name, own in paired.items() for run in own]
     )
     wanted = {seed for group in groups.values() for seed in _seeds(group)}
+    conditions = further.conditions if further else training_conditions
     return Comparison(
         contrast,
-        paired_difference(by_seed, 100 / study.spec.data.held_out_images),
+        paired_difference(by_seed, 100 / (further.images if further else study.spec.data.held_out_images)),
         None if by_image is None else sampling_margin(by_image),
-        tuple(line for name, group in groups.items() for line in _absent(name, group, wanted)),
-        differences(each for own in runs.values() for each in training_conditions([own[s] for s in paired])),
+        tuple(line for name in groups for line in _absent(name, groups[name], wanted - runs[name].keys())),
+        differences(each for own in paired.values() for each in conditions(own)),
     )
+
+
+def _top1(run: StoredRun, further: FurtherSet | None) -> float:
+    assert run.result, "only finished runs are paired"
+    return further.of(run).top1 if further else run.result.top1
+
+
+def _correct(run: StoredRun, further: FurtherSet | None) -> Correct | None:
+    if further:
+        return further.of(run).correct
+    if (correct := Correct.read(run.folder)) and correct.images != run.spec.data.held_out_images:
+        raise InputError(f"{run.folder / Correct.FILE_NAME}: belongs to another run. Restore or delete it.")
+    return correct
+
+
+def _by_image(weighted: Sequence[tuple[float, Correct | None]]) -> NDArray[np.float64] | None:
+    """Return the contrast for each image, if every run kept which ones it got right."""
+    terms = [100.0 * weight * correct.flags() for weight, correct in weighted if correct]
+    return np.sum(terms, axis=0) if terms and len(terms) == len(weighted) else None
 
 
 def _seeds(group: Group) -> set[int]:
-    finished = (run.spec.seed for run in group.finished)
-    return {*finished, *group.failed_seeds, *group.unfinished_seeds, *group.missing_seeds}
+    return {*(run.spec.seed for run in (*group.finished, *group.unfinished)), *group.missing_seeds}
 
 
-def _absent(name: str, group: Group, wanted: set[int]) -> Iterator[str]:
-    lacking = wanted - {run.spec.seed for run in group.finished}
-    failed, unfinished = lacking & group.failed_seeds, lacking & group.unfinished_seeds
-    for why, seeds in (
-        ("failed", failed),
-        ("unfinished", unfinished),
-        ("missing", lacking - failed - unfinished),
+def _absent(name: str, group: Group, lacking: set[int]) -> Iterator[str]:
+    for why, known in (
+        ("not scored", {run.spec.seed for run in group.finished}),
+        ("failed", group.failed_seeds),
+        ("unfinished", group.unfinished_seeds),
+        ("missing", lacking),
     ):
-        if seeds:
+        if seeds := lacking & known:
             yield f"{name} seed{'s' * (len(seeds) > 1)} {', '.join(map(str, sorted(seeds)))} {why}"
-
-
-def _by_image(weighted: Sequence[tuple[float, StoredRun]]) -> NDArray[np.float64] | None:
-    """Return the contrast for each held-out image, if every run kept which ones it got right."""
-    terms = []
-    for weight, run in weighted:
-        if (correct := Correct.read(run.folder)) is None:
-            return None
-        if correct.images != run.spec.data.held_out_images:
-            raise InputError(
-                f"{run.folder / Correct.FILE_NAME}: belongs to another run. Restore or delete it."
-            )
-        terms.append(100.0 * weight * correct.flags())
-    return np.sum(terms, axis=0) if terms else None
+        lacking = lacking - known

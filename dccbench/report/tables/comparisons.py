@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from dccbench.report.stats.comparisons import Comparison, compare
+from dccbench.report.stats.further import FurtherSet
 from dccbench.report.stats.studies import Study
 from dccbench.report.stats.unlike import unlike_notes
-from dccbench.report.tables.table import COUNT, NUMBER, TEXT, Column, Table, text
+from dccbench.report.tables.table import COUNT, NUMBER, TEXT, Column, Row, Table, text
 
 KEYS = {
     **dict.fromkeys(("suite", "question", "comparison"), TEXT),
@@ -19,24 +20,42 @@ NOTE = (
     "what is named first. Test set is the 95% margin from the choice of held-out images. "
     "Intervals are not widened for the number of comparisons."
 )
+FURTHER_KEYS = {"test_set": TEXT, **KEYS, "fingerprint": TEXT}
+MARGIN_COLUMN = Column("Test set", lambda row: "" if (m := row["test_set_margin"]) is None else f"± {m:.2f}")
 
 
 def comparisons_table(studies: Sequence[Study]) -> Table:
     rows = [_row(study, comparison) for study in studies for comparison in compare(study)]
-    compared = [study for study in studies if any(row["study"] == study.key for row in rows)]
-    columns = [
-        *([text("Budget", "study")] if len(compared) > 1 else []),
+    title = "Differences between models under one budget"
+    return Table("comparisons", title, KEYS, rows, _columns(rows), _notes(rows))
+
+
+def further_comparisons_table(further_sets: Sequence[FurtherSet]) -> Table:
+    rows = [
+        _row(further.study, comparison) | {"test_set": further.name, "fingerprint": further.fingerprint}
+        for further in further_sets
+        for comparison in compare(further.study, further)
+    ]
+    title, columns = "Differences on further test sets", [text("Scored on", "test_set"), *_columns(rows)]
+    return Table("test_set_comparisons", title, FURTHER_KEYS, rows, columns, _notes(rows))
+
+
+def _columns(rows: Sequence[Row]) -> list[Column]:
+    return [
+        *([text("Budget", "study")] if len({row["study"] for row in rows}) > 1 else []),
         text("Comparison", "comparison"),
         Column("Difference", lambda row: row["mean_text"]),
         Column("95% interval", lambda row: row["interval_text"]),
         Column("Seeds", lambda row: str(row["seeds"])),
-        Column("Test set", lambda row: "" if (m := row["test_set_margin"]) is None else f"± {m:.2f}"),
+        MARGIN_COLUMN,
         text("Verdict", "verdict"),
         *([text("Left out", "absent")] if any(row["absent"] for row in rows) else []),
     ]
-    notes = [NOTE, *(f"Budget {study.key}: {study.scale}." for study in compared)]
-    notes += unlike_notes((row["comparison"], row["unlike"]) for row in rows)
-    return Table("comparisons", "Differences between models under one budget", KEYS, rows, columns, notes)
+
+
+def _notes(rows: Sequence[Row]) -> list[str]:
+    budgets = dict.fromkeys(f"Budget {row['study']}: {row['scale']}." for row in rows)
+    return [NOTE, *budgets, *unlike_notes((row["comparison"], row["unlike"]) for row in rows)]
 
 
 def _row(study: Study, comparison: Comparison) -> dict[str, Any]:
@@ -61,6 +80,7 @@ def _row(study: Study, comparison: Comparison) -> dict[str, Any]:
         "against": against,
         "unlike": comparison.unlike,
         "study": study.key,
+        "scale": study.scale,
         "mean_text": comparison.mean_text,
         "interval_text": comparison.interval_text,
     }

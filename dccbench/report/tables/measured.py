@@ -46,8 +46,9 @@ def _show_seeds(row: Row) -> str:
     return "" if row["seeds"] is None else f"{row['seeds']}{f' ({absent})' if absent else ''}"
 
 
+TOP1_COLUMN = Column("Top-1", _show_top1)
 MEASURED_COLUMNS = (
-    Column("Top-1", _show_top1),
+    TOP1_COLUMN,
     number("Top-5", "top5", ".2f"),
     Column("Seeds", _show_seeds),
     number("Params (M)", "params", ".2f", 1e-6),
