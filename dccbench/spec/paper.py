@@ -107,4 +107,8 @@ class Paper(SpecFile):
 
 def load_paper() -> Paper:
     path = presets_root() / "results" / "paper" / "printed.toml"
-    return validate(Paper, read_toml(path), path)
+    values = read_toml(path)
+    data = values.pop("data")
+    for protocol in values["protocols"].values():
+        protocol["data"] = data[protocol["data"]]
+    return validate(Paper, values, path)
