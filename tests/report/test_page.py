@@ -14,7 +14,9 @@ from tests.support import ROOT, needs_program, read_csv, refused, results, succe
 HOSTILE = '"><img src=x onerror=alert(1)><script>alert(2)</script> $\\frac{$ {{7*7}}'
 DESKTOP, PHONE = 1280, 360
 
-in_browser = needs_program("chromium")
+
+def in_browser(test):
+    return pytest.mark.slow(needs_program("chromium")(test))
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ import pytest
 
 from dccbench.records.correct import Correct
 from dccbench.records.folder import read_metrics, read_runs
-from dccbench.report.figures.style import render
 from dccbench.spec.suite import load_suite
 from tests.support import ROOT, read_csv, succeed
 
@@ -33,16 +32,18 @@ def overhang_inches(monkeypatch):
     found = []
 
     def measuring(figure, kind):
-        image = render(figure, kind)
+        """Laying a plot out is enough here. The page's and the sweep's own tests draw each format."""
         if kind == "png":
+            figure.draw_without_rendering()
             drawn, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
             found.append(max(-drawn.x0, -drawn.y0, drawn.x1 - width, drawn.y1 - height))
-        return image
+        return b"drawn"
 
     monkeypatch.setattr("dccbench.report.figures.style.render", measuring)
     return found
 
 
+@pytest.mark.slow
 def test_the_page_and_its_figures_rebuild_with_nothing_cut_off(tmp_path, overhang_inches):
     def words(page):
         # Pixels depend on matplotlib's version.

@@ -28,6 +28,7 @@ def files(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
 
 
+@pytest.mark.slow
 def test_the_csv_has_one_row_for_each_mixer_and_size(written):
     listed = read_csv(written / "scaling.csv")
     rows = {(row["mixer"], int(row["tokens"])): row for row in listed}
@@ -50,6 +51,7 @@ def test_the_csv_has_one_row_for_each_mixer_and_size(written):
     assert float(whole[0]["latency_ms"]) == pytest.approx(12 * float(listed[0]["latency_ms"]), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_record_alone_gives_the_same_bytes_without_torch(written, tmp_path):
     program = (
         "import sys; from pathlib import Path; sys.modules['torch'] = None\n"
@@ -64,6 +66,7 @@ def test_the_record_alone_gives_the_same_bytes_without_torch(written, tmp_path):
     assert {path.suffix for path in (written / "figures").iterdir()} == {".png", ".pdf"}
 
 
+@pytest.mark.slow
 def test_the_fits_and_the_crossover_recover_the_laws(written):
     def headline(name):
         rows = read_csv(written / "tables" / name)
@@ -150,6 +153,7 @@ def test_the_tables_compile(tmp_path):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 def test_the_fullest_of_several_sweeps_is_used(written, tmp_path):
     made_up_sweep(sides=SIDES[:3]).write(tmp_path)
 

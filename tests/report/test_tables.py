@@ -16,12 +16,17 @@ def table(out, name):
     return read_csv(out / "tables" / f"{name}.csv")
 
 
-def filled(out, name):
-    return {row["method"]: float(row["top1"]) for row in table(out, name) if row["top1"]}
+def paper_tables(out):
+    succeed("tables", out)
+    return [read_csv(out / "tables" / f"table{number}.csv") for number in (1, 2, 3)]
+
+
+def filled(out):
+    return [{row["method"]: float(row["top1"]) for row in rows if row["top1"]} for rows in paper_tables(out)]
 
 
 def test_with_no_runs_every_cost_is_measured_and_every_accuracy_is_empty(tmp_path):
-    tables = [table(tmp_path, f"table{number}") for number in (1, 2, 3)]
+    tables = paper_tables(tmp_path)
 
     assert [[row["method"] for row in rows] for rows in tables] == [
         ["T2T-ViT-7", "DeiT-Ti", "gMLP-Ti", "PiT-Ti", "TNT-Ti", "GFNet-Ti", "LocalViT-T", "ViTAE", "DCCNet"],
@@ -45,10 +50,12 @@ def test_full_runs_fill_their_own_tables_rows(tmp_path):
     store(tmp_path, spec("cifar100", "dccnet_ti"), 61)
     store(tmp_path, spec("cifar100-finetune", "dccnet_ti", init=pretraining), 80)
 
-    assert filled(tmp_path, "table1") == {"DCCNet": 71}
-    assert filled(tmp_path, "table2") == {"DeiT-T": 60, "DCCNet": 80, "DCCNet (not in the paper)": 61}
-    assert filled(tmp_path, "table3") == {"r = 16": 71}
-    row = table(tmp_path, "table1")[-1]
+    assert filled(tmp_path) == [
+        {"DCCNet": 71},
+        {"DeiT-T": 60, "DCCNet": 80, "DCCNet (not in the paper)": 61},
+        {"r = 16": 71},
+    ]
+    row = read_csv(tmp_path / "tables" / "table1.csv")[-1]
     assert (row["seeds"], row["top1_std"], row["top5"]) == ("2", "1.414214", "86.0")
     assert (
         "| DCCNet | 71.00 ± 1.41 | 86.00 | 2 | 7.71 | 1.291 | 75.5 |"
@@ -79,8 +86,8 @@ def changed(value, **changes):
 )
 def test_any_other_run_is_in_the_summary_alone(tmp_path, run):
     store(tmp_path, run, 50)
-    assert [row["top1"] for row in table(tmp_path, "summary")] == ["50.0"]
-    assert [filled(tmp_path, f"table{number}") for number in (1, 2, 3)] == [{}, {}, {}]
+    assert filled(tmp_path) == [{}, {}, {}]
+    assert [row["top1"] for row in read_csv(tmp_path / "tables" / "summary.csv")] == ["50.0"]
 
 
 def test_budgets_and_precisions_are_never_averaged_or_mixed_in_a_table(tmp_path):
@@ -90,7 +97,7 @@ def test_budgets_and_precisions_are_never_averaged_or_mixed_in_a_table(tmp_path)
     store(tmp_path, spec("cifar100", "deit_ti", 3, ["epochs=1"]), 10)
 
     assert sorted(float(row["top1"]) for row in table(tmp_path, "summary")) == [10, 50, 61]
-    assert filled(tmp_path, "table2") == {"DeiT-T": 61}
+    assert filled(tmp_path)[1] == {"DeiT-T": 61}
     assert "1 more differ in precision" in succeed("tables", tmp_path).err
 
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
 from dccbench.records.scaling import MIXERS, MODES, SCOPES, Limit, Mixer, Mode, Overrun, Scaling, Scope
@@ -89,14 +89,14 @@ def _frame(axes: Axes, record: Scaling, scope: Scope, mode: Mode, y_label: str) 
     axes.set_xlim(tokens[0] / 1.25, tokens[-1] * max(1.25, (tokens[-1] / tokens[0]) ** 0.2))
     ticks = tokens[::2] if len(tokens) > 5 else tokens
     axes.set_xticks(ticks, [f"{count:,}" for count in ticks])
-    axes.xaxis.set_minor_locator(NullLocator())
+    axes.minorticks_off()  # drawing them takes longer than all the rest
 
 
 def _fit_height(axes: Axes) -> None:
     """Leave room at the top for the marks of overruns, and show at least a decade."""
     if not math.isfinite(axes.dataLim.ymax):
         axes.set_ylim(1, 10)
-        axes.yaxis.set(major_locator=NullLocator(), minor_locator=NullLocator())
+        axes.yaxis.set_major_locator(NullLocator())
         axes.text(0.5, 0.5, "Nothing was measured", transform=axes.transAxes, color=GREY, ha="center")
         return
     low, high = axes.dataLim.intervaly
@@ -104,7 +104,6 @@ def _fit_height(axes: Axes) -> None:
     axes.set_ylim(low / span**0.05, low * span**1.2)
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 50 else (1,), numticks=12))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-    axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def _look(mixer: Mixer) -> Look:

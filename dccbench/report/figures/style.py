@@ -125,5 +125,6 @@ def save(figure: Figure, folder: Path, name: str) -> bytes:
     folder.mkdir(parents=True, exist_ok=True)
     png = render(figure, "png")
     write_atomically(folder / f"{name}.png", png, durable=False)
+    figure.set_layout_engine("none")  # keeps the PNG's layout, which is slow to find
     write_atomically(folder / f"{name}.pdf", render(figure, "pdf"), durable=False)
     return png
