@@ -10,7 +10,7 @@ from dccbench.records.formats import Code, Failure, Hardware, Launch, Result, no
 from dccbench.records.scores import Scores
 from dccbench.spec.model import load_model
 from dccbench.spec.paper import load_paper
-from dccbench.spec.run import DataSpec, RunSpec
+from dccbench.spec.run import DataSpec, PretrainedSpec, RunSpec
 from dccbench.spec.suite import load_suite
 
 
@@ -38,6 +38,11 @@ def spec(suite, model, seed=0, settings=(), **changes):
     budget = load_suite(suite, settings=settings).budget
     fields = {"suite": suite, "model": load_model(model, budget.image_size), "data": standard_data(suite)}
     return RunSpec(seed=seed, budget=budget, **fields | changes)
+
+
+def transfer(model, seed=0, sha256="0", **changes):
+    init = PretrainedSpec(source="timm", name=f"{model}.in1k", sha256=sha256)
+    return spec("cifar100-transfer", model, seed, init=init, **changes)
 
 
 def launch(first_step=0, source="a", commit=None, micro_batch=512, ranks=1, **libraries):

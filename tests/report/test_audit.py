@@ -8,7 +8,7 @@ from dccbench.report.audit.table import audit_table
 from dccbench.report.evidence import Evidence
 from dccbench.report.stats.protocols import ProtocolRuns
 from dccbench.spec.paper import load_paper
-from tests.made_up_runs import spec, store
+from tests.made_up_runs import spec, store, transfer
 from tests.made_up_sweeps import SIDES, made_up_sweep
 from tests.support import read_csv, succeed
 
@@ -113,6 +113,27 @@ def test_verdicts_follow_full_runs_alone(tmp_path, dccnet, cell, lead):
         == found["Table 1: DCCNet's top-1 is above every other row"]
         == "not measured"
     )
+
+
+@pytest.mark.parametrize(
+    ("top1", "measured", "verdict", "said"),
+    [
+        ("unfinished", "", "not measured", "cifar100-transfer measures this"),
+        (68, "DeiT-T 68.00", "not measured", "a longer budget might"),
+        (75, "DeiT-T 75.00", "differs", "7.41 above its printed score, where the printed lead is 16.51"),
+    ],
+)
+def test_a_fine_tuned_baseline_shows_what_the_protocol_gives(tmp_path, top1, measured, verdict, said):
+    store(tmp_path, transfer("deit_ti"), top1)
+
+    rows = audit(Evidence([tmp_path]).runs)
+
+    claim = "Table 2: DCCNet's lead over {} owes nothing to the protocol"
+    row = rows[claim.format("DeiT-T")]
+    assert (row["paper"], row["measured"], row["verdict"]) == ("84.10 against 67.59", measured, verdict)
+    assert said in row["note"]
+    assert ("does not rank" in row["note"]) == bool(measured)
+    assert rows[claim.format("Swin-T")]["measured"] == rows["Table 2, DeiT-T: top-1"]["measured"] == ""
 
 
 @pytest.mark.parametrize(

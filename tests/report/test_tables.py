@@ -5,7 +5,7 @@ import pytest
 
 from dccbench.spec.model import load_model
 from dccbench.spec.run import CheckpointSpec
-from tests.made_up_runs import spec, standard_data, store
+from tests.made_up_runs import spec, standard_data, store, transfer
 from tests.support import needs_program, read_csv, refused, succeed
 
 HOSTILE = "=1+1|<b>*x*</b> & 50% #_{\\input{x}}$~^"
@@ -63,6 +63,23 @@ def test_full_runs_fill_their_own_tables_rows(tmp_path):
     )
 
 
+def test_transfer_runs_add_rows_that_name_their_budget_and_weights(tmp_path):
+    for run, top1 in ((transfer("deit_ti"), 40), (transfer("deit_ti", 1), 42), (transfer("swin_t"), 50)):
+        store(tmp_path, run, top1)
+
+    *printed, deit, swin = table(tmp_path, "table2")
+
+    assert [row["top1"] for row in (*printed, deit, swin)] == ["", "", "", "", "41.0", "50.0"]
+    assert (deit["model"], deit["paper_top1"], deit["unlike"]) == ("deit_ti", "", "")
+    assert deit["protocol"].endswith("published ImageNet weights for 1 epoch, batch 64, lr 0.0002")
+    assert float(deit["gmacs"]) > 1 > float(printed[0]["gmacs"])
+    assert "timm's deit_ti.in1k, swin_t.in1k" in (tmp_path / "tables" / "table2.md").read_text()
+    assert [row["unlike"] for row in read_csv(tmp_path / "tables" / "comparisons.csv")] == [""]
+
+    store(tmp_path, transfer("swin_t", 1, sha256="1"), 50)
+    assert "swin_t's published weights" in table(tmp_path, "table2")[-1]["unlike"]
+
+
 def changed(value, **changes):
     return value.model_copy(update=changes)
 
@@ -79,6 +96,10 @@ def changed(value, **changes):
             spec("cifar100", "deit_ti"), model=changed(load_model("deit_ti", 32), arguments={"depth": 2})
         ),
         spec("cifar100", "deit_ti", init=CheckpointSpec(name="x.pth", sha256="0")),
+        spec("cifar100-transfer", "deit_ti"),
+        spec("cifar100-transfer", "deit_ti", init=CheckpointSpec(name="x.pth", sha256="0")),
+        transfer("deit_ti", settings=["epochs=2"]),
+        spec("cifar100", "deit_ti", init=transfer("deit_ti").init),
         spec("cifar100-finetune", "dccnet_ti"),
         spec("cifar100-finetune", "dccnet_ti", init=CheckpointSpec(name="x.pth", sha256="0")),
         spec("cifar100-finetune", "dccnet_ti", init=spec("imagenet", "dccnet_ti", settings=["epochs=1"])),

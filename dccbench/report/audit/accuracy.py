@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dccbench.report.audit.claim import Claim, given, verdict_of
-from dccbench.report.stats.protocols import ProtocolRuns
+from dccbench.report.stats.protocols import TRANSFER_SUITE, ProtocolRuns
 from dccbench.report.stats.unlike import differences, marked, training_conditions
 from dccbench.spec.paper import PaperRow
 
@@ -14,7 +14,8 @@ Z_95 = 1.96
 
 
 def accuracy_claims(protocol_runs: ProtocolRuns) -> list[Claim]:
-    return [*_reductions_alike(protocol_runs), *_rankings(protocol_runs), *_accuracy_cells(protocol_runs)]
+    checks = (_reductions_alike, _rankings, _leads_under_one_protocol, _accuracy_cells)
+    return [claim for check in checks for claim in check(protocol_runs)]
 
 
 def _with_mark(claim: Claim, protocol_runs: ProtocolRuns, rows: Sequence[PaperRow]) -> Claim:
@@ -27,6 +28,12 @@ def _with_mark(claim: Claim, protocol_runs: ProtocolRuns, rows: Sequence[PaperRo
 
 def _standard_error(percent: float, images: int) -> float:
     return math.sqrt(percent * (100 - percent) / images)
+
+
+def _margin(printed: float, images: int, scores: Sequence[float]) -> float:
+    """How far a mean over seeds may lie from a printed score by chance."""
+    seed_variance = statistics.variance(scores) / len(scores) if len(scores) > 1 else 0
+    return Z_95 * math.sqrt(2 * _standard_error(printed, images) ** 2 + seed_variance)
 
 
 def _reductions_alike(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
@@ -73,6 +80,39 @@ def _rankings(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
             yield _with_mark(claimed, protocol_runs, [ours, *rivals])
 
 
+def _leads_under_one_protocol(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
+    """The paper sets a fine-tuned DCCNet against baselines that it trained from scratch at 32 px."""
+    paper = protocol_runs.paper
+    ours = given(paper.row(2, "dccnet_ti").top1)
+    images = paper.protocols[TRANSFER_SUITE].data.held_out_images
+    for row in (row for row in paper.tables[1].rows if row.suite == TRANSFER_SUITE):
+        printed = paper.row(2, row.model)
+        name, theirs = printed.method, given(printed.top1)
+        claim = f"Table 2: DCCNet's lead over {name} owes nothing to the protocol"
+        both = f"{ours:.2f} against {theirs:.2f}"
+        group = protocol_runs.group(row.suite, row.model)
+        if not group or group.top1 is None:
+            yield Claim(claim, both, "", "not measured", f"the suite {TRANSFER_SUITE} measures this")
+            continue
+        gain, margin = group.top1 - theirs, _margin(theirs, images, [each.top1 for each in group.results])
+        # So short a budget can show a gain, but not that there is none.
+        shown = gain > margin
+        found = (
+            f"that is {gain:.2f} above its printed score, where the printed lead is {ours - theirs:.2f}"
+            if shown
+            else "that is not clearly above its printed score, but a longer budget might be"
+        )
+        note = (
+            f"{name} at {protocol_runs.label(row.suite)}: {found} (margin ± {margin:.2f}, "
+            f"seeds: {len(group.results)}). This does not rank the two models, "
+            "since DCCNet's score is the paper's, from another budget and other pre-training"
+        )
+        measured = Claim(
+            claim, both, f"{name} {group.top1:.2f}", "differs" if shown else "not measured", note
+        )
+        yield _with_mark(measured, protocol_runs, [row])
+
+
 def _accuracy_cells(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
     for place, row in protocol_runs.paper.printed_rows():
         group = protocol_runs.group(row.suite, row.model)
@@ -84,9 +124,7 @@ def _accuracy_cells(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
             if not scores:
                 yield Claim(f"{place}: {name}", str(printed), "", "not measured")
                 continue
-            mean = statistics.fmean(scores)
-            seed_variance = statistics.variance(scores) / len(scores) if len(scores) > 1 else 0
-            margin = Z_95 * math.sqrt(2 * _standard_error(printed, images) ** 2 + seed_variance)
+            mean, margin = statistics.fmean(scores), _margin(printed, images, scores)
             note = f"margin ± {margin:.2f}, seeds: {len(scores)}"
             verdict = verdict_of(abs(mean - printed) <= margin)
             claim = Claim(f"{place}: {name}", str(printed), f"{mean:.2f}", verdict, note)

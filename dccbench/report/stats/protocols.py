@@ -10,10 +10,10 @@ from dccbench.spec.budget import Budget
 from dccbench.spec.model import load_model
 from dccbench.spec.paper import Paper
 from dccbench.spec.presets import bundled
-from dccbench.spec.run import RunSpec
-from dccbench.spec.suite import load_suite
+from dccbench.spec.run import PretrainedSpec, RunSpec
+from dccbench.spec.suite import PRETRAINED, load_suite
 
-NANO_SUITE = "ablation-nano"
+NANO_SUITE, TRANSFER_SUITE = "ablation-nano", "cifar100-transfer"
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,8 @@ class ProtocolRuns:
     def __init__(self, paper: Paper, runs: Sequence[StoredRun]) -> None:
         self.paper = paper
         self._protocols = paper.protocols | {NANO_SUITE: paper.protocols["cifar100"]}
-        self.budgets = {suite: load_suite(suite).budget for suite in self._protocols}
+        self._suites = {name: load_suite(name) for name in self._protocols}
+        self.budgets = {name: suite.budget for name, suite in self._suites.items()}
         groups = group_runs(runs, by_suite=False)
         self._groups = {
             (suite, group.spec.model.name): group
@@ -35,11 +36,21 @@ class ProtocolRuns:
     def group(self, suite: str, model: str) -> Group | None:
         return self._groups.get((suite, model))
 
+    def label(self, suite: str) -> str:
+        """The transfer suite's budget is this project's own and is short, so it is spelled out."""
+        label, budget = self._protocols[suite].label, self.budgets[suite]
+        if suite != TRANSFER_SUITE:
+            return label
+        epochs = f"{budget.epochs:g} epoch{'s' * (budget.epochs != 1)}"
+        return f"{label} for {epochs}, batch {budget.batch_size}, lr {budget.lr:g}"
+
     def _follows(self, spec: RunSpec, suite: str) -> bool:
         protocol = self._protocols[suite]
         if protocol.pretraining:
             # A checkpoint file does not say how it was trained, so it cannot qualify.
             right_start = isinstance(spec.init, RunSpec) and self._follows(spec.init, protocol.pretraining)
+        elif self._suites[suite].init == PRETRAINED:
+            right_start = isinstance(spec.init, PretrainedSpec)
         else:
             right_start = spec.init is None
         return (

@@ -8,6 +8,7 @@ from safetensors import SafetensorError, safe_open
 
 from dccbench.records.folder import WEIGHTS, StoredRun
 from dccbench.records.formats import Code, Launch
+from dccbench.spec.run import PretrainedSpec
 
 MARK = "†"
 
@@ -45,6 +46,8 @@ def training_conditions(runs: Sequence[StoredRun]) -> Iterator[Conditions]:
     """For one model's runs. Splitting a batch changes the result only where batch norm sees the parts."""
     batch_norm = any(map(_has_batch_norm, runs))
     for run in runs:
+        if isinstance(init := run.spec.init, PretrainedSpec):
+            yield {f"{run.spec.model.name}'s published weights": f"{init.name} ({init.sha256[:8]})"}
         for launch in _launches_that_trained(run):
             yield software(launch.code, launch.libraries)
             if batch_norm:

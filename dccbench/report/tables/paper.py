@@ -10,6 +10,7 @@ from dccbench.report.tables.measured import MEASURED_COLUMNS, accuracy_cells, co
 from dccbench.report.tables.table import Table, number, text
 from dccbench.spec.model import load_model
 from dccbench.spec.paper import PaperRow, PaperTable, Printed
+from dccbench.spec.run import PretrainedSpec
 
 KEYS = (
     *("method", "top1", "top5", "params", "gmacs", "seeds"),
@@ -43,6 +44,8 @@ def _table(table: PaperTable, protocol_runs: ProtocolRuns, costs: Sequence[Model
     ]
     rows = [_row(row, protocol_runs, costs) for row in shown]
     notes = [note for note in (NOTE, table.note) if note]
+    if weights := _published_weights(shown, protocol_runs):
+        notes.append(f"The published weights are timm's {', '.join(weights)}, each from its own recipe.")
     notes += unlike_notes((row["method"], row["unlike"]) for row in rows)
     return Table(
         f"table{table.number}",
@@ -54,13 +57,19 @@ def _table(table: PaperTable, protocol_runs: ProtocolRuns, costs: Sequence[Model
     )
 
 
+def _published_weights(rows: Sequence[PaperRow], protocol_runs: ProtocolRuns) -> list[str]:
+    groups = filter(None, (protocol_runs.group(row.suite, row.model) for row in rows))
+    starts = (run.spec.init for group in groups for run in group.finished)
+    return sorted({start.name for start in starts if isinstance(start, PretrainedSpec)})
+
+
 def _row(row: PaperRow, protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> dict[str, Any]:
     protocol, size = protocol_runs.paper.protocols[row.suite], row.image_size
     model = load_model(row.model, size)
     return {
         "method": row.method,
         "model": row.model,
-        "protocol": protocol.label,
+        "protocol": protocol_runs.label(row.suite),
         **accuracy_cells(protocol_runs.group(row.suite, row.model)),
         **cost_cells(find_cost(costs, model, size, protocol.data.classes)),
         **{f"paper_{key}": getattr(row, key) for key in Printed.model_fields},
