@@ -1,11 +1,12 @@
 """Gather the records in one or more output folders, and make every table from them."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 from dccbench.records.costs import read_costs
+from dccbench.records.folder import StoredRun
 from dccbench.records.scaling import Scaling, fullest_sweep
 from dccbench.records.spectrum import Spectrum
 from dccbench.report.scaling.findings import scaling_tables
@@ -28,16 +29,25 @@ TABLES = "tables"
 log = logging.getLogger(__name__)
 
 
-class Evidence:
-    def __init__(self, folders: Sequence[Path], only: Collection[str] | None = None) -> None:
-        self.folders = folders
-        self.runs = merge_folders(folders, only)
+class Means:
+    """The means and comparisons of some runs."""
+
+    def __init__(self, runs: Sequence[StoredRun]) -> None:
+        self.runs = runs
         self.studies = find_studies(self.runs)
         self.summary = summary_table(self.runs)
         self.comparisons = comparisons_table(self.studies)
         self.further_sets = find_further_sets(self.studies)
         self.further = further_table(self.further_sets)
         self.further_comparisons = further_comparisons_table(self.further_sets)
+
+
+class Evidence(Means):
+    """All that some output folders hold."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        super().__init__(merge_folders(folders))
+        self.folders = folders
         self.costs = read_costs(folders)
         self.spectra = {run.folder: found for run in self.runs if (found := Spectrum.read(run.folder))}
         self.sweeps = [sweep for folder in dict.fromkeys(folders) if (sweep := Scaling.read(folder))]

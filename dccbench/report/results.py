@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dccbench.report.evidence import Evidence
+from dccbench.report.evidence import Evidence, Means
 from dccbench.report.progress import learning_curve
 from dccbench.report.tables import comparisons, further, runs, summary
 from dccbench.report.tables.table import COUNT, NUMBER, Row
@@ -28,14 +28,9 @@ class Results:
     def __init__(self, folders: Sequence[Path], only: Collection[str] | None = None) -> None:
         # Of the whole folders, which is what their tables show.
         self.evidence = Evidence([folder.absolute() for folder in folders])
-        self._picked = [run for run in self.evidence.runs if only is None or run.spec.name in only]
-        self._runs = runs.run_rows(self._picked)
-
-    @cached_property
-    def _own(self) -> Evidence:
-        if len(self._picked) == len(self.evidence.runs):
-            return self.evidence
-        return Evidence(self.evidence.folders, {run.spec.name for run in self._picked})
+        picked = [run for run in self.evidence.runs if only is None or run.spec.name in only]
+        self._own = self.evidence if len(picked) == len(self.evidence.runs) else Means(picked)
+        self._runs = runs.run_rows(picked)
 
     @cached_property
     def runs(self) -> "pd.DataFrame":
@@ -55,17 +50,17 @@ class Results:
     @cached_property
     def test_sets(self) -> "pd.DataFrame":
         """Means on the further test sets that `eval` has scored, as in test_sets.csv."""
-        return _frame(further.KEYS, self.evidence.further.rows)
+        return _frame(further.KEYS, self._own.further.rows)
 
     @cached_property
     def test_set_comparisons(self) -> "pd.DataFrame":
-        return _frame(comparisons.FURTHER_KEYS, self.evidence.further_comparisons.rows)
+        return _frame(comparisons.FURTHER_KEYS, self._own.further_comparisons.rows)
 
     def curves(self) -> "pd.DataFrame":
         """One row for each run and logged step, read afresh. Held-out columns are filled at evaluations."""
         points = (
             row | point.model_dump()
-            for run, row in zip(self._picked, self._runs, strict=True)
+            for run, row in zip(self._own.runs, self._runs, strict=True)
             for point in learning_curve(run)
         )
         return _frame(_CURVE_KEYS, points)
@@ -78,7 +73,7 @@ class Results:
         lines = [[column.heading for column in table.columns], *table.cells()] if table.rows else []
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         grid = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-        more = ".test_sets, .test_set_comparisons, " if self.evidence.further_sets else ""
+        more = ".test_sets, .test_set_comparisons, " if self._own.further_sets else ""
         frames = f"Frames: .runs, .summary, .comparisons, {more}.curves()"
         return "\n".join([heading, *grid, *table.notes, frames])
 

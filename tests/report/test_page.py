@@ -58,7 +58,7 @@ def test_the_demo_alone_gives_a_useful_page(browser, demo, width):
     findings = page.locator("#findings").inner_text()
     assert "DCCNet against GFNet: not separable at 1 seed" in findings
     assert "Does the gate help? Not measured." in findings
-    assert page.locator("#plots img").count() >= 6
+    assert page.locator("#plots img").count() == 10
     for result in results(demo):
         assert f"top-1 {result['top1']:.2f}" in page.locator("#runs").inner_text()
     assert page.locator("#runs code", has_text="dccbench run demo").count() == 3

@@ -59,6 +59,17 @@ def test_runs_can_be_picked_by_name(out):
     assert Results([out], only=[]).runs.empty
 
 
+def test_picked_runs_stay_as_they_were_read(tmp_path):
+    picked = spec("cifar100", "deit_ti")
+    store(tmp_path, picked, "unfinished")
+    store(tmp_path, spec("cifar100", "gfnet_ti"), 50)
+    results = Results([tmp_path], only=[picked.name])
+
+    store(tmp_path, picked, 60)
+
+    assert (list(results.summary.seeds), list(results.runs.state)) == ([0], ["pending"])
+
+
 def test_the_repr_shows_the_states_and_the_means(out, tmp_path):
     shown = repr(Results([out]))
     assert "1 failed, 4 finished, 1 pending" in shown

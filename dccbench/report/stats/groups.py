@@ -3,7 +3,7 @@
 import logging
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -60,12 +60,10 @@ class Group:
         return statistics.stdev(result.top1 for result in self.results) if len(self.results) > 1 else None
 
 
-def merge_folders(folders: Sequence[Path], only: Collection[str] | None = None) -> list[StoredRun]:
+def merge_folders(folders: Sequence[Path]) -> list[StoredRun]:
     """A run that is in several folders counts once, from the first one where it finished."""
     runs: dict[str, StoredRun] = {}
     for run in (run for folder in folders for run in read_runs(folder)):
-        if only is not None and run.spec.name not in only:
-            continue
         kept = runs.setdefault(run.spec.name, run)
         if run.result and not kept.result:
             runs[run.spec.name] = run
