@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dccbench.analysis.load import TrainedModel
-from dccbench.data.classes import WORDNET_ID, as_wordnet_ids, imagenet_names, numbered
+from dccbench.data.classes import WORDNET_ID, imagenet_names, numbered, standard_names
 from dccbench.data.splits import Source
 from dccbench.errors import InputError
 from dccbench.models.registry import IMAGENET_CLASSES
@@ -77,7 +77,7 @@ def _usual_lists(source: Source, trained: TrainedModel) -> dict[str, Sequence[st
     """Return the class of each output, under each order that can be formed."""
     is_imagenet = trained.class_count == IMAGENET_CLASSES and all(map(WORDNET_ID.fullmatch, source.classes))
     lists = {
-        "names": trained.classes,
+        "names": standard_names(trained.classes or ()),
         "wordnet": tuple(imagenet_names()) if is_imagenet else None,
         "stored": source.stored_order,
         "text": sorted(source.classes),
@@ -91,7 +91,7 @@ def _natural_key(name: str) -> list[str | int]:
 
 
 def _default_order(source: Source, trained: TrainedModel, lists: dict[str, Sequence[str]]) -> str:
-    count, known = trained.class_count, trained.classes
+    count, known = trained.class_count, tuple(lists.get("names", ()))
     if known and not _names_say_nothing(source, known):
         return "names"
     if not known and "wordnet" in lists:
@@ -122,8 +122,8 @@ def _read_names(file: Path, source: Source, class_count: int) -> Sequence[str]:
             f"{file}: has {len(names)} lines, but the weights have {class_count} outputs. "
             "Write one class name a line, in the outputs' order."
         )
-    if all(map(WORDNET_ID.fullmatch, source.classes)):
-        names = as_wordnet_ids(names)
+    if _lacking(source, names):
+        names = standard_names(names)
     for name in (Counter(names) - Counter(source.classes)).keys() & set(source.classes):
         raise InputError(f"{file}: names {name!r} more than once. Give each class one line.")
     return names

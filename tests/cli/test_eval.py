@@ -174,6 +174,14 @@ def test_a_file_gives_any_order_even_for_some_of_the_classes(tmp_path, knows_col
         assert message in cli("eval", *command, order).err
 
 
+def test_a_run_that_recorded_cifars_misspelt_class_is_still_matched_by_name():
+    recorded = ("couch", "cra", "crocodile")
+    held_out = DecodedSplit(np.zeros((3, 1, 1, 3), np.uint8), np.arange(3))
+    source = with_sorted_classes(Source("parquet", recorded, None, held_out))
+    order = choose_order(source, load.TrainedModel(None, None, 3, "run", classes=recorded), "data")
+    assert (source.classes[1], order.name, order.outputs.tolist()) == ("crab", "names", [0, 1, 2])
+
+
 def test_imagenet_under_other_words_is_matched_by_its_stored_numbers():
     words = tuple(name.split(",")[0] for name in imagenet_names().values())
     held_out = DecodedSplit(np.zeros((1000, 1, 1, 3), np.uint8), np.arange(1000))
