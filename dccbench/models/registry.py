@@ -99,7 +99,7 @@ def create_model(
         warnings.warn(
             f"{checkpoint} was trained at another size, and has been resized to {size} px. Give img_size, "
             "or use dccbench.load_model(RUN_FOLDER), which keeps a run's size and preprocessing.",
-            stacklevel=2,
+            stacklevel=3,
         )
     return model
 

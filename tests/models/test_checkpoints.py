@@ -365,6 +365,12 @@ def test_another_patch_or_width_is_refused(name, arguments, tmp_path):
         nano(name, checkpoint=path, **arguments)
 
 
+def test_a_smaller_networks_refusal_does_not_blame_its_prefix(tmp_path):
+    path = saved(prefixed(nano(depth=1).state_dict(), "net."), tmp_path / "shallow.pth")
+    with pytest.raises(InputError, match=r"the file lacks blocks\.1\.[^;]*$"):
+        nano(checkpoint=path)
+
+
 def test_a_file_without_a_head_is_refused(weights, tmp_path):
     path = saved({key: weights[key] for key in weights if "head" not in key}, tmp_path / "headless.pth")
     with pytest.raises(InputError, match=r"the file lacks head\.weight, head\.bias"):
@@ -444,8 +450,9 @@ def test_gmlp_cannot_change_size(tmp_path):
 @pytest.mark.parametrize("name", ["gfnet_nano", "deit_nano"])
 def test_resizing_that_nobody_asked_for_is_warned_of(name, tmp_path):
     path = saved(nano(name).state_dict(), tmp_path / "16px.pth")
-    with pytest.warns(UserWarning, match=r"resized to 224 px.*dccbench\.load_model"):
+    with pytest.warns(UserWarning, match=r"resized to 224 px.*dccbench\.load_model") as warned:
         model = create_model(name, checkpoint=path)
+    assert warned[0].filename == __file__
     with warnings.catch_warnings(action="error"):
         create_model(name, checkpoint=path, img_size=224)
         create_model(name, checkpoint=saved(model.state_dict(), tmp_path / "224px.pth"), num_classes=3)

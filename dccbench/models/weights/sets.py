@@ -65,12 +65,16 @@ def _prefixes(keys: Collection[str], own: Collection[str]) -> list[str]:
     lengths = {len(key) for key in own}
     found = Counter(key[:-n] for key in keys for n in lengths if n < len(key) and key[-n:] in own)
     own_starts = {key[:end] for key in own for end in range(len(key))}
-    return [
+    likely = [
         prefix
         for prefix, matches in found.items()
         if 2 * matches > len(own)
         or (prefix not in own_starts and 2 * sum(key.startswith(prefix) for key in keys) > len(own))
     ]
+    if likely:
+        return likely
+    # This is a smaller network, and its refusal should not blame the prefix.
+    return [prefix for prefix, _ in found.most_common(1) if all(key.startswith(prefix) for key in keys)]
 
 
 def _preference(found: WeightSet) -> tuple[int, ...]:
