@@ -1,6 +1,7 @@
 """Rebuild a trained network, with the preprocessing that it was trained for."""
 
 import functools
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -21,6 +22,8 @@ from dccbench.records.folder import WEIGHTS, read_run
 from dccbench.spec.budget import Precision
 from dccbench.spec.model import ModelSpec
 from dccbench.spec.suite import load_suite
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -139,6 +142,10 @@ def _load(
     if loaded.other_classes:
         raise InputError(
             f"{file}: its head has {loaded.other_classes} classes, unlike its run. Give the right file."
+        )
+    if loaded.resized:
+        log.warning(
+            "%s was trained at another size, and is resized to %d px. See --size.", file, framing.size
         )
     count = cast(int, model.num_classes)
     return TrainedModel(model.eval(), preprocessing, count, loaded.set_name, loaded.other_sets, classes)

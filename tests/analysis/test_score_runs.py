@@ -6,7 +6,7 @@ import pytest
 from dccbench.records.correct import Correct
 from dccbench.records.formats import Result
 from dccbench.records.scores import read_scores
-from tests.support import FIXTURES, cli, refused, run_folders, succeed
+from tests.support import FIXTURES, ROOT, TINY, cli, refused, run_folders, succeed
 
 
 def scored(*arguments):
@@ -81,6 +81,15 @@ def test_a_run_that_cannot_be_scored_costs_the_others_nothing(trained, out):
     assert (done.code, [row["run"] for row in json.loads(done.out)]) == (2, [whole.name])
     assert "weights.safetensors does not exist" in done.err
     assert "1 of 2 runs could not be scored" in done.err
+
+
+@pytest.mark.slow
+def test_runs_with_a_mixer_of_ones_own_need_its_model_file(trained, tmp_path):
+    model, data = ROOT / "docs" / "example" / "pool_nano.toml", ("--data", trained["data"])
+    succeed("run", TINY, *data, "--out", tmp_path, "--models", model, "--set=steps=5", "--set=batch_size=4")
+    assert "--model" in cli("eval", tmp_path, *data).err
+    (row,) = scored(tmp_path, *data, "--model", "gfnet_nano", "--model", model)
+    assert row["top5"] == Result.read(run_folders(tmp_path)[0]).top5
 
 
 def test_a_folder_with_no_finished_run_is_refused(tmp_path):

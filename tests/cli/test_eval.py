@@ -138,6 +138,8 @@ def test_the_weights_and_the_class_order_are_named_and_can_be_chosen(tmp_path, k
     assert "Weights: model (for model_ema, use --weights)" in done.err
     assert "Class order: natural" in done.err
     assert "probably" not in done.err
+    assert "resized" not in done.err
+    assert "resized to 12 px" in succeed("eval", *knows_colours[:-1], 12, *data).err
     averaged = scored(*knows_colours, *data, "--weights", "model_ema")
     assert (averaged["top1"], averaged["weights"], averaged["other_weights"]) == (0, "model_ema", ["model"])
 
