@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import shutil
 import threading
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,9 @@ import pytest
 from dccbench.data import download
 from tests.data import layouts
 from tests.data.layouts import IDS, Pictures, encode, made_up, picture, write
-from tests.support import TINY, cli, refused, results, succeed
+from tests.support import TINY, cli, refused, results, run_folders, succeed
+
+LATIN1 = os.fsdecode(b"caf\xe9")
 
 
 def test_check_says_what_it_found(tmp_path):
@@ -47,22 +50,39 @@ def test_check_lists_every_bad_file_with_progress(tmp_path, monkeypatch):
     assert all(str(file) in cli("data", "check", root).out for file in bad)
 
 
-def test_check_and_run_warn_of_a_leak_once(tmp_path):
-    pictures = made_up()
-    root = layouts.folders(tmp_path / "data", Pictures(pictures.train, pictures.train[:3]))
-    line = "Warning: Exact duplicates: 3 of 3 held-out images (100%) are also training images"
-    checked = succeed("data", "check", root, "--json")
+@pytest.fixture(scope="module")
+def flawed(tmp_path_factory):
+    """A study on leaky data with odd names. Returns the data, the output folder and what was said."""
+    root, pictures = tmp_path_factory.mktemp("flawed"), made_up((LATIN1, "couch", "crab", "crocodile"))
+    data = layouts.folders(root / LATIN1, Pictures(pictures.train, pictures.train[:4]))
+    budget = ("--set", "steps=1", "--set", "warmup_steps=0", "--set", "batch_size=4", "--seeds", "0,1")
+    return data, root / "out", succeed("run", TINY, "--data", data, "--out", root / "out", *budget).err
+
+
+@pytest.mark.slow
+def test_check_and_run_warn_of_a_leak_once(flawed):
+    data, _, said = flawed
+    checked = succeed("data", "check", data, "--json")
     assert checked.err == f"Warning: {json.loads(checked.out)['warnings'][0]}\n"
+    line = "Warning: Exact duplicates: 4 of 4 held-out images (100%) are also training images"
     assert checked.err.startswith(line)
-    assert train(root, tmp_path / "out", "--seeds", "0,1").err.count(line) == 1
+    assert said.count(line) == 1
 
 
-def train(data, out, *options):
-    budget = ("--set", "steps=1", "--set", "warmup_steps=0", "--set", "batch_size=4")
-    return succeed("run", TINY, "--data", data, "--out", out, *budget, *options)
+@pytest.mark.slow
+def test_a_run_stores_a_latin1_class_spelt_out(flawed):
+    assert results(flawed[1])[0]["spec"]["data"]["classes"][0] == "caf\\xe9"
 
 
-LATIN1 = os.fsdecode(b"caf\xe9")
+@pytest.mark.slow
+def test_a_run_that_recorded_cra_is_scored_on_crab(flawed, tmp_path):
+    data, out, _ = flawed
+    folder = shutil.copytree(run_folders(out)[0], tmp_path / run_folders(out)[0].name)
+    for record in folder.glob("*.json"):
+        write(record, record.read_text().replace('"crab"', '"cra"'))
+    assert '"cra"' in (folder / "result.json").read_text()
+    scored = json.loads(succeed("eval", folder, "--data", data, "--json").out)
+    assert (scored["top1"], scored["class_order"]) == (results(out)[0]["top1"], "names")
 
 
 @pytest.mark.parametrize("layout", [layouts.folders, layouts.text_parquet, layouts.saved_to_disk])
@@ -73,10 +93,8 @@ def test_a_folder_with_a_latin1_name_is_checked_and_packed(tmp_path, layout):
     assert (found["name"], found["fingerprint"]) == ("caf\\xe9", packed["fingerprint"])
 
 
-def test_a_class_and_a_bad_file_with_latin1_names_are_spelt_out(tmp_path):
+def test_a_bad_file_with_a_latin1_name_is_spelt_out(tmp_path):
     root = layouts.folders(tmp_path / "data", made_up((LATIN1, "tea")))
-    train(root, tmp_path / "out")
-    assert results(tmp_path / "out")[0]["spec"]["data"]["classes"] == ["caf\\xe9", "tea"]
     write(root / "val" / "tea" / f"{LATIN1}.jpg", b"")
     assert "tea/caf\\xe9.jpg: cannot be read" in cli("data", "check", root).out
 

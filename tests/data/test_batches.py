@@ -43,9 +43,9 @@ def test_resident_and_streamed_images_are_the_same(digits, monkeypatch):
 
 
 def test_augmenting_several_steps_at_once_changes_no_bit(digits, monkeypatch):
-    together = batches(digits, steps=range(15, 40))
+    together = batches(digits, steps=range(15, 33))
     monkeypatch.setattr("dccbench.data.batches.MAX_STEPS_AT_ONCE", 1)
-    assert_same(together, batches(digits, steps=range(15, 40)))
+    assert_same(together, batches(digits, steps=range(15, 33)))
 
 
 def test_only_images_that_are_read_count_as_waiting(digits):

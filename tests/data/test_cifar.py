@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dccbench.data.dataset import open_dataset
+from dccbench.data.flaws import glance
 from dccbench.data.splits import DecodedSplit
 from dccbench.errors import InputError
 from dccbench.spec.paper import load_paper
@@ -102,10 +103,14 @@ def test_shards_and_a_pack_give_the_same_fingerprint(tmp_path, reference):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_all_of_cifar100_is_the_standard_set_as_parquet_and_as_an_archive(tmp_path):
     standard = load_paper().protocols["cifar100"].data
     real = open_dataset(str(SHARED / "data" / "cifar100"))
     assert standard.matches(real.spec)
+    (duplicates,) = glance(real.source, real.pixel_keys)
+    assert "10 of 10,000 held-out images (0.1%)" in duplicates
+    assert "34 of 60,000 images" in duplicates
     files = cifar100_files(real.train, real.held_out, real.spec.classes, binary=False)
     path = archive(tmp_path / "cifar-100-python.tar", files, "w")
     assert standard.matches(open_dataset(str(path)).spec)

@@ -124,6 +124,7 @@ print(len(list(itertools.islice(batches, 100))))
 """
 
 
+@pytest.mark.slow
 def test_workers_outlive_signals_but_not_the_trainer():
     done = subprocess.run(
         [sys.executable, "-c", ABANDONS_ITS_WORKERS], capture_output=True, text=True, timeout=120, check=False

@@ -104,6 +104,16 @@ def test_a_second_packer_is_kept_out(source, tmp_path):
     assert others[0].returncode == 2
 
 
+def test_a_pack_that_recorded_cra_is_still_that_of_its_source(tmp_path, monkeypatch):
+    source = layouts.folders(tmp_path / "source", made_up(("couch", "cra", "crocodile")))
+    with monkeypatch.context() as patch:
+        patch.setattr("dccbench.data.classes.standard_names", tuple)
+        before = files(run(source, tmp_path / "pack"))
+    assert b'"cra"' in before["pack.json"]
+    assert files(run(source, tmp_path / "pack")) == before
+    assert open_source(str(tmp_path / "pack")).classes[1] == "crab"
+
+
 def test_other_folders_are_not_written_to(source, tmp_path):
     with pytest.raises(InputError, match="holds other files"):
         run(source, write(tmp_path / "mine" / "thesis.tex", "").parent)
