@@ -33,7 +33,8 @@ def show_submission(submitted: "Submitted", out: Path, *, wait: bool) -> None:
     print()
     if not wait and any(run.state != "finished" for run in submitted.runs):
         print(f"Follow them with `dccbench status {shlex.quote(str(out))}`.")
-        print(f"A last job writes the tables to {out / 'tables'}.")
+        if submitted.tables_job_id:
+            print(f"A last job writes the tables to {out / 'tables'}.")
         return
     with waiting_for_jobs(out):
         unfinished = submitted.wait()

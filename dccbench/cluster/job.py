@@ -7,7 +7,7 @@ from pathlib import Path
 
 import submitit
 
-from dccbench.cluster import scheduler
+from dccbench.cluster.scheduler import REQUEUE_SUFFIX
 from dccbench.cluster.staging import stage
 from dccbench.errors import InputError
 from dccbench.records.formats import Code
@@ -17,7 +17,6 @@ from dccbench.scaling.request import Request
 from dccbench.training.task import Outcome, Task
 
 LOG_EVERY_S = 60
-RETRY_S = 5
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ def train(task: Task, stage_to: str) -> None:
         if outcome.kind in ("failed", "busy") and is_first:
             raise SystemExit(1)
         if outcome.kind == "stopped" and is_first:
-            _hand_back(environment.job_id, outcome, stop)
+            hand_back(stop, outcome.signal)
 
 
 def sweep(request: Request, finished_mark: Path) -> None:
@@ -46,7 +45,7 @@ def sweep(request: Request, finished_mark: Path) -> None:
         if launch_sweep(request, point_text, write_scaling, lambda: bool(stop.received)).finished:
             finished_mark.touch()
         else:
-            _hand_back(submitit.JobEnvironment().job_id, Outcome("stopped", signal=stop.received), stop)
+            hand_back(stop)
 
 
 def tables(out: Path) -> None:
@@ -54,6 +53,21 @@ def tables(out: Path) -> None:
 
     _log_to_stderr(logging.INFO)
     write_tables([out], out)
+
+
+def hand_back(stop: StopSignals, agreed: int = 0) -> None:
+    """Have the script requeue the job after the time limit's warning, and only then.
+
+    After TERM, SLURM has already decided. Requeuing would revive a cancelled job, and exiting during
+    a pre-emption's grace time would end the job for good, so the job waits to be killed.
+    `agreed` is the signal that stopped the ranks, which may not have reached this one.
+    """
+    while signal.SIGTERM in (agreed, stop.received):
+        time.sleep(1)
+    if signal.SIGUSR2 in (agreed, stop.received):
+        environment = submitit.JobEnvironment()
+        log.info("The time limit is near: requeuing job %s.", environment.job_id)
+        (environment.paths.folder / f"{environment.job_id}{REQUEUE_SUFFIX}").touch()
 
 
 def _train(task: Task, stage_to: str, stop: StopSignals) -> Outcome:
@@ -64,7 +78,9 @@ def _train(task: Task, stage_to: str, stop: StopSignals) -> Outcome:
     from dccbench.training.progress import LogLines
 
     def open_data() -> Dataset:
-        dataset = open_dataset(stage(task.data, stage_to, task.spec.data.fingerprint))
+        dataset = open_dataset(
+            stage(task.data, stage_to, task.spec.data.fingerprint, lambda: bool(stop.received))
+        )
         if dataset.spec.fingerprint != task.spec.data.fingerprint:
             raise InputError(f"{task.data} has changed since this run was submitted. Submit again.")
         return dataset
@@ -84,34 +100,6 @@ def _train(task: Task, stage_to: str, stop: StopSignals) -> Outcome:
 def _check_snapshot(submitted: Code) -> None:
     if source_sha256() != submitted.source_sha256:
         raise InputError("the job's code is not the snapshot that was submitted. Submit again.")
-
-
-def _hand_back(job_id: str, outcome: Outcome, stop: StopSignals) -> None:
-    """Requeue after the time limit's warning, and only then.
-
-    After TERM, SLURM has already decided. Requeuing would revive a cancelled job, and exiting during
-    a pre-emption's grace time would end the job for good, so the job waits to be killed.
-    """
-
-    def terminated() -> bool:
-        return signal.SIGTERM in (outcome.signal, stop.received)
-
-    while outcome.signal == signal.SIGUSR2 and not terminated():
-        try:
-            if _is_running(job_id):
-                log.info("The time limit is near: requeuing job %s.", job_id)
-                # The array task's own id. SLURM_JOB_ID can name the whole array.
-                scheduler.call("scontrol", "requeue", job_id)
-            return
-        except InputError as error:
-            log.warning("%s. Trying again until the time limit.", error)
-            time.sleep(RETRY_S)
-    while terminated():
-        time.sleep(1)
-
-
-def _is_running(job_id: str) -> bool:
-    return scheduler.call("squeue", "--noheader", f"--jobs={job_id}", "--format=%T").strip() == "RUNNING"
 
 
 def _log_to_stderr(level: int) -> None:

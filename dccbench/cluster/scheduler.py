@@ -12,7 +12,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from dccbench.cluster.environment import clean_environment
 from dccbench.errors import InputError
+from dccbench.records.formats import Stored
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +22,11 @@ log = logging.getLogger(__name__)
 SLURM_FOLDER = "slurm"
 # A requeued job appends to its log, so each launch begins by writing this there.
 LAUNCH_MARK = "dccbench: launching"
+# A job that wants to be requeued leaves its id with this suffix among the logs.
+REQUEUE_SUFFIX = ".requeue"
 TIMEOUT_S = 60
 ENDING_PATIENCE_S = 600
-POLL_S = (1, 30)
+POLL_S = (2, 60)
 SILENCE_PATIENCE_S = 900
 _ENDED = {
     "BOOT_FAIL",
@@ -46,9 +50,27 @@ class QueuedJob:
     def is_active(self) -> bool:
         return self.state not in _ENDED
 
+    @property
+    def is_kept_waiting(self) -> bool:
+        """By the site's load or limits, which can last for good, and not by another job."""
+        return self.state == "PENDING" and self.reason not in ("None", "Dependency")
+
 
 # Jobs by id, with those that ended in the last few minutes.
 Queue = dict[str, QueuedJob]
+
+
+class Site(Stored):
+    """Where a folder's jobs went, for the commands that get no profile. Empty is the local cluster."""
+
+    FILE_NAME = "site.json"
+
+    cluster: str
+
+
+def cluster_of(out: Path) -> str:
+    site = Site.read(out / SLURM_FOLDER)
+    return site.cluster if site else os.environ.get("SLURM_CLUSTERS", "")
 
 
 def job_name(out: Path) -> str:
@@ -68,19 +90,13 @@ def require(*programs: str) -> None:
             )
 
 
-def call(*command: str, script: str | None = None) -> str:
-    require(command[0])
-    # These would filter or reshape what the commands see.
-    environment = {
-        key: value
-        for key, value in os.environ.items()
-        if not key.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))
-    }
+def call(program: str, *arguments: str, cluster: str, script: str = "") -> str:
+    require(program)
     try:
         done = subprocess.run(
-            command,
-            input=script or "",
-            env=environment,
+            [program, *([f"--clusters={cluster}"] if cluster else []), *arguments],
+            input=script,
+            env=clean_environment(),
             capture_output=True,
             text=True,
             timeout=TIMEOUT_S,
@@ -88,10 +104,10 @@ def call(*command: str, script: str | None = None) -> str:
         )
     except subprocess.TimeoutExpired:
         raise InputError(
-            f"{command[0]} gave no answer in {TIMEOUT_S} s. Try again when SLURM is back."
+            f"{program} gave no answer in {TIMEOUT_S} s. Try again when SLURM is back."
         ) from None
     if done.returncode:
-        raise InputError(f"{command[0]} failed: {complaint(done.stderr)}")
+        raise InputError(f"{program} failed: {complaint(done.stderr)}")
     return done.stdout
 
 
@@ -100,19 +116,18 @@ def complaint(stderr: str) -> str:
     return "; ".join(dict.fromkeys(line for line in lines if line))
 
 
-def queued_jobs(out: Path) -> Queue:
-    name = job_name(out)
-    listing = call(
-        "squeue", "--noheader", "--all", "--array", "--states=all", f"--name={name}", "--format=%i|%T|%r"
-    )
-    rows = (line.strip().split("|", 2) for line in listing.splitlines() if line.strip())
+def queued_jobs(out: Path, cluster: str | None = None) -> Queue:
+    flags = ("--noheader", "--all", "--array", "--states=all", f"--name={job_name(out)}", "--format=%i|%T|%r")
+    listing = call("squeue", *flags, cluster=cluster_of(out) if cluster is None else cluster)
+    # Another cluster's listing starts with its name.
+    rows = (line.strip().split("|", 2) for line in listing.splitlines() if "|" in line)
     return {job_id: QueuedJob(state, reason) for job_id, state, reason in rows}
 
 
-def time_limit_minutes(partition: str) -> float:
+def time_limit_minutes(partition: str, cluster: str) -> float:
     """Return the longest limit among these comma-separated partitions, or the default partition's."""
     limits = []
-    for line in call("sinfo", "--noheader", "--all", "--format=%P|%l").splitlines():
+    for line in call("sinfo", "--noheader", "--all", "--format=%P|%l", cluster=cluster).splitlines():
         name, _, limit = line.strip().partition("|")
         if name.rstrip("*") in partition.split(",") if partition else name.endswith("*"):
             clock = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)
@@ -121,24 +136,29 @@ def time_limit_minutes(partition: str) -> float:
     return max(limits, default=math.inf)
 
 
-def active_ids(out: Path) -> list[str]:
-    return [job_id for job_id, job in queued_jobs(out).items() if job.is_active]
+def active_ids(out: Path, cluster: str | None = None) -> list[str]:
+    return [job_id for job_id, job in queued_jobs(out, cluster).items() if job.is_active]
 
 
-def wait_for_ending_jobs(out: Path) -> None:
-    """A cancelled job and a requeued one both pass through COMPLETING, and only time tells them apart."""
-    for waited_s in range(ENDING_PATIENCE_S):
-        ending = [job_id for job_id, job in queued_jobs(out).items() if job.state == "COMPLETING"]
-        if not ending:
-            return
-        if not waited_s:
+def settled_ids(out: Path) -> list[str]:
+    """Return the active jobs once none is COMPLETING, which a cancelled and a requeued job both pass."""
+    started, is_told = time.monotonic(), False
+    while True:
+        queue = queued_jobs(out)
+        if not (ending := [job_id for job_id, job in queue.items() if job.state == "COMPLETING"]):
+            return [job_id for job_id, job in queue.items() if job.is_active]
+        if time.monotonic() - started > ENDING_PATIENCE_S:
+            raise InputError(f"job {ending[0]} is still ending. Submit again once it has left the queue.")
+        if not is_told:
             log.info("Waiting for %d job(s) to end.", len(ending))
-        time.sleep(1)
-    raise InputError(f"job {ending[0]} is still ending. Submit again once it has left the queue.")
+            is_told = True
+        _pause(started)
 
 
-def wait_for_jobs(out: Path, describe: Callable[[Queue], str], only: str | None = None) -> None:
-    """Log each new description until the folder's jobs, or `only` that one, have left the queue."""
+def wait_for_jobs(
+    out: Path, describe: Callable[[Queue], str], counts: Callable[[str, QueuedJob], bool]
+) -> None:
+    """Log each new description until the folder has no active job that `counts`."""
     started = answered = time.monotonic()
     last_line = ""
     while True:
@@ -149,13 +169,18 @@ def wait_for_jobs(out: Path, describe: Callable[[Queue], str], only: str | None 
                 raise
             log.warning("%s Trying again.", error)
         else:
-            if not any(job.is_active for job_id, job in queue.items() if only in (None, job_id)):
+            if not any(job.is_active and counts(job_id, job) for job_id, job in queue.items()):
                 return
             if (line := describe(queue)) != last_line:
                 log.info("%s", last_line := line)
             answered = time.monotonic()
-        shortest, longest = POLL_S
-        time.sleep(min(longest, shortest + (time.monotonic() - started) / 30))
+        _pause(started)
+
+
+def _pause(started: float) -> None:
+    """Every question costs the controller, so ask less often as a wait goes on."""
+    shortest, longest = POLL_S
+    time.sleep(min(longest, shortest + (time.monotonic() - started) / 4))
 
 
 def cancel(out: Path) -> list[str]:
@@ -163,5 +188,5 @@ def cancel(out: Path) -> list[str]:
     if job_ids := active_ids(out):
         # Waiting jobs go first, or they would start as the running ones ended.
         for states in (["--state=PENDING"], []):
-            call("scancel", f"--name={job_name(out)}", *states)
+            call("scancel", f"--name={job_name(out)}", *states, cluster=cluster_of(out))
     return job_ids

@@ -64,10 +64,10 @@ def read_status(out: Path, queue: Queue | None = None) -> list[RunStatus]:
 
 def _run_status(out: Path, run: StoredRun, queue: Queue | None) -> RunStatus:
     progress, job = Progress.read(run.folder), Job.read(run.folder)
-    own = folder_status(run, progress)
     if not job:
-        return own
+        return folder_status(run, progress)
     told = job_status(out, job, queue, run.failure)
+    own = folder_status(run, progress, job.job_id if told.state in ("cancelled", "failed") else None)
     if not told.is_active and progress and not progress.job_id and progress.time > job.time:
         return own  # the run has since been launched by hand
     own = replace(own, job_id=job.job_id, log=told.log or own.log)

@@ -36,12 +36,18 @@ class Submitted:
     profile: Profile
     runs: tuple[SubmittedRun, ...]
     script: str | None = None
+    # None if no run was queued, or if SLURM would not take that job.
+    tables_job_id: str | None = None
 
     def wait(self) -> list[RunStatus]:
-        """Log progress until the folder's jobs have ended, and return the runs that did not finish."""
+        """Log progress until the jobs have ended, and return the runs that did not finish."""
         if self.script is not None:
             raise InputError("a dry run queues nothing, so there is nothing to wait for.")
-        scheduler.wait_for_jobs(self.out, self._progress)
+        own = {run.job_id for run in self.runs}
+        # SLURM accepts a tables job that a QoS will never let start.
+        scheduler.wait_for_jobs(
+            self.out, self._progress, lambda job_id, queued: job_id in own or not queued.is_kept_waiting
+        )
         return [status for status in self._statuses() if status.state != "finished"]
 
     def _statuses(self, queue: scheduler.Queue | None = None) -> list[RunStatus]:
@@ -61,14 +67,13 @@ def submit_runs(
     """`make_tasks` is slow, so SLURM is asked first. Its folders must be under `out.resolve()`."""
     out = out.resolve()
     submission = Submission(profile, origin, out, with_tables=True)
-    submission.check(dry_run=dry_run)
+    active = submission.check(dry_run=dry_run)
     tasks = make_tasks()
     submission.check_device(tasks[0].options.device)
     if dry_run:
-        active = scheduler.active_ids(out) if scheduler.is_installed() else []
         runs = [_as_found(task, active) for task in tasks]
         return Submitted(
-            out, profile, tuple(runs), submission.script(sum(run.state == "to queue" for run in runs))
+            out, profile, tuple(runs), submission.rehearse(sum(run.state == "to queue" for run in runs))
         )
     with submission.sole_submitter() as active:
         runs = [_as_found(task, active) for task in tasks]
@@ -76,7 +81,7 @@ def submit_runs(
         job_ids = submission.queue([_work(tasks[index], profile, active) for index in due], active)
     for index, job_id in zip(due, job_ids, strict=True):
         runs[index] = replace(runs[index], state="queued", job_id=job_id)
-    return Submitted(out, profile, tuple(runs))
+    return Submitted(out, profile, tuple(runs), tables_job_id=submission.tables_job_id)
 
 
 def _as_found(task: Task, active_ids: list[str]) -> SubmittedRun:
@@ -85,13 +90,16 @@ def _as_found(task: Task, active_ids: list[str]) -> SubmittedRun:
         return run("finished")
     if (queued := Job.read(task.folder)) and queued.job_id in active_ids:
         return run("in the queue", queued.job_id)
-    return run("training elsewhere" if lock.is_held(task.folder / LOCK) else "to queue")
+    is_held = lock.is_held(task.folder / LOCK, ended_job=queued.job_id if queued else None)
+    return run("training elsewhere" if is_held else "to queue")
 
 
 def _work(task: Task, profile: Profile, active_ids: list[str]) -> Work:
     def on_queued() -> None:
         prepare(task.folder, task.spec)
         Failure.remove(task.folder)
+        if ended := Job.read(task.folder):
+            lock.expire(task.folder / LOCK, ended.job_id)
 
     call = partial(job.train, task, profile.stage_to)
     return Work(call, task.folder, on_queued, after_job=_job_making_weights(task, active_ids))

@@ -22,7 +22,11 @@ class SubmittedSweep:
 
     def wait(self) -> JobStatus | None:
         """Log progress until the job has ended, and return its status if the sweep did not finish."""
-        scheduler.wait_for_jobs(self.out, lambda queue: str(sweep_status(self.out, queue)), self.job_id)
+        scheduler.wait_for_jobs(
+            self.out,
+            lambda queue: str(sweep_status(self.out, queue)),
+            lambda job_id, _: job_id == self.job_id,
+        )
         status = sweep_status(self.out)
         return status if status and status.state != "finished" else None
 
@@ -38,7 +42,7 @@ def submit_sweep(request: Request, profile: Profile, origin: str, *, dry_run: bo
     on_node = replace(request, device=device, threads=request.threads or profile.cpus_per_task)
     submission.check(dry_run=dry_run)
     if dry_run:
-        return SubmittedSweep(request.out, script=submission.script(1))
+        return SubmittedSweep(request.out, script=submission.rehearse(1))
     with submission.sole_submitter() as active:
         if (earlier := newest_sweep_job(request.out)) and earlier.job_id in active:
             return SubmittedSweep(request.out, earlier.job_id)

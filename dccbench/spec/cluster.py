@@ -1,5 +1,6 @@
 """A cluster profile: the resources that each run's SLURM job asks for."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Annotated, Self
 
@@ -25,6 +26,7 @@ _MANAGED_OPTIONS = {
     *("gpus-per-node", "hold", "job-name", "mem", "no-requeue", "nodes", "ntasks", "ntasks-per-node"),
     *("open-mode", "output", "partition", "qos", "requeue", "signal", "time", "wait", "wrap"),
 }
+_OPEN_TO_THE_TABLES_JOB = {"account", "constraint", "mem", "qos"}
 
 
 def _one_line(text: str) -> str:
@@ -33,10 +35,22 @@ def _one_line(text: str) -> str:
     return text
 
 
+def _one_command(text: str) -> str:
+    if not text.strip().isprintable():
+        raise ValueError("it is part of one command. Write it on one line")
+    try:
+        shlex.split(text)
+    except ValueError:
+        raise ValueError("a quote or backslash is left open. Close it") from None
+    return text.strip()
+
+
 # Account and partition names are often digits, and get typed without quotes.
 Text = Annotated[
     str, BeforeValidator(lambda value: str(value) if type(value) is int else value), AfterValidator(_one_line)
 ]
+SbatchOptions = dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]+$")], bool | Text]
+ShellWords = Annotated[str, AfterValidator(_one_command)]
 
 
 class Profile(SpecFile):
@@ -60,19 +74,29 @@ class Profile(SpecFile):
     tables_partition: Text = ""
     stage_to: str = ""
     setup: Items[str] = ()
-    sbatch: dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]+$")], bool | Text] = Field(default_factory=dict)
+    python: ShellWords = ""
+    srun_options: ShellWords = ""
+    sbatch: SbatchOptions = Field(default_factory=dict)
+    tables_sbatch: SbatchOptions = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for option in self.sbatch:
-            if option.replace("_", "-") in _MANAGED_OPTIONS:
-                raise ValueError(f"sbatch.{option} is set by dccbench or by another key here. Remove it")
+        for_tables = (_MANAGED_OPTIONS - _OPEN_TO_THE_TABLES_JOB) | {"cluster", "clusters"}
+        for table, managed in (("sbatch", _MANAGED_OPTIONS), ("tables_sbatch", for_tables)):
+            for option in getattr(self, table):
+                if option.replace("_", "-") in managed:
+                    raise ValueError(f"{table}.{option} is set by dccbench or by another key here. Remove it")
         if self.warning_seconds and self.warning_seconds > 30 * self.time_minutes:
             raise ValueError("warning_seconds is over half of time_minutes. Lower it")
         # SLURM sends the warning up to 30 s early, and a job whose Python has not begun misses it.
         if self.warning_seconds and self.warning_seconds > 60 * self.time_minutes - 40:
             raise ValueError("warning_seconds leaves the job no time to start. Lower it")
         return self
+
+    @property
+    def cluster(self) -> str:
+        """Which of a site's clusters runs the jobs. sbatch takes both spellings."""
+        return str(self.sbatch.get("clusters") or self.sbatch.get("cluster") or "")
 
     @property
     def device(self) -> DeviceType:

@@ -28,12 +28,12 @@ class RunStatus:
     log: str | None
 
 
-def folder_status(run: StoredRun, progress: Progress | None) -> RunStatus:
+def folder_status(run: StoredRun, progress: Progress | None, ended_job: str | None = None) -> RunStatus:
     state: State
     reason = None
     if run.result:
         state = "finished"
-    elif lock.is_held(run.folder / LOCK):
+    elif lock.is_held(run.folder / LOCK, ended_job):
         state = "running"
     elif run.failure:
         state, reason = "failed", run.failure.cause

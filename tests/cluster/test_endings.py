@@ -3,7 +3,7 @@
 import pytest
 
 from dccbench.cluster.endings import ended_job
-from dccbench.cluster.scheduler import LAUNCH_MARK
+from dccbench.cluster.scheduler import LAUNCH_MARK, QueuedJob
 
 REQUEUED = f"""\
 {LAUNCH_MARK}
@@ -29,3 +29,32 @@ def test_a_launch_that_ends_before_python_is_not_read_as_the_one_before(tmp_path
     state, told = ended_job(None, None, [log])
     assert state == "failed"
     assert reason in told
+
+
+@pytest.mark.parametrize("start", ["slurmstepd: error:", "[2026-04-29T23:36:37.809] error:"])
+@pytest.mark.parametrize(
+    ("line", "state", "reason"),
+    [
+        ("JOB 3 ON n1 CANCELLED AT 2026-04-29T23:36:37", "cancelled", "by scancel"),
+        ("JOB 3 ON n1 CANCELLED AT 2026-04-29T23:36:37 DUE to SIGNAL Terminated", "cancelled", "by scancel"),
+        ("JOB 3 ON n1 CANCELLED AT 2026-04-29T23:36:37 DUE to SIGNAL Killed", "cancelled", "by scancel"),
+        ("JOB 3 ON n1 CANCELLED AT 2026-04-29T23:36:37 DUE TO TIME LIMIT", "failed", "the time limit"),
+        ("JOB 3 ON n1 CANCELLED AT 2026-04-29T23:36:37 DUE TO PREEMPTION", "failed", "SLURM: preemption"),
+        ("STEP 3.0 ON n1 CANCELLED AT 2026-04-29T23:36:37 DUE TO TASK FAILURE", "failed", "last words"),
+        ("STEP 3.0 ON n1 CANCELLED AT 2026-04-29T23:36:37 DUE to SIGNAL Killed", "failed", "last words"),
+    ],
+)
+def test_older_and_newer_versions_of_slurm_are_read_alike(tmp_path, start, line, state, reason):
+    log = tmp_path / "3_0_log.out"
+    log.write_text(f"{LAUNCH_MARK}\nlast words\n{start} *** {line} ***\n")
+
+    told = ended_job(None, None, [log])
+    assert told[0] == state
+    assert reason in told[1]
+
+
+def test_the_queue_outranks_a_log_that_names_only_a_signal(tmp_path):
+    log = tmp_path / "3_0_log.out"
+    log.write_text("error: *** JOB 3 ON n1 CANCELLED AT 2026-04-29T23:36:37 DUE to SIGNAL Terminated ***\n")
+
+    assert ended_job(None, QueuedJob("NODE_FAIL", "None"), [log]) == ("failed", "ended by SLURM: node fail")

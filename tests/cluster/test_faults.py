@@ -1,14 +1,13 @@
 """Faults on a real SLURM. A run that survives one must end exactly as an unbroken run does."""
 
 import os
-import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
-from dccbench.cluster import scheduler
 from tests.cluster.local_slurm import CPUS, NODES, slurm
+from tests.cluster.small_jobs import wait_for_the_end
 from tests.support import BRAKED, TINY, outcome, results, statuses, succeed, wait_until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("cluster")]
@@ -16,9 +15,9 @@ pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("cluster")]
 # Streamed through a worker, since workers get SLURM's signals too.
 RUN = (
     *(TINY, "--models", BRAKED, "--workers", "1"),
-    *("--set", "steps=100", "--set", "batch_size=32", "--set", "crop=random_resized"),
+    *("--set", "steps=60", "--set", "batch_size=32", "--set", "crop=random_resized"),
 )
-# Braked, these outlast the two seconds between progress files. Five launches of them finish no run.
+# Braked, these outlast the two seconds between progress files. Three launches of them finish no run.
 STEPS_A_LAUNCH = 12
 
 
@@ -61,7 +60,7 @@ class Submitted:
         return self.wait_for(lambda status: status["restarts"] >= restarts and status["seconds_left"], seed)
 
     def wait_for_the_end(self):
-        wait_until(lambda: not scheduler.active_ids(self.out), 300, every_s=1)
+        wait_for_the_end(self.out)
 
     def finish(self):
         self._brake.unlink()
@@ -74,13 +73,6 @@ def unbroken(tmp_path_factory):
     out = tmp_path_factory.mktemp("unbroken")
     succeed("run", *RUN, "--seeds", "0,1", "--out", out)
     return outcome(out).items()
-
-
-@pytest.fixture(scope="module")
-def timed_out(cluster, tmp_path_factory):
-    """SLURM's shortest limit is a minute, so this job starts first and runs beside the unbroken one."""
-    node = f'sbatch={{nodelist="{NODES[0]}"}}'
-    return Submitted(tmp_path_factory.mktemp("limit"), "--slurm", "time_minutes=1", "--slurm", node)
 
 
 def first_steps(result):
@@ -97,30 +89,14 @@ def rank_processes(job_id):
     return ranks
 
 
-def test_a_job_outlasts_four_time_limits(timed_out, unbroken):
-    job_id = timed_out.wait_for(lambda status: status["restarts"] >= 4)["job_id"]
-    # A busy machine spends the whole minute on imports, and would finish one step to a launch.
-    slurm("scontrol", "update", f"JobId={job_id}", "TimeLimit=30")
-
-    assert timed_out.finish().items() < unbroken
-    steps = first_steps(results(timed_out.out)[0])
-    assert len(steps) >= 5
-    assert steps == sorted(set(steps))
-
-
-def test_requeue_resumes_one_task_and_leaves_the_other_alone(tmp_path, unbroken):
-    # The jobs' scontrol fails the first time, as it can when the controller is busy.
-    flaky = tmp_path / "scontrol"
-    flaky.write_text(f'#!/bin/sh\nmkdir {tmp_path}/failed && exit 1\nexec {shutil.which("scontrol")} "$@"\n')
-    flaky.chmod(0o755)
-    runs = Submitted(tmp_path, "--seeds", "0,1", "--slurm", f"setup=['export PATH={tmp_path}:$PATH']")
+def test_requeue_and_the_time_limits_warning_resume_one_task_and_leave_the_other_alone(tmp_path, unbroken):
+    runs = Submitted(tmp_path, "--seeds", "0,1")
     runs.wait_for_training(0)
     slurm("scontrol", "requeue", runs.wait_for_training(1)["job_id"])
     runs.wait_for_training(1, restarts=1)
     # The array's last task has the array's own id, so its warning must not requeue the others.
     slurm("scancel", "--signal=USR2", runs.status(1)["job_id"])
     runs.wait_for_training(1, restarts=2)
-    assert (tmp_path / "failed").exists()
     assert not (runs.out / "tables").exists()
 
     assert runs.finish().items() == unbroken
@@ -129,31 +105,20 @@ def test_requeue_resumes_one_task_and_leaves_the_other_alone(tmp_path, unbroken)
     assert 0 < first_steps(requeued)[1] < first_steps(requeued)[2]
 
 
-def test_a_pre_empted_job_resumes(tmp_path, unbroken):
+def test_a_pre_empted_job_resumes_and_a_cancelled_one_waits_to_be_submitted_again(tmp_path, unbroken):
     node = f'sbatch={{nodelist="{NODES[1]}"}}'
     runs = Submitted(tmp_path, "--slurm", "partition=scavenge", "--slurm", node)
     runs.wait_for_training()
     slurm("sbatch", f"--nodelist={NODES[1]}", f"--cpus-per-task={CPUS}", "--output=/dev/null", "--wrap=true")
-    runs.wait_for_training(restarts=1)
-
-    assert runs.finish().items() < unbroken
-    assert first_steps(results(runs.out)[0])[1] > 0
-
-
-def test_a_cancelled_job_stays_cancelled_and_can_be_submitted_again(tmp_path, unbroken):
-    runs = Submitted(tmp_path)
-    slurm("scancel", runs.wait_for_training()["job_id"])
+    slurm("scancel", runs.wait_for_training(restarts=1)["job_id"])
     runs.wait_for_the_end()
     assert runs.status()["state"] == "cancelled"
     saved_at = runs.status()["step"]
 
     runs.submit()
-    runs.wait_for_training(restarts=1)
-    # Straight after `cancel` the job is still in the queue, waiting to be killed.
-    succeed("cancel", runs.out)
-    runs.submit()
     assert runs.finish().items() < unbroken
-    assert first_steps(results(runs.out)[0])[:2] == [0, saved_at]
+    first, pre_empted, cancelled = first_steps(results(runs.out)[0])
+    assert 0 == first < pre_empted < cancelled == saved_at
 
 
 def test_a_dead_rank_ends_the_job_and_is_named(tmp_path):

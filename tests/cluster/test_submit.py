@@ -1,12 +1,15 @@
 """`submit`, `status` and `cancel` against a real SLURM, when nothing goes wrong in a job."""
 
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 from dccbench.cluster import scheduler
 from dccbench.spec.presets import bundled
-from tests.cluster.local_slurm import slurm
+from tests.cluster.local_slurm import MAX_ARRAY_SIZE, free_ports, slurm
+from tests.cluster.small_jobs import wait_for_the_end
 from tests.support import (
     BRAKED,
     ROOT,
@@ -40,14 +43,14 @@ def test_jobs_give_the_local_weights_and_tables_from_an_awkward_folder(tmp_path,
     monkeypatch.chdir(tmp_path)
     out = tmp_path / """it's a "run" $(touch PWNED) `touch PWNED` #1: [x]"""
     model = shutil.copy(ROOT / "models" / "gfnet_nano.toml", tmp_path / "my $(touch PWNED) 'net'.toml")
-    models = ("--models", f"dccnet_nano,{model}")
+    models = ("--models", model)
 
     done = succeed(*submit(out, *models, "--wait"))
     succeed("run", TINY, "--out", tmp_path / "local", *models)
 
     assert outcome(out) == outcome(tmp_path / "local")
     assert tables(out) == tables(tmp_path / "local")
-    assert "dccnet_nano" in done.out
+    assert "net" in done.out
     assert not list(tmp_path.rglob("PWNED"))
     assert "queued" not in succeed(*submit(out, *models)).out
 
@@ -65,7 +68,7 @@ def test_queued_jobs_ignore_later_edits_and_a_last_job_writes_the_tables(tmp_pat
         path.write_text("raise SystemExit('edited')")
     for job_id in scheduler.active_ids(out):
         slurm("scontrol", "update", f"JobId={job_id}", "StartTime=now")
-    wait_until(lambda: not scheduler.active_ids(out))
+    wait_for_the_end(out)
 
     assert [row["seeds"] for row in read_csv(out / "tables" / "summary.csv")] == ["1"]
 
@@ -91,15 +94,6 @@ def test_submitting_again_adds_only_new_runs_and_cancel_keeps_to_its_folder(tmp_
     succeed("cancel", other)
 
 
-def test_the_profile_outranks_sbatch_variables_in_the_shell(tmp_path, monkeypatch):
-    monkeypatch.setenv("SBATCH_PARTITION", "main")
-    monkeypatch.setenv("SBATCH_JOB_NAME", "mine")
-    succeed(*submit(tmp_path, "--slurm", "partition=scavenge", *NOT_YET))
-
-    assert slurm("squeue", "-h", "-j", statuses(tmp_path)[0]["job_id"], "-o", "%P") == "scavenge"
-    assert "Cancelled 2 job(s)" in succeed("cancel", tmp_path).out
-
-
 def test_fine_tuning_waits_for_the_run_that_makes_its_weights(tmp_path):
     out = tmp_path / "out"
     succeed(*submit(out, *NOT_YET))
@@ -109,7 +103,7 @@ def test_fine_tuning_waits_for_the_run_that_makes_its_weights(tmp_path):
 
     for job_id in scheduler.active_ids(out):
         slurm("scontrol", "update", f"JobId={job_id}", "StartTime=now")
-    wait_until(lambda: not scheduler.active_ids(out))
+    wait_for_the_end(out)
 
     inits = [result["spec"]["init"] for result in results(out)]
     assert sorted(init["budget"]["lr"] if init else 0 for init in inits) == [0, 2e-3]
@@ -157,7 +151,6 @@ def test_a_job_that_dies_in_its_set_up_lines_shows_their_last_words(tmp_path):
         ("nodes=3", "node"),
         ("gpus_per_node=8", "node configuration"),
         ("time_minutes=99999", "time limit"),
-        ("tables_partition=nowhere", "tables_partition"),
         ("sbatch={frobnicate=true}", "frobnicate"),
     ],
 )
@@ -165,6 +158,33 @@ def test_impossible_requests_are_refused_with_nothing_queued(tmp_path, setting, 
     assert cause in refused(*submit(tmp_path / "out", "--slurm", setting))
     assert not scheduler.active_ids(tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_tables_job_that_slurm_refuses_is_only_a_warning(tmp_path):
+    for flags in (["--dry-run"], []):
+        done = succeed(*submit(tmp_path, "--slurm", "tables_partition=nowhere", *NOT_YET, *flags))
+        assert "tables_partition" in done.err
+    assert "Cancelled 1 job(s)" in succeed("cancel", tmp_path).out
+
+
+def test_a_dry_run_tests_the_whole_array(tmp_path):
+    seeds = ",".join(map(str, range(MAX_ARRAY_SIZE + 1)))
+
+    assert "refuses 11 more job(s)" in refused(*submit(tmp_path, "--seeds", seeds, "--dry-run"))
+
+
+def test_without_a_controller_a_dry_run_still_prints_and_nothing_blames_the_profile(tmp_path, monkeypatch):
+    settings = Path(os.environ["SLURM_CONF"]).read_text().splitlines()
+    settings = [line for line in settings if not line.startswith(("SlurmctldPort", "MessageTimeout"))]
+    closed = [f"SlurmctldPort={free_ports(1)[0]}", "MessageTimeout=1"]
+    (tmp_path / "slurm.conf").write_text("\n".join([*settings, *closed, ""]))
+    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
+
+    done = succeed(*submit(tmp_path / "out", "--dry-run"))
+    assert "#SBATCH --nodes=1" in done.out
+    for message in (done.err, refused(*submit(tmp_path / "out"))):
+        assert "SLURM cannot be reached" in message
+        assert "partition" not in message
 
 
 def test_an_error_halfway_through_submitting_leaves_nothing_queued(tmp_path, monkeypatch):

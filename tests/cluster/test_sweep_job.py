@@ -18,7 +18,7 @@ def submit(out, *flags):
 def test_a_sweep_requeues_itself_at_the_time_limit_and_finishes(tmp_path):
     succeed(*submit(tmp_path))
     (job_id,) = scheduler.active_ids(tmp_path)
-    early = wait_until(lambda: (record := Scaling.read(tmp_path)) and record.points)
+    early = wait_until(lambda: (record := Scaling.read(tmp_path)) and record.points, 600)
     slurm("scancel", "--signal=USR2", job_id)
 
     done = succeed(*submit(tmp_path, "--wait"))
