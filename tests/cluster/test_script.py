@@ -11,6 +11,7 @@ import pytest
 
 from dccbench.cluster import scheduler
 from dccbench.cluster.status import sweep_status
+from dccbench.records import lock
 from dccbench.runtime.signals import StopSignals
 from tests.cluster.local_slurm import slurm
 from tests.cluster.small_jobs import NOT_YET, log_text, needing_launches, queue, wait_for_the_end
@@ -142,3 +143,20 @@ def test_a_cancelled_job_stays_cancelled_and_is_waited_out(tmp_path):
     assert scheduler.settled_ids(tmp_path) == []
     assert (sweep_status(tmp_path).job_id, sweep_status(tmp_path).state) == (first, "cancelled")
     assert "launch 2" not in log_text(tmp_path)
+
+
+def test_a_requeued_job_takes_the_lock_that_it_left_on_another_node(tmp_path):
+    def call():
+        launch = int(os.environ.get("SLURM_RESTART_COUNT", 0)) + 1
+        lock._machine, lock.EXPIRY_S = lambda: f"node {launch}", 10**6
+        with lock.hold(tmp_path / "lock") as acquired:
+            print(f"launch {launch}: {acquired}")
+            while launch == 1:
+                signal.pause()
+
+    job_id = queue(tmp_path, call)
+    wait_until(lambda: "launch 1: True" in log_text(tmp_path))
+    slurm("scontrol", "requeue", job_id)
+    wait_for_the_end(tmp_path)
+
+    assert "launch 2: True" in log_text(tmp_path)
