@@ -111,7 +111,7 @@ def submit(
             return plan(loaded, out, chosen, ranks=site.ranks, command=command).tasks
 
     with showing_log():
-        submitted = submit_runs(make_tasks, site, str(cluster), out, dry_run=dry_run)
+        submitted = submit_runs(make_tasks, site, str(cluster), out, dry_run=dry_run, device=request.device)
         if wait and not dry_run and (unfinished := submitted.wait()):
             causes = {status.run: status.reason or status.state for status in unfinished}
             raise RunsFailedError(causes, Results([out], {each.name for each in submitted.runs}))

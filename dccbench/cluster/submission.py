@@ -61,14 +61,12 @@ class Submission:
         self._main = main_executor(self.profile, out, self.folder)
         self._call = partial(scheduler.call, cluster=self.profile.cluster)
 
-    def check_device(self, device: DeviceType | None) -> None:
+    def check(self, *, dry_run: bool, device: DeviceType | None = None) -> list[str]:
+        """Ask whether one job could ever start, and return the ids of the folder's jobs."""
         if device == "cuda" and not self.profile.gpus_per_node:
             raise InputError(
                 f"{self.origin}: gpus_per_node is 0, but --device is cuda. Use a profile with GPUs."
             )
-
-    def check(self, *, dry_run: bool) -> list[str]:
-        """Ask whether one job could ever start, and return the ids of the folder's jobs."""
         if dry_run and not scheduler.is_installed():
             return []
         scheduler.require("sbatch", "srun", "squeue", "scontrol", "scancel", "sinfo")

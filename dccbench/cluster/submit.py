@@ -15,6 +15,7 @@ from dccbench.records import lock
 from dccbench.records.folder import LOCK, is_finished, prepare
 from dccbench.records.formats import Failure, Job
 from dccbench.spec.cluster import Profile
+from dccbench.spec.options import DeviceType
 from dccbench.study.status import RunStatus
 from dccbench.training.task import Task
 
@@ -62,14 +63,19 @@ class Submitted:
 
 
 def submit_runs(
-    make_tasks: Callable[[], list[Task]], profile: Profile, origin: str, out: Path, *, dry_run: bool
+    make_tasks: Callable[[], list[Task]],
+    profile: Profile,
+    origin: str,
+    out: Path,
+    *,
+    dry_run: bool,
+    device: DeviceType | None = None,
 ) -> Submitted:
     """`make_tasks` is slow, so SLURM is asked first. Its folders must be under `out.resolve()`."""
     out = out.resolve()
     submission = Submission(profile, origin, out, with_tables=True)
-    active = submission.check(dry_run=dry_run)
+    active = submission.check(dry_run=dry_run, device=device)
     tasks = make_tasks()
-    submission.check_device(tasks[0].options.device)
     if dry_run:
         runs = [_as_found(task, active) for task in tasks]
         return Submitted(

@@ -36,11 +36,10 @@ def submit_sweep(request: Request, profile: Profile, origin: str, *, dry_run: bo
     one_task = {"nodes": 1, "gpus_per_node": min(profile.gpus_per_node, 1), "cpu_tasks_per_node": 1}
     submission = Submission(profile.model_copy(update=one_task), origin, request.out)
     device = request.device or profile.device
-    submission.check_device(device)
     request.check_for(device)
     # A login shell's OMP_NUM_THREADS reaches the job, and should not decide what is measured.
     on_node = replace(request, device=device, threads=request.threads or profile.cpus_per_task)
-    submission.check(dry_run=dry_run)
+    submission.check(dry_run=dry_run, device=device)
     if dry_run:
         return SubmittedSweep(request.out, script=submission.rehearse(1))
     with submission.sole_submitter() as active:
