@@ -2,12 +2,11 @@
 
 import os
 import warnings
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
-from torch.jit._trace import is_tracing
 
 from dccbench.errors import InputError
 from dccbench.kernels import fused
@@ -57,13 +56,17 @@ class FourierFilter(nn.Module):
         self.backends = nn.ModuleDict({name: make(grid) for name, make in _FILTERS.items() if name in names})
         self.backends["fft"] = FftFilter()
 
-    def backend_for(self, x: Tensor) -> Backend:
-        name: Backend = choose(self.requested, x.device, matmul_dtype(x), self.grid, _needs_own_operators())
+    def backend_for(self, x: Tensor, *operands: Tensor | None) -> Backend:
+        call = (self.requested, x.device, matmul_dtype(x), self.grid)
+        name: Backend = choose(*call, False)
+        # Tracers, exported programs, torch.func and forward-mode AD cannot see into a custom operator.
+        if name in CUSTOM_BACKENDS and (_is_traced_or_transformed() or _has_tangent(x, *operands)):
+            name = choose(*call, True)
         return name
 
     def forward(self, x: Tensor, weight: Tensor, gain: Tensor | None) -> Tensor:
         """Filter x (B, H, W, C) by weight (H, W//2+1, C, 2) times gain (B, C, 2)."""
-        y: Tensor = self.backends[self.backend_for(x)](x, weight, gain)
+        y: Tensor = self.backends[self.backend_for(x, weight, gain)](x, weight, gain)
         return y
 
     def extra_repr(self) -> str:
@@ -100,10 +103,28 @@ def _within(ranges: Ranges, grid: tuple[int, int]) -> list[Backend]:
     return [name for name, longest_side in ranges.items() if max(grid) <= longest_side]
 
 
-def _needs_own_operators() -> bool:
-    """Tracers, exported programs, torch.func and forward-mode AD cannot see into a custom operator."""
-    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    return bool(is_tracing() or torch.compiler.is_exporting() or is_transformed)
+# torch.compile must call this, and not trace it: torch 2.11 would read `is_exporting` as always true.
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_traced_or_transformed() -> bool:
+    if torch.jit.is_tracing() or torch.compiler.is_exporting():  # type: ignore[attr-defined]
+        return True
+    try:
+        _RefusedByTorchFunc.apply()
+    except RuntimeError:
+        return True
+    return False
+
+
+class _RefusedByTorchFunc(torch.autograd.Function):
+    """torch.func has no public flag, but is documented to refuse a function with no `setup_context`."""
+
+    @staticmethod
+    def forward(ctx: Any) -> None:
+        return None
+
+
+def _has_tangent(*tensors: Tensor | None) -> bool:
+    return any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors)
 
 
 def _from_environment() -> Backend:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dccbench.cost.count import macs_by_module
+from dccbench.kernels.constant import Constant
 from dccbench.models import DynamicCircularConv, GlobalFilter
 from dccbench.models.backbone import MixerNet
 from dccbench.records.scaling import Mixer, Mode, Network, Scope, Settings
@@ -99,7 +100,9 @@ class Workload:
         """The input, the weights and the tables of the back end in use, which all outlast a pass."""
         used = f".backends.{self.backend}."
         tables = [
-            table for name, table in self.module.named_buffers() if ".backends." not in name or used in name
+            module.values
+            for name, module in self.module.named_modules()
+            if isinstance(module, Constant) and (".backends." not in name or used in name)
         ]
         return sum(tensor.nbytes for tensor in (self.batch, *self.module.parameters(), *tables))
 

@@ -8,7 +8,7 @@ from dccbench.cost.count import count_parts
 from dccbench.errors import InputError
 from dccbench.kernels import choice, fused
 from dccbench.models import DynamicCircularConv, GlobalFilter, create_model
-from tests.kernels.twin import assert_close, mixer_outcome
+from tests.kernels.twin import assert_close, compiled_code, mixer_outcome
 
 GPU = torch.device("cuda")
 
@@ -106,6 +106,22 @@ def test_layers_on_different_back_ends_compile_as_one_graph():
     assert_close(mixer_outcome(layers, x, compiled), mixer_outcome(layers, x), 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("backend", "operator"), [("auto", "axes_filter"), ("axes", "axes_filter"), ("triton", "fused_filter")]
+)
+@pytest.mark.parametrize("flag_is_folded", [False, True], ids=["this torch", "as torch 2.11"])
+def test_a_compiled_graph_holds_the_kernel(monkeypatch, backend, operator, flag_is_folded):
+    monkeypatch.setattr(fused, "obstacle", lambda *_: None)
+    if flag_is_folded:
+        # This one is true in whatever torch.compile traces, and false in what it calls.
+        monkeypatch.setattr(torch.compiler, "is_exporting", torch.compiler.is_dynamo_compiling)
+
+    code = compiled_code(DynamicCircularConv(4, (4, 5), 2, backend=backend), torch.randn(2, 4, 5, 4))
+
+    assert f"dccbench.{operator}" in code
+    assert "rfft2" not in code
+
+
 def test_torch_func_gets_a_back_end_that_it_can_transform():
     torch.manual_seed(0)
     mixer, x = DynamicCircularConv(4, (4, 5), 2), torch.randn(3, 4, 5, 4, requires_grad=True)
@@ -122,10 +138,22 @@ def test_forward_mode_gives_the_right_tangent(backend):
     assert_close([tangent], [mixer(direction)], 1e-5)
 
 
-def test_an_exported_program_holds_pytorchs_operators_alone():
+def test_forward_mode_follows_a_tangent_on_any_one_weight():
+    torch.manual_seed(0)
+    ours, plain = (DynamicCircularConv(4, (4, 5), 2, backend=backend) for backend in ("axes", "fft"))
+    x, weights = torch.randn(3, 4, 5, 4, requires_grad=True), dict(ours.named_parameters())
+    for name, weight in weights.items():
+        with forward_ad.dual_level():
+            given = weights | {name: forward_ad.make_dual(weight, torch.randn_like(weight))}
+            outputs = [torch.func.functional_call(mixer, given, x) for mixer in (ours, plain)]
+            assert_close(*(forward_ad.unpack_dual(y) for y in outputs), 1e-5)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_holds_pytorchs_operators_alone(strict):
     torch.manual_seed(0)
     mixer, x = DynamicCircularConv(4, (4, 5), 2), torch.randn(3, 4, 5, 4)
-    program = torch.export.export(mixer, (x,))
+    program = torch.export.export(mixer, (x,), strict=strict)
     assert "dccbench" not in program.graph_module.code
     assert_close([program.module()(x)], [mixer(x)], 1e-5)
 

@@ -2,6 +2,7 @@
 
 import torch
 
+from dccbench.kernels.constant import Constant
 from dccbench.kernels.fft import FftFilter
 
 
@@ -39,6 +40,20 @@ def mixer_outcome(mixer, x, call=None):
     return y, *torch.autograd.grad(y.float().square().sum(), [x, *mixer.parameters()])
 
 
+def compiled_code(module, x):
+    """The graph that torch.compile hands to a compiler, which is not run."""
+    graphs = []
+
+    def record(graph, inputs):
+        graphs.append(graph.code)
+        return lambda *_: [x]
+
+    torch.compiler.reset()
+    torch.compile(module, fullgraph=True, backend=record)(x)
+    (code,) = graphs
+    return code
+
+
 def kept_bytes(function, x, module):
     """What a call keeps for the backward pass, apart from the module's own parameters and tables."""
     sizes = {}
@@ -49,7 +64,8 @@ def kept_bytes(function, x, module):
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         y = function(x)
-    own = {t.untyped_storage().data_ptr() for t in (*module.parameters(), *module.buffers())}
+    tables = [part.values for part in module.modules() if isinstance(part, Constant)]
+    own = {t.untyped_storage().data_ptr() for t in (*module.parameters(), *tables)}
     assert y.requires_grad
     return sum(size for address, size in sizes.items() if address not in own)
 
