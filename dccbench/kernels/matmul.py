@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from dccbench.kernels.autocast import matmul_dtype, no_autocast
+from dccbench.kernels.autocast import matmul_dtype, matmul_in, no_autocast
 from dccbench.kernels.constant import Constant
 
 
@@ -34,14 +34,15 @@ class MatmulFilter(nn.Module):
         """Filter x (B, H, W, C) by weight (H, W//2+1, C, 2) times gain (B, C, 2)."""
         batch, dtype = x.shape[0], matmul_dtype(x)
         filter_dtype = torch.promote_types(dtype, torch.float32)
+        matmul = matmul_in(dtype, x)
         with no_autocast(x):
             transform = self.transform.beside(x, dtype).expand(batch, -1, -1)
-            real, imag = torch.bmm(transform, x.flatten(1, 2).to(dtype)).chunk(2, dim=1)
+            real, imag = matmul(transform, x.flatten(1, 2).to(dtype)).chunk(2, dim=1)
             real, imag = _multiply(real, imag, weight.flatten(0, 1).to(filter_dtype))
             if gain is not None:
                 real, imag = _multiply(real, imag, gain[:, None].to(filter_dtype))
             inverse = self.inverse.beside(x, dtype).expand(batch, -1, -1)
-            y = torch.bmm(inverse, torch.cat([real, imag], dim=1).to(dtype))
+            y = matmul(inverse, torch.cat([real, imag], dim=1).to(dtype))
         return y.view(x.shape).to(x.dtype)
 
 

@@ -9,6 +9,7 @@ from dccbench.kernels import axes
 from dccbench.kernels.axes import AxesFilter
 from dccbench.models import DynamicCircularConv
 from tests.kernels.twin import (
+    DEVICES,
     assert_close,
     assert_matches_twin,
     kept_bytes,
@@ -17,10 +18,6 @@ from tests.kernels.twin import (
     operands,
 )
 
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")),
-]
 gates = pytest.mark.parametrize("gated", [True, False], ids=["dcc", "global_filter"])
 
 

@@ -92,6 +92,7 @@ def test_matmul_refuses_a_grid_whose_matrices_would_fill_memory():
         GlobalFilter(1, (65, 65), backend="matmul")
 
 
+@pytest.mark.slow
 def test_layers_on_different_back_ends_compile_as_one_graph():
     torch.manual_seed(0)
     layers = torch.nn.Sequential(

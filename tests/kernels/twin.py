@@ -1,9 +1,12 @@
 """Compare a back end with the FFT in float64, which tests/models/test_mixers.py holds to the definition."""
 
+import pytest
 import torch
 
 from dccbench.kernels.constant import Constant
 from dccbench.kernels.fft import FftFilter
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def operands(batch, grid, channels, gated, device="cpu", dtype=torch.float32, seed=0):

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from dccbench.kernels.autocast import no_autocast
+from dccbench.kernels.autocast import Matmul, matmul_in, no_autocast
 from dccbench.kernels.choice import CUSTOM_BACKENDS, Backend, FourierFilter
 from dccbench.kernels.constant import Constant
 from dccbench.kernels.top_row import split_top_row
@@ -93,23 +93,24 @@ class DynamicCircularConv(FourierMixer):
     def _gain(self, x: Tensor) -> Tensor:
         """Return the gate as (B, C, 2), in fp32 or better because α starts near 0.005."""
         dtype = torch.promote_types(x.dtype, torch.float32)
+        matmul = matmul_in(dtype, x)
         with no_autocast(x):
             if self.squeeze == "spectrum":
-                planes = self._top_row_weights.beside(x, dtype) @ x[:, 0].to(dtype)
+                planes = matmul(self._top_row_weights.beside(x, dtype), x[:, 0].to(dtype))
             else:
                 mean = x.mean(dim=(1, 2), dtype=dtype)
                 planes = torch.stack([mean, torch.zeros_like(mean)], dim=1)
-            hidden = torch.stack(_complex_matmul(planes, self.w1), dim=1)
-            real, imag = _complex_matmul(hidden, self.w2)
+            hidden = torch.stack(_complex_matmul(matmul, planes, self.w1), dim=1)
+            real, imag = _complex_matmul(matmul, hidden, self.w2)
             return torch.stack([real + 1 if self.gate == "one_plus_alpha" else real, imag], dim=-1)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, gate={self.gate}, squeeze={self.squeeze}"
 
 
-def _complex_matmul(planes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+def _complex_matmul(matmul: Matmul, planes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
     """Multiply (B, 2, I) by (I, O, 2), with all four real products in one launch. Each part is (B, O)."""
-    of_real, of_imag = (planes @ pairs.to(planes.dtype).flatten(1)).unflatten(2, (-1, 2)).unbind(1)
+    of_real, of_imag = matmul(planes, pairs.to(planes.dtype).flatten(1)).unflatten(2, (-1, 2)).unbind(1)
     (real_real, real_imag), (imag_real, imag_imag) = of_real.unbind(-1), of_imag.unbind(-1)
     return real_real - imag_imag, real_imag + imag_real
 
