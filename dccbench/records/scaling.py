@@ -17,6 +17,8 @@ Mode = Literal["forward", "forward_backward"]
 Limit = Literal["out_of_memory", "out_of_time"]
 # How a limit is known: the point was run, or it was skipped for one of two reasons.
 Basis = Literal["observed", "predicted", "smaller_size_failed"]
+# "wall" is the time until a pass has finished. "device" is the sum of its GPU kernels' times.
+Clock = Literal["wall", "device"]
 
 MIXERS: dict[Scope, tuple[Mixer, ...]] = {
     "mixer": get_args(Mixer),
@@ -62,6 +64,9 @@ class Measurement(Record):
     q3_ms: PositiveFloat
     samples: PositiveInt
     peak_mib: PositiveFloat
+    clock: Clock = "wall"
+    # Early records lack this: their input was in the sweep's precision.
+    input_precision: Precision | None = None
 
 
 class Overrun(Record):

@@ -11,9 +11,10 @@ from dccbench.kernels.constant import Constant
 from dccbench.models import DynamicCircularConv, GlobalFilter
 from dccbench.models.backbone import MixerNet
 from dccbench.records.scaling import Mixer, Mode, Network, Scope, Settings
+from dccbench.runtime.hardware import autocast
 from dccbench.scaling.attention import Attention
+from dccbench.spec.budget import Precision
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Each pair is one architecture. The meta device has no fused attention, and the FFT needs no tables built.
 _COUNTED_AS: dict[Mixer, Mixer] = {"attention": "attention_naive", "dcc": "dcc_fft"}
 
@@ -65,11 +66,12 @@ def _input_shape(scope: Scope, side: int, network: Network) -> tuple[int, int, i
 
 @dataclass(frozen=True)
 class Workload:
-    """As in training, the weights are fp32 and a lower precision comes from autocast."""
+    """As in training, the weights and the input are fp32, and a lower precision comes from autocast."""
 
     module: nn.Module
     batch: Tensor
     backward: bool
+    precision: Precision
 
     @classmethod
     def build(
@@ -77,10 +79,11 @@ class Workload:
     ) -> "Workload":
         network, backward = settings.network, mode == "forward_backward"
         shape = _input_shape(scope, side, network)
-        batch = torch.randn(settings.batch, *shape, dtype=_DTYPES[settings.precision], device=device)
+        batch = torch.randn(settings.batch, *shape, device=device)
         # A mixer hands a gradient to the layer below it. Images need none.
         batch.requires_grad_(backward and scope == "mixer")
-        return cls(build_module(mixer, scope, side, network).to(device).train(backward), batch, backward)
+        module = build_module(mixer, scope, side, network).to(device).train(backward)
+        return cls(module, batch, backward, settings.precision)
 
     @property
     def device(self) -> torch.device:
@@ -91,7 +94,7 @@ class Workload:
         """Name the Fourier mixers' back end. Attention has none."""
         for module in self.module.modules():
             if isinstance(module, DynamicCircularConv | GlobalFilter):
-                with self._autocast():
+                with autocast(self.precision, self.device):
                     return module.backend_for(self.batch.new_empty(0, *module.grid, module.dim))
         return ""
 
@@ -108,14 +111,9 @@ class Workload:
 
     def run(self) -> None:
         """One pass. It leaves nothing allocated, so that each pass starts alike."""
-        with torch.set_grad_enabled(self.backward), self._autocast():
+        with torch.set_grad_enabled(self.backward), autocast(self.precision, self.device):
             output = self.module(self.batch)
         if self.backward:
             leaves = [tensor for tensor in (self.batch, *self.module.parameters()) if tensor.requires_grad]
             # The output serves as its own gradient: dense, as a real one is, and at no cost.
             torch.autograd.grad(output, leaves, output.detach())
-
-    def _autocast(self) -> torch.autocast:
-        if self.batch.dtype == torch.float32:
-            return torch.autocast(self.device.type, enabled=False)
-        return torch.autocast(self.device.type, self.batch.dtype)

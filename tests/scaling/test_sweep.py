@@ -2,17 +2,22 @@
 
 import resource
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.autograd import DeviceType
+from torch.autograd.profiler_util import FunctionEvent
 
-from dccbench.records.scaling import Network, Overrun, Point
+from dccbench.errors import InputError
+from dccbench.records.scaling import MODES, Network, Overrun, Point, Scaling
 from dccbench.runtime.memory import MIB, capped, free_bytes
 from dccbench.scaling import timing
 from dccbench.scaling.sweep import foresee, sweep
 from dccbench.scaling.workload import Workload
-from tests.made_up_sweeps import empty_sweep, measurement
+from tests.made_up_sweeps import empty_sweep, measurement, settings
+from tests.support import FIXTURES
 
 CPU = torch.device("cpu")
 TINY = Network(width=8, depth=1, patch_size=1, classes=2, reduction=2, heads=2)
@@ -45,27 +50,62 @@ def test_a_slow_first_pass_is_left_out_of_the_median(clock):
     assert (measured.q1_ms, measured.median_ms, measured.q3_ms, measured.samples) == (1500, 2000, 3000, 3)
 
 
-def test_a_gpu_is_waited_for_and_its_peak_is_read_after_warming_up(clock, monkeypatch):
-    """A stand-in for a GPU: a pass only queues work, and the first one also tunes its kernels."""
-    gpu = SimpleNamespace(queued_s=0.0, passes=0, peak=0)
+@pytest.fixture
+def gpu(clock, monkeypatch):
+    """A stand-in: a pass takes 125 ms to launch 3 ms of kernels, and the first one also tunes them."""
+    gpu = SimpleNamespace(queued=[], finished=[], passes=0, peak=0)
+
+    def event(device_type, microseconds):
+        return FunctionEvent(0, "work", 0, start_us=50, end_us=50 + microseconds, device_type=device_type)
 
     def run():
-        gpu.queued_s += 0.125 if gpu.passes else 60
+        clock.now += 0.125 if gpu.passes else 60
+        gpu.queued += [
+            event(DeviceType.CPU, 125_000),
+            event(DeviceType.CUDA, 1000),
+            event(DeviceType.CUDA, 2000),
+        ]
         gpu.peak = max(gpu.peak, (12 if gpu.passes else 500) * MIB)
         gpu.passes += 1
 
     def synchronize(device):
-        clock.now, gpu.queued_s = clock.now + gpu.queued_s, 0.0
+        gpu.finished, gpu.queued = gpu.finished + gpu.queued, []
 
+    def profile(activities):
+        gpu.finished = []
+        return nullcontext(SimpleNamespace(events=lambda: gpu.finished))
+
+    monkeypatch.setattr(timing, "profile", profile)
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
     monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda device: setattr(gpu, "peak", 0))
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 10 * MIB)
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: gpu.peak)
-    workload = SimpleNamespace(run=run, device=torch.device("cuda"), resident_bytes=MIB)
+    return SimpleNamespace(run=run, device=torch.device("cuda"), resident_bytes=MIB)
 
-    measured = timing.measure(workload, time_limit_s=5, sample_for_s=1)
 
-    assert (measured.median_ms, measured.samples, measured.peak_mib) == (125, 8, 3)
+def test_a_gpus_time_is_its_kernels_and_its_peak_is_read_after_warming_up(gpu):
+    measured = timing.measure(gpu, time_limit_s=5, sample_for_s=1)
+
+    assert (measured.median_ms, measured.clock, measured.samples, measured.peak_mib) == (3, "device", 8, 3)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_profile_with_no_kernel_is_an_error_and_never_a_time(gpu, monkeypatch):
+    monkeypatch.setattr(timing, "profile", torch.profiler.profile)
+    with pytest.raises(InputError, match="saw no work on the GPU"):
+        timing.measure(gpu, time_limit_s=5, sample_for_s=1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", MODES)
+def test_the_profiler_sees_a_real_gpus_kernels(mode):
+    workload = Workload.build("dcc", "mixer", mode, 14, settings(precision="fp16"), torch.device("cuda"))
+    assert timing.measure(workload, time_limit_s=1e6, sample_for_s=0.01).clock == "device"
+
+
+def test_an_early_record_reads_as_timed_by_the_wall_clock():
+    points = Scaling.read(FIXTURES / "v1" / "scaling").points
+    assert {(p.measured.clock, p.measured.input_precision) for p in points if p.measured} == {("wall", None)}
 
 
 def test_sizes_over_the_time_limit_are_recorded_and_the_sweep_goes_on(clock, monkeypatch):

@@ -64,15 +64,30 @@ def test_every_mixer_runs_in_bf16_and_reaches_every_weight(mixer, scope):
     chosen = settings(precision="bf16", network=SMALL)
     workload = Workload.build(mixer, scope, "forward_backward", 6, chosen, CPU)
     dtypes, reached = [], []
-    workload.module.register_forward_hook(lambda module, inputs, output: dtypes.append(output.dtype))
+    workload.module.register_forward_hook(
+        lambda module, inputs, output: dtypes.append(
+            (inputs[0].dtype, torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu"))
+        )
+    )
     for parameter in workload.module.parameters():
         parameter.register_hook(lambda gradient: reached.append(bool(gradient.isfinite().all())))
 
     workload.run()
 
     assert workload.backend == "fft" or mixer != "dcc_fft"
-    assert dtypes == [torch.bfloat16]
+    assert dtypes == [(torch.float32, True, torch.bfloat16)]
     assert reached == [True] * len(list(workload.module.parameters()))
+
+
+def test_a_mixer_alone_gets_the_dtype_that_it_gets_within_a_model():
+    chosen, dtypes = settings(precision="bf16", network=SMALL), []
+    alone, whole = (Workload.build("dcc", scope, "forward", 6, chosen, CPU) for scope in SCOPES)
+    for block in whole.module.blocks:
+        block.mixer.register_forward_pre_hook(lambda module, inputs: dtypes.append(inputs[0].dtype))
+
+    whole.run()
+
+    assert dtypes == [alone.batch.dtype] * SMALL.depth
 
 
 def test_the_peak_is_the_most_held_at_once():
