@@ -37,7 +37,8 @@ def gradient_tile(grid: tuple[int, int], dtype: torch.dtype, gpu_major: int) -> 
     tokens, bins = block_for(folded_tokens(grid)), block_for(grid[0] * (grid[1] // 2 + 1))
     # Hopper's tensor cores read shared memory. Elsewhere, and for fp32's three products, registers hold
     # the operands, so a product takes fewer tokens at a time.
-    half_depth = 128 if gpu_major == _HOPPER and tokens <= 128 else 32
+    # So must smaller tiles on Hopper, which CUDA 12.8 miscompiles at full depth (docs/kernels.md).
+    half_depth = 128 if gpu_major == _HOPPER and tokens == 128 <= bins else 32
     depth = 16 if dtype == torch.float32 else half_depth
     return Tile(min(tokens, depth), min(bins, LARGEST_BIN_BLOCK), 8 if max(tokens, bins) > 64 else 4)
 

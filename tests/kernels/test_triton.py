@@ -1,9 +1,8 @@
 """The Triton kernels, on a GPU or under TRITON_INTERPRET=1. test_triton_without_gpu.py starts the latter."""
 
 import copy
+import multiprocessing
 import os
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -16,12 +15,12 @@ from dccbench.models import DynamicCircularConv, GlobalFilter
 from tests.kernels.twin import (
     assert_close,
     assert_matches_twin,
+    compiled_code,
     kept_bytes,
     loss_curve,
     mixer_outcome,
     operands,
 )
-from tests.support import ROOT, TORCHRUN
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = torch.device("cuda" if torch.cuda.is_available() and not INTERPRETED else "cpu")
@@ -29,10 +28,10 @@ OBSTACLE = fused.obstacle(DEVICE, torch.float32, (1, 1))
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
 
 pytestmark = [
+    *([] if INTERPRETED else [pytest.mark.gpu]),
     pytest.mark.skipif(bool(OBSTACLE), reason=f"Triton cannot run outside its interpreter: {OBSTACLE}"),
     pytest.mark.filterwarnings("error:Using plain PyTorch"),
 ]
-needs_gpu = pytest.mark.skipif(INTERPRETED, reason="needs a GPU")
 gates = pytest.mark.parametrize("gated", [True, False], ids=["dcc", "global_filter"])
 
 
@@ -156,6 +155,7 @@ def test_autocast(make, dtype):
 @pytest.mark.parametrize("make", [DynamicCircularConv, GlobalFilter])
 def test_compiles_as_one_graph(make):
     ours, plain, x = small_mixers(make)
+    assert "dccbench.fused_filter" in compiled_code(ours, x)
     torch.compiler.reset()
     compiled = torch.compile(ours, fullgraph=True, backend="aot_eager" if INTERPRETED else "inductor")
     assert_close(mixer_outcome(ours, x, compiled), mixer_outcome(plain, x), 1e-4)
@@ -171,15 +171,35 @@ def test_the_loss_curve_is_the_plain_one():
     torch.testing.assert_close(loss_curve("triton", DEVICE), loss_curve("fft", DEVICE), rtol=1e-3, atol=0)
 
 
+def one_rank_of_two(rank, meeting_place):
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group("gloo", meeting_place.as_uri(), rank=rank, world_size=2)
+    ours, plain, x = small_mixers()
+    assert ours.backend_for(x) == "triton"
+    wrapped = torch.nn.parallel.DistributedDataParallel(ours)
+    # DDP notices a parameter that had no gradient only at the second step.
+    for _ in range(2):
+        wrapped.zero_grad()
+        wrapped(x.chunk(2)[rank]).square().mean().backward()
+    plain(x).square().mean().backward()
+    assert_close(*([parameter.grad for parameter in mixer.parameters()] for mixer in (ours, plain)), 1e-4)
+    torch.distributed.barrier()
+
+
 @pytest.mark.skipif(not INTERPRETED, reason="two ranks on the CPU")
-def test_ddp_gives_the_whole_batchs_gradients(tmp_path):
-    script = [sys.executable, *TORCHRUN, "-m", "tests.kernels.ddp_rank", tmp_path]
-    subprocess.run(script, cwd=ROOT, check=True, timeout=300)
-    for rank in range(2):
-        assert_close(*torch.load(tmp_path / f"{rank}.pt"), 1e-4)
+def test_ddp_gives_the_whole_batchs_gradients(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    # Forked, so that no rank imports torch again.
+    start = multiprocessing.get_context("fork").Process
+    ranks = [start(target=one_rank_of_two, args=(rank, tmp_path / "store"), daemon=True) for rank in range(2)]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join(300)
+    assert [rank.exitcode for rank in ranks] == [0, 0]
 
 
-@needs_gpu
+@pytest.mark.gpu
 @gates
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_the_papers_shape_matches_the_twin_and_repeats_bit_for_bit(gated, dtype):
@@ -189,7 +209,7 @@ def test_the_papers_shape_matches_the_twin_and_repeats_bit_for_bit(gated, dtype)
     assert_close(mixer_outcome(mixer, x), mixer_outcome(mixer, x), 0)
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_a_cuda_graph_replays_on_new_tokens():
     ours, plain, x = small_mixers()
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()

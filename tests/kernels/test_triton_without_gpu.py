@@ -1,8 +1,10 @@
 """What can be shown of the Triton kernels with no GPU: that their values are right, and that they fit."""
 
 import os
+import re
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -20,11 +22,17 @@ SHARED_BYTES = 99 * 1024
 POINTERS = {torch.float32: "*fp32", torch.bfloat16: "*bf16"}
 
 
+@pytest.mark.slow
 def test_the_kernels_pass_under_the_interpreter():
     """Triton reads the variable when it is imported, so this takes a process of its own."""
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("test_triton.py")],
-        env={**os.environ, "TRITON_INTERPRET": "1"},
+        env={
+            **os.environ,
+            "TRITON_INTERPRET": "1",
+            "CUDA_VISIBLE_DEVICES": "",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        },
         cwd=ROOT,
         capture_output=True,
         text=True,
@@ -63,6 +71,28 @@ class Compiler:
         self.compiled.append(triton.compile(source, GPUTarget("cuda", self.capability, 32), options))
 
 
+def read_before_set(listing):
+    """Return the uniform registers that machine code adds to, with no earlier instruction to set them."""
+    seen, unset = set(), []
+    for instruction in re.findall(r"\*/\s+([^;/]+);", listing):
+        registers = [int(number) for number in re.findall(r"\bUR(\d+)", instruction)]
+        if "UIADD3" in instruction:
+            unset += [number for number in registers[1:] if number not in seen]
+        seen.update(registers)
+        if registers and re.search(r"\.64|WIDE", instruction):
+            seen.add(registers[0] + 1)
+    assert seen
+    return unset
+
+
+def test_a_register_that_was_never_set_is_found():
+    """The last line is what CUDA 12.8 made of an operand's address, on a tile that was wrong on an H100."""
+    listing = "/*00*/ ULDC.64 UR4, c[0x0][0x8] ; /*10*/ UIADD3 UR6, UR5, 0x2, URZ ;"
+    assert read_before_set(listing) == []
+    assert read_before_set(listing + "/*20*/ UIADD3 UR26, UP0, UR26, 0x40, URZ ;") == [26]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize(
     ("batch", "grid", "channels", "dtype", "gated"),
@@ -76,7 +106,7 @@ class Compiler:
     ids=str,
 )
 def test_the_kernels_compile_to_tensor_cores_and_fit(
-    monkeypatch, capability, batch, grid, channels, dtype, gated
+    monkeypatch, tmp_path, capability, batch, grid, channels, dtype, gated
 ):
     from dccbench.kernels import triton_kernels
 
@@ -96,6 +126,22 @@ def test_the_kernels_compile_to_tensor_cores_and_fit(
         assert kernel.metadata.shared <= SHARED_BYTES
         assert "mma.sync" in kernel.asm["ptx"] or "wgmma.mma_async" in kernel.asm["ptx"]
         assert "tt.atomic" not in kernel.asm["ttir"]
+        if capability == 90:
+            (binary := tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
+            listing = subprocess.check_output(
+                [triton.knobs.nvidia.nvdisasm.path, "-c", "-ndf", binary], text=True
+            )
+            assert read_before_set(listing) == []
+
+
+def test_hopper_takes_more_than_32_tokens_at_once_only_on_the_tile_that_has_passed_there():
+    grids = [grid for grid in product(range(1, 65), repeat=2) if fused.takes_grid(grid)]
+    chosen = {
+        choose(grid, torch.bfloat16, 9)
+        for grid in grids
+        for choose in (tiles.filter_tile, tiles.gradient_tile)
+    }
+    assert {tile for tile in chosen if tile.tokens > 32} == {tiles.Tile(128, 128, 8)}
 
 
 def test_every_tile_stays_within_the_padded_table():
