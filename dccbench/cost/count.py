@@ -34,7 +34,7 @@ _PART_PATTERNS: tuple[tuple[Part, str], ...] = (
 
 def profile_model(spec: ModelSpec, image_size: int, num_classes: int) -> ModelCost:
     model = build_model(spec, num_classes=num_classes, img_size=image_size)
-    parts = count_parts(model, spec.name, image_size)
+    parts = _count_in_place(model, spec.name, image_size)
     return ModelCost(
         model=spec.name,
         **add_up(parts).model_dump(),
@@ -51,7 +51,11 @@ def add_up(parts: dict[Part, Cost]) -> Cost:
 
 def count_parts(model: nn.Module, name: str, image_size: int) -> dict[Part, Cost]:
     """The model is left as it was: a copy is traced, on the CPU and in eval mode."""
-    traced = copy.deepcopy(model).cpu().float().eval()
+    return _count_in_place(copy.deepcopy(model), name, image_size)
+
+
+def _count_in_place(model: nn.Module, name: str, image_size: int) -> dict[Part, Cost]:
+    traced = model.cpu().float().eval()
     try:
         by_module = macs_by_module(traced, torch.zeros(1, 3, image_size, image_size))
     except InputError as error:

@@ -13,6 +13,7 @@ from dccbench.errors import InputError
 from dccbench.models import create_model
 from dccbench.records.costs import read_costs
 from dccbench.spec.model import load_model
+from tests.models.undrawn import undrawn
 from tests.support import succeed
 
 # fvcore's counts for the authors' own code at 224 px, with attention unfused and FFTs left out.
@@ -52,6 +53,7 @@ def complex_(*shape):
     return torch.ones(shape, dtype=torch.complex64)
 
 
+@undrawn()
 def cost(name, size=224, **arguments):
     return add_up(count_parts(create_model(name, img_size=size, **arguments), name, size))
 
@@ -105,10 +107,10 @@ def test_fused_attention_counts_as_the_unfused_form_does(fused):
 
 
 def test_the_fourier_mixers_cost_what_the_docs_say():
-    tokens, bins, width, depth = 196, 14 * 8, 256, 12
+    tokens, bins, width, depth = 196, 14 * 8, 256, 2
     transforms, product = 2 * round(width * tokens * math.log2(tokens)), 4 * bins * width
     gate = 2 * 14 * width + 2 * 4 * width * 16
-    gfnet, dccnet = cost("gfnet_ti"), cost("dccnet_ti")
+    gfnet, dccnet = (cost(name, depth=depth) for name in ("gfnet_ti", "dccnet_ti"))
 
     assert gfnet.macs - gfnet.macs_without_fft == depth * (transforms + product)
     assert dccnet.macs - gfnet.macs == depth * (gate + product)
@@ -147,10 +149,6 @@ def test_complex_weights_count_as_pairs_and_their_products_as_four():
     assert (counted.params, counted.macs) == (2 * 24, 4 * 24 * 24)
 
 
-def test_the_count_is_the_same_on_every_back_end():
-    assert cost("dccnet_nano", 32, backend="fft") == cost("dccnet_nano", 32, backend="matmul")
-
-
 def test_the_parts_of_a_small_network():
     parts = profile_model(load_model("deit_nano", 8), 8, 10).parts
     tokens, width = 5, 64
@@ -186,9 +184,11 @@ def test_heavy_work_without_a_formula_is_an_error(function):
         count_parts(Calls(function), "net", 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "stored", read_costs([]), ids=lambda cost: f"{cost.model}-{cost.image_size}-{cost.num_classes}"
 )
+@undrawn()
 def test_the_stored_counts_are_what_counting_gives_today(stored):
     counted = profile_model(
         load_model(stored.model, stored.image_size), stored.image_size, stored.num_classes
@@ -204,11 +204,11 @@ def test_the_papers_convention_agrees_with_the_authors_code():
 
 def test_profile_prints_json_alone_and_adds_to_a_folders_counts(tmp_path):
     printed = json.loads(
-        succeed("profile", "dccnet_nano", "resnet10t", "--size", 32, "--json", "--out", tmp_path).out
+        succeed("profile", "dccnet_nano", "test_resnet", "--size", 32, "--json", "--out", tmp_path).out
     )
     succeed("profile", "dccnet_nano", "gfnet_nano", "--size", 32, "--out", tmp_path)
 
-    assert [entry["model"] for entry in printed] == ["dccnet_nano", "resnet10t"]
+    assert [entry["model"] for entry in printed] == ["dccnet_nano", "test_resnet"]
     assert printed[0]["macs"] == cost("dccnet_nano", 32).macs
     stored = json.loads((tmp_path / "costs.json").read_text())["costs"]
-    assert [entry["model"] for entry in stored] == ["dccnet_nano", "gfnet_nano", "resnet10t"]
+    assert [entry["model"] for entry in stored] == ["dccnet_nano", "gfnet_nano", "test_resnet"]

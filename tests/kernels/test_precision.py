@@ -7,6 +7,7 @@ from torch import func
 from dccbench.kernels.choice import choose
 from dccbench.models import DynamicCircularConv
 from tests.kernels.twin import DEVICES, assert_close, mixer_outcome
+from tests.support import needs_program
 
 # fp16 is good to 1e-3 at best, so a single product in it fails this.
 FP32_TOLERANCE = 1e-5
@@ -39,6 +40,7 @@ def test_gradients_under_autocast_are_fp32s(backend, dtype, compiled, device):
 
 
 @pytest.mark.slow
+@needs_program("g++")
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.filterwarnings("ignore:Torchinductor does not support code generation for complex")
 def test_the_gpus_default_back_ends_are_right_through_inductor(device):

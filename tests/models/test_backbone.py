@@ -4,6 +4,7 @@ import torch
 
 from dccbench.errors import InputError
 from dccbench.models import create_model
+from tests.models.undrawn import undrawn
 
 COUNTS = {
     "dccnet_ti": 7_708_392,
@@ -15,6 +16,7 @@ COUNTS = {
 
 
 @pytest.mark.parametrize(("name", "count"), COUNTS.items())
+@undrawn()
 def test_parameter_counts_through_timm(name, count):
     assert sum(parameter.numel() for parameter in timm.create_model(name).parameters()) == count
 

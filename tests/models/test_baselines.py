@@ -1,6 +1,7 @@
 """The eight baselines beside GFNet and DeiT: their size, the inputs they take, and that they train."""
 
 import math
+from functools import cache
 
 import pytest
 import timm
@@ -10,8 +11,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from dccbench.errors import InputError
-from dccbench.models import create_model
+from dccbench.models import create_model, registry
 from dccbench.models.baselines.performer import Performer
+from tests.models.undrawn import undrawn
 
 PARAMETERS = {
     "t2t_vit_7": 4_310_222,
@@ -27,8 +29,20 @@ FROZEN = {"t2t_vit_7": 4_310_222 - 4_255_694, "vitae_t": 4_886_888 - 4_882_792}
 WRITTEN_HERE = ["t2t_vit_7", "localvit_t", "vitae_t", "pvt_t"]
 
 
+# Smaller networks that still have every kind of block.
+SMALL = {
+    **{name: {"depth": 2} for name in ("t2t_vit_7", "tnt_ti", "localvit_t", "vitae_t")},
+    "gmlp_ti": {},
+    "pit_ti": {"depth": [1, 1, 1]},
+    "pvt_t": {"stage_depth": 1},
+    "swin_t": {"embed_dim": 24},
+}
+
+
+@cache
+@undrawn()
 def outline(name, **arguments):
-    """Build without storage, which skips the cost of drawing the weights."""
+    """Build without storage."""
     with torch.device("meta"):
         return create_model(name, **arguments)
 
@@ -60,7 +74,7 @@ def test_parameter_count_of_the_32_px_forms(name, arguments, expected):
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_a_gradient_step_reaches_every_weight_and_lowers_the_loss(name, size):
     torch.manual_seed(0)
-    model = create_model(name, img_size=size, num_classes=7)
+    model = create_model(name, img_size=size, num_classes=7, **SMALL[name])
     images, labels = torch.randn(2, 3, size, size), torch.tensor([1, 5])
 
     def loss():
@@ -80,7 +94,7 @@ def test_a_gradient_step_reaches_every_weight_and_lowers_the_loss(name, size):
 @pytest.mark.parametrize("name", WRITTEN_HERE)
 def test_oblong_images_under_autocast_stay_near_fp32(name):
     torch.manual_seed(0)
-    model = create_model(name, img_size=(32, 64), num_classes=7).eval()
+    model = create_model(name, img_size=(32, 64), num_classes=7, **SMALL[name]).eval()
     images = torch.randn(1, 3, 32, 64)
     with torch.no_grad():
         expected = model(images)
@@ -112,7 +126,7 @@ def test_performer_directions_are_orthogonal_and_of_one_length():
 @pytest.mark.parametrize("name", WRITTEN_HERE)
 def test_forward_reads_no_value_back_to_the_host(name):
     # Meta tensors hold no values, so `.item()` or a branch on one would raise. They have no autocast either.
-    model = outline(name, img_size=64, num_classes=7)
+    model = outline(name, img_size=64, num_classes=7, **SMALL[name])
     with pytest.MonkeyPatch.context() as patch:
         autocast = torch.autocast
         patch.setattr(torch, "autocast", lambda _, **options: autocast("cpu", **options))
@@ -160,6 +174,11 @@ def test_images_of_another_size_are_refused():
     [
         ("t2t_vit_7", {"depth": 0}, "depth must be a whole number above 0"),
         ("vitae_t", {"dept": 3}, "Did you mean 'depth'"),
+        ("dccnet_nano", {"embed_dims": 8}, "no argument 'embed_dims'. Did you mean 'embed_dim'"),
+        ("gfnet_nano", {"gate": "alpha"}, "gfnet has no argument 'gate'"),
+        ("deit_nano", {"num_head": 2}, "no argument 'num_head'. Did you mean 'num_heads'"),
+        ("test_resnet", {"stem_widt": 8}, "no argument 'stem_widt'. Did you mean 'stem_width'"),
+        ("densenet121", {"drop_path_rate": 0.1}, "densenet121 has no drop path"),
         ("pvt_t", {"table_size": 100}, "table_size must be a multiple of 32"),
     ],
 )
@@ -186,6 +205,31 @@ def test_t2t_attention_scale_acts_as_scaled_queries():
         assert not torch.allclose(scaled(images), plain(images), atol=1e-5)
         plain.blocks[0].attn.qkv.weight[:256] *= 256**-0.5 / 64**-0.5
         torch.testing.assert_close(scaled(images), plain(images))
+
+
+def test_reading_a_timm_networks_signature_leaves_the_seeded_weights_alone():
+    registry._timm_keywords.cache_clear()
+    torch.manual_seed(0)
+    ours = create_model("test_efficientnet", img_size=32)
+    torch.manual_seed(0)
+    torch.testing.assert_close(
+        ours.state_dict(), timm.create_model("test_efficientnet").state_dict(), rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "last"),
+    [
+        ("dccnet_ti", "pos_embed patch_embed.proj.weight", "head.bias"),
+        ("localvit_t", "cls_token pos_embed head.weight", "norm.bias"),
+        ("t2t_vit_7", "cls_token pos_embed head.weight", "norm.bias"),
+        ("pvt_t", "head.weight", "norm.bias"),
+        ("vitae_t", "head.weight", "blocks.6.mlp.fc2.bias"),
+    ],
+)
+def test_the_head_keeps_the_place_by_which_checkpoints_index_the_optimisers_state(name, first, last):
+    keys = [key for key, _ in outline(name).named_parameters()]
+    assert (keys[: len(first.split())], keys[-1]) == (first.split(), last)
 
 
 def test_timm_builds_a_baseline_by_name():

@@ -19,6 +19,7 @@ def test_the_manual_shows_the_files_that_are_tested():
         assert (EXAMPLE / name).read_text() in page
 
 
+@pytest.mark.slow
 def test_the_example_is_trained_counted_scored_and_tabled_beside_timm_models(model, tmp_path):
     out = tmp_path / "out"
     succeed("run", TINY, "--models", f"{model},dccnet_nano,test_resnet", "--out", out)
