@@ -23,7 +23,7 @@ from dccbench.report.figures.style import Plot, house_style, render, save
 from dccbench.report.progress import progress_text
 from dccbench.report.scaling.findings import scaling_findings, scaling_tables
 from dccbench.report.stats.findings import findings_of, unanswered
-from dccbench.report.stats.unlike import MARK, marked
+from dccbench.report.stats.unlike import marked
 from dccbench.report.tables.table import Table, printable
 
 _SCALING_CAPTIONS = {
@@ -82,7 +82,6 @@ def write_page(evidence: Evidence, page: Path, figures: Path | None) -> None:
         evidence=evidence,
         tables=evidence.tables,
         sweeps=sweeps,
-        mark=MARK,
         audit=audit,
         audit_parts=_by_verdict(audit),
         findings=findings,

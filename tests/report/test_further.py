@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from dccbench.report.results import Results
-from tests.made_up_runs import launch, score, spec, store
+from tests.made_up_runs import score, spec, store
 from tests.support import read_csv, succeed
 
 
@@ -54,17 +54,17 @@ def test_scores_in_two_class_orders_are_marked(tmp_path):
     for seed, order in enumerate(["stored", "sorted"]):
         score(store(tmp_path, spec("cifar100", "deit_ti", seed), 70), 50, class_order=order)
 
-    assert "deit_ti on v2: eval's class order stored and sorted" in succeed("tables", tmp_path).err
+    assert "deit_ti on v2: eval's class order sorted and stored" in succeed("tables", tmp_path).err
     assert "50.00 ± 0.00 †" in (tmp_path / "tables" / "test_sets.md").read_text()
     assert "†" not in (tmp_path / "tables" / "summary.md").read_text()
 
 
 def test_the_score_of_weights_that_were_since_replaced_is_left_out(tmp_path):
-    run, first = spec("cifar100", "deit_ti"), launch()
-    score(store(tmp_path, run, 70, launches=[first]), 50, time=first.started)
+    run = spec("cifar100", "deit_ti")
+    score(store(tmp_path, run, 70, weights_sha256="a"), 50, weights_sha256="a")
     assert len(Results([tmp_path]).test_sets) == 1
 
-    store(tmp_path, run, 71, launches=[first.model_copy(update={"started": first.started.replace(2996)})])
+    store(tmp_path, run, 71, weights_sha256="b")
 
-    assert "trained again after its score on v2" in succeed("tables", tmp_path).err
+    assert "its score on v2 is of other weights" in succeed("tables", tmp_path).err
     assert read_csv(tmp_path / "tables" / "test_sets.csv") == []

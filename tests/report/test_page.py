@@ -7,8 +7,9 @@ import sys
 import pytest
 from playwright.sync_api import sync_playwright
 
+from dccbench.records.curve import CurvePoint, write_curve
 from dccbench.records.formats import Failure
-from tests.made_up_runs import spec, store
+from tests.made_up_runs import launch, score, spec, store
 from tests.support import ROOT, needs_program, read_csv, refused, results, succeed
 
 HOSTILE = '"><img src=x onerror=alert(1)><script>alert(2)</script> $\\frac{$ {{7*7}}'
@@ -88,15 +89,17 @@ def test_the_published_page_shows_the_published_comparisons(browser, width):
 
 
 @in_browser
-def test_users_text_stays_text_and_a_failed_seed_shows(browser, tmp_path):
+def test_users_text_stays_text_and_failed_and_unlike_runs_show(browser, tmp_path):
     def run(seed):
         plain = spec("cifar100", "deit_ti", seed)
         model = plain.model.model_copy(update={"name": "_" + HOSTILE, "label": HOSTILE})
         data = plain.data.model_copy(update={"name": HOSTILE})
         return plain.model_copy(update={"suite": HOSTILE, "model": model, "data": data})
 
-    store(tmp_path / "a", run(0), 50)
-    Failure(cause=HOSTILE).write(store(tmp_path / "a", run(1), "failed"))
+    resumed = [launch(), launch(5, torch=HOSTILE)]
+    score(store(tmp_path / "a", run(0), 50, launches=resumed), 45, data=HOSTILE)
+    Failure(cause=HOSTILE).write(failed := store(tmp_path / "a", run(1), "failed"))
+    write_curve(failed, [CurvePoint(step=7, epoch=0.1, loss=4, lr=1)])
     store(tmp_path / "b", run(0).model_copy(update={"model": spec("cifar100", "dccnet_ti").model}), 60)
     file, figures = tmp_path / "new" / "page.html", tmp_path / "figures"
 
@@ -105,7 +108,12 @@ def test_users_text_stays_text_and_a_failed_seed_shows(browser, tmp_path):
     page = opened(browser, file, PHONE)
     assert page.locator("script, img[src=x]").count() == 0
     assert page.locator("#runs dd").get_by_text(HOSTILE, exact=True).count() == 3
-    assert f"{HOSTILE} seed 1 failed" in page.locator("#findings").inner_text()
+    findings = page.locator("#findings").inner_text()
+    for said in (f"{HOSTILE} seed 1 failed", "50.0 †", "−10.00 points †", f"torch 2.9.0 and {HOSTILE}"):
+        assert said in findings
+    assert f"{HOSTILE}\t_{HOSTILE}\t45.00 †" in page.locator("#test_sets-table").inner_text()
+    assert "seed 1 (failed)" in page.locator("#plots figcaption").last.inner_text()
+    assert "failed, logged to step 7 of" in page.locator("#runs").inner_text()
     assert len(list(figures.glob("*.pdf"))) == len(list(figures.glob("*.png"))) == page.locator("img").count()
 
 

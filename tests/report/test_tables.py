@@ -208,7 +208,7 @@ def test_the_latex_compiles(hostile):
         (lambda text: text[:100], "not a whole dccbench record"),
         (lambda text: "[]", "not a whole dccbench record"),
         (lambda text: text.replace('"top1": 60.0', '"top1": NaN'), "damaged at top1"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 99'), "Upgrade dccbench"),
+        (lambda text: text.replace('"format_version": ', '"format_version": 9'), "Upgrade dccbench"),
     ],
 )
 def test_a_damaged_record_is_named_and_the_old_tables_are_kept(tmp_path, damage, message):

@@ -36,9 +36,9 @@ def unlike(out):
         ([launch(torch="2.11.0"), launch()], False, ""),  # the first launch trained nothing
         ([launch(commit="docs only", triton="3.6")], False, ""),
         ([launch(micro_batch=4, ranks=2)], False, ""),
-        ([launch(micro_batch=4)], True, f"{MICRO_BATCH} 512 and 4"),
-        ([launch(micro_batch=300)], True, f"{MICRO_BATCH} 512 and 256"),
-        ([launch(ranks=2)], True, f"{MICRO_BATCH} 512 and 256, batch norm's ranks 1 and 2"),
+        ([launch(micro_batch=4)], True, f"{MICRO_BATCH} 4 and 512"),
+        ([launch(micro_batch=300)], True, f"{MICRO_BATCH} 256 and 512"),
+        ([launch(ranks=2)], True, f"{MICRO_BATCH} 256 and 512, batch norm's ranks 1 and 2"),
     ],
 )
 def test_only_what_can_change_a_score_is_named(tmp_path, launches, batch_norm, expected):
@@ -53,14 +53,14 @@ def test_an_older_runs_weights_show_its_batch_norm(tmp_path):
     assert unlike(tmp_path) == [""]
 
     save_file({"norm.running_var": np.ones(1)}, second / WEIGHTS)
-    assert unlike(tmp_path) == [f"{MICRO_BATCH} 512 and 4"]
+    assert unlike(tmp_path) == [f"{MICRO_BATCH} 4 and 512"]
 
 
 @pytest.mark.parametrize(
     ("other", "batch_norm", "expected"),
     [
         (launch(torch="2.11.0"), False, "torch 2.9.0 and 2.11.0"),
-        (launch(micro_batch=4), True, f"{MICRO_BATCH} 512 and 4"),
+        (launch(micro_batch=4), True, f"{MICRO_BATCH} 4 and 512"),
         (launch(micro_batch=4), False, ""),
     ],
 )

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import LogFormatter
 
 from dccbench.records.curve import CurvePoint
-from dccbench.report.figures.style import Plot, add_legend, look_of, start_plot
+from dccbench.report.figures.style import LineStyle, Plot, add_legend, look_of, start_plot
 from dccbench.report.progress import State, learning_curve, state_of
 from dccbench.report.stats.studies import Study
 
@@ -17,7 +17,7 @@ MARKERS_ON_A_LINE = 5
 # Beyond this ratio of highest to lowest, one diverged run would flatten the others on a linear axis.
 LOG_AXIS_RATIO = 30
 
-_LINE_STYLES: dict[State, str] = {"finished": "-", "running": "--", "stopped": ":", "failed": "-."}
+_LINE_STYLES: dict[State, LineStyle] = {"finished": "-", "running": "--", "stopped": ":", "failed": "-."}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ _OF_EVERY_RUN = (
     _Quantity("loss", "loss", "Training loss", "Mean training loss since the point before.", unbounded=True),
 )
 _OF_LOGGED_RUNS = (
-    _Quantity("held_out_loss", "held-out-loss", "Held-out loss", "Loss at each evaluation.", unbounded=True),
+    _Quantity("held_out_loss", "held-out-loss", "Held-out loss", "Held-out loss.", unbounded=True),
     _Quantity("lr", "lr", "Learning rate", "The learning rate."),
     _Quantity("grad_norm", "grad-norm", "Gradient norm", "Gradient norm before clipping.", unbounded=True),
     _Quantity("images_per_second", "speed", "Images a second", "Training speed, on each run's own hardware."),
@@ -104,9 +104,9 @@ def _draw(study: Study, quantity: _Quantity, curves: Sequence[_Curve]) -> Figure
         axes.set_yscale("log")
         # The default labels need mathtext, which is off.
         axes.yaxis.set(major_formatter="{x:g}", minor_formatter=LogFormatter())
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set_xlim(left=0)
     states = {curve.state for curve in curves}
-    styles: dict[str, str] = {state: style for state, style in _LINE_STYLES.items() if state in states}
+    styles: dict[str, LineStyle] = {state: style for state, style in _LINE_STYLES.items() if state in states}
     models = {curve.model: study.groups[curve.model].unlike for curve in curves}
     add_legend(figure, models, {} if states == {"finished"} else styles)
     return figure

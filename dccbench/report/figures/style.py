@@ -17,6 +17,8 @@ from dccbench.records.atomic import write_atomically
 from dccbench.report.stats.unlike import marked
 from dccbench.report.tables.table import printable
 
+LineStyle = Literal["-", "--", ":", "-."]
+
 SIZE_INCHES = (5.4, 4.4)
 
 # Okabe and Ito's palette, then darker tones from Paul Tol's. Markers differ too, for print.
@@ -78,7 +80,7 @@ def start_plot(title: str, x_label: str, y_label: str) -> tuple[Figure, Axes]:
     return figure, figure.add_subplot(title=shorten(title, 60), xlabel=x_label, ylabel=y_label)
 
 
-def add_legend(figure: Figure, models: Mapping[str, str], line_styles: Mapping[str, str]) -> None:
+def add_legend(figure: Figure, models: Mapping[str, str], line_styles: Mapping[str, LineStyle]) -> None:
     """`models` gives what is unlike among each one's runs."""
     looks = [look_of(name) for name in models]
     handles = [Line2D([], [], color=k.colour, marker=k.marker, markerfacecolor="none") for k in looks]

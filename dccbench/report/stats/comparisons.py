@@ -14,7 +14,7 @@ from dccbench.report.stats.further import FurtherSet
 from dccbench.report.stats.groups import Group
 from dccbench.report.stats.intervals import Difference, paired_difference, sampling_margin
 from dccbench.report.stats.studies import Study
-from dccbench.report.stats.unlike import differences, marked, training_conditions
+from dccbench.report.stats.unlike import differences, training_conditions
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Comparison:
 
     @property
     def mean_text(self) -> str:
-        return "" if self.difference.mean is None else marked(signed(self.difference.mean), self.unlike)
+        return "" if self.difference.mean is None else signed(self.difference.mean)
 
     @property
     def interval_text(self) -> str:

@@ -55,11 +55,8 @@ def find_further_sets(studies: Sequence[Study]) -> list[FurtherSet]:
 
 
 def _current_scores(run: StoredRun) -> Iterator[Scores]:
-    launches = run.result.launches if run.result else ()
     for scores in read_scores(run.folder):
-        if any(launch.started > scores.time for launch in launches):
-            log.warning(
-                "%s was trained again after its score on %s, which is left out.", run.folder, scores.data
-            )
-        else:
+        if run.result and run.result.weights_sha256 in (None, scores.weights_sha256):
             yield scores
+        else:
+            log.warning("%s: its score on %s is of other weights, and is left out.", run.folder, scores.data)

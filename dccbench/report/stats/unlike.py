@@ -30,11 +30,13 @@ def unlike_notes(marks: Iterable[tuple[str, str | None]]) -> list[str]:
 
 def differences(conditions: Iterable[Conditions]) -> str:
     """Name each condition that has several values. One that a record does not hold cannot differ."""
-    seen: dict[str, dict[str, None]] = defaultdict(dict)
+    seen: dict[str, set[str]] = defaultdict(set)
     for each in conditions:
         for name, value in each.items():
-            seen[name][str(value)] = None
-    return ", ".join(f"{name} {' and '.join(values)}" for name, values in seen.items() if len(values) > 1)
+            seen[name].add(str(value))
+    # Shorter first, which puts numbers in order.
+    several = {name: sorted(sorted(values), key=len) for name, values in seen.items() if len(values) > 1}
+    return ", ".join(f"{name} {' and '.join(values)}" for name, values in several.items())
 
 
 def software(code: Code, libraries: Mapping[str, str]) -> Conditions:

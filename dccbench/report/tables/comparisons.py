@@ -6,7 +6,7 @@ from typing import Any
 from dccbench.report.stats.comparisons import Comparison, compare
 from dccbench.report.stats.further import FurtherSet
 from dccbench.report.stats.studies import Study
-from dccbench.report.stats.unlike import unlike_notes
+from dccbench.report.stats.unlike import marked, unlike_notes
 from dccbench.report.tables.table import COUNT, NUMBER, TEXT, Column, Row, Table, text
 
 KEYS = {
@@ -44,7 +44,7 @@ def _columns(rows: Sequence[Row]) -> list[Column]:
     return [
         *([text("Budget", "study")] if len({row["study"] for row in rows}) > 1 else []),
         text("Comparison", "comparison"),
-        Column("Difference", lambda row: row["mean_text"]),
+        Column("Difference", lambda row: marked(row["mean_text"], row["unlike"])),
         Column("95% interval", lambda row: row["interval_text"]),
         Column("Seeds", lambda row: str(row["seeds"])),
         MARGIN_COLUMN,
