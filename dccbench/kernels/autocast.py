@@ -27,9 +27,10 @@ def matmul_in(dtype: torch.dtype, x: Tensor) -> Matmul:
 
     That covers the forward pass alone, and torch.compile traces the backward one under its caller's autocast.
     """
-    if _autocast_dtype(x) in (None, dtype) or torch.jit.is_tracing():
+    if _autocast_dtype(x) in (None, dtype) or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return torch.matmul
-    return (_Product if torch.compiler.is_compiling() else _ProductWithTangent).apply
+    product: Matmul = (_Product if torch.compiler.is_compiling() else _ProductWithTangent).apply
+    return product
 
 
 def _autocast_dtype(x: Tensor) -> torch.dtype | None:

@@ -106,7 +106,7 @@ def _within(ranges: Ranges, grid: tuple[int, int]) -> list[Backend]:
 # torch.compile must call this, and not trace it: torch 2.11 would read `is_exporting` as always true.
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _is_traced_or_transformed() -> bool:
-    if torch.jit.is_tracing() or torch.compiler.is_exporting():  # type: ignore[attr-defined]
+    if torch.jit.is_tracing() or torch.compiler.is_exporting():  # type: ignore[attr-defined, no-untyped-call]
         return True
     try:
         _RefusedByTorchFunc.apply()

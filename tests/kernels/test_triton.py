@@ -64,6 +64,24 @@ def interpreter_with_bf16():
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def interpreter_that_sets_up_once():
+    """A launch readies Triton's language for the interpreter. Each call of a helper would do so again."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        if INTERPRETED:
+            from triton.runtime.interpreter import InterpretedFunction
+
+            usual = InterpretedFunction.__call__
+
+            def call(self, *arguments, **keywords):
+                if self.fn.__module__.startswith("dccbench"):
+                    return self.rewrite()(*arguments, **keywords)
+                return usual(self, *arguments, **keywords)
+
+            monkeypatch.setattr(InterpretedFunction, "__call__", call)
+        yield
+
+
 def check(batch, grid, channels, gated, dtype=torch.float32, seed=0):
     inputs = operands(batch, grid, channels, gated, DEVICE, dtype, seed)
     assert_matches_twin(FusedFilter(grid).to(DEVICE), inputs, TOLERANCE[dtype])
