@@ -30,6 +30,7 @@ def measured(monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 def test_a_real_sweep_writes_its_record_tables_and_plots(tmp_path):
     done = succeed("scaling", "--quick", *SMALLEST, "--time-limit", "600", "--out", tmp_path)
 

@@ -4,7 +4,6 @@ import pytest
 
 from dccbench.cluster import scheduler
 from dccbench.records.scaling import Scaling
-from tests.cluster.local_slurm import slurm
 from tests.support import cli, read_csv, refused, succeed, wait_until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("cluster")]
@@ -16,28 +15,28 @@ def submit(out, *flags):
 
 
 def test_a_sweep_requeues_itself_at_the_time_limit_and_finishes(tmp_path):
-    succeed(*submit(tmp_path))
-    (job_id,) = scheduler.active_ids(tmp_path)
-    early = wait_until(lambda: (record := Scaling.read(tmp_path)) and record.points, 600)
-    slurm("scancel", "--signal=USR2", job_id)
+    # The first launch starts within the warning's time, however fast the machine.
+    limit = "scontrol update JobId=$SLURM_JOB_ID TimeLimit=$((SLURM_RESTART_COUNT ? 60 : 15))"
+    done = succeed(
+        *submit(tmp_path, "--slurm", "warning_seconds=900", "--slurm", f"setup=['{limit}']", "--wait")
+    )
 
-    done = succeed(*submit(tmp_path, "--wait"))
-
-    assert f"already in the queue as job {job_id}" in done.out
     assert "Measured on" in done.out
     record = Scaling.read(tmp_path)
     assert record.finished
-    assert record.points[: len(early)] == early
     (log,) = tmp_path.glob("slurm/*/logs/*_log.out")
-    assert "Resuming after" in log.read_text()
+    assert "Resuming after 1 of 18" in log.read_text()
+    assert log.read_text().count("[1/18]") == 1
     assert len(read_csv(tmp_path / "scaling.csv")) == 5
-    assert f"job {job_id}: finished" in succeed("status", tmp_path).out
+    assert "finished (see" in succeed("status", tmp_path).out
 
 
 def test_a_waiting_sweep_shows_in_status_and_can_be_cancelled(tmp_path):
     succeed(*submit(tmp_path, "--slurm", 'sbatch={begin="now+1hour"}'))
     wait_until(lambda: "pending (BeginTime)" in succeed("status", tmp_path).out)
 
+    (job_id,) = scheduler.active_ids(tmp_path)
+    assert f"already in the queue as job {job_id}" in succeed(*submit(tmp_path)).out
     assert "Cancelled 1 job(s)" in succeed("cancel", tmp_path).out
     assert "cancelled" in succeed("status", tmp_path).out
 
