@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -17,6 +18,16 @@ def pytest_configure(config):
     # Most tests expect a CPU's defaults and its determinism. Child processes inherit this.
     if not config.getoption("--gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_collectstart():
+    gc.disable()  # importing makes many objects, and little garbage
+
+
+def pytest_collection_finish():
+    # Each run ends with a full collection, which would otherwise walk all that torch has imported.
+    gc.freeze()
+    gc.enable()
 
 
 def pytest_runtest_setup(item):

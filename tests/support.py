@@ -5,8 +5,10 @@ import csv
 import hashlib
 import io
 import json
+import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -16,6 +18,7 @@ from unittest import mock
 
 import pytest
 
+from dccbench.cli.app import main
 from dccbench.records.curve import read_curve
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -49,8 +52,6 @@ class Done:
 
 def cli(*args):
     """Run the command line in this process, which saves importing torch again."""
-    from dccbench.cli.app import main
-
     out, err = io.StringIO(), io.StringIO()
     with (
         mock.patch.object(sys, "argv", ["dccbench", *map(str, args)]),
@@ -86,6 +87,28 @@ def start(*args, launcher=(), env=None, **popen):
         text=True,
         **popen,
     )
+
+
+def fork(*args, log, before=lambda: None):
+    """Start the command line in a copy of this process, which leads a new group and has torch loaded."""
+
+    def child():
+        os.setsid()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.argv = ["dccbench", *map(str, args)]
+        sys.stdout = sys.stderr = log.open("w", buffering=1)
+        before()
+        main()
+
+    import torch
+
+    # OpenMP's threads do not survive a fork, and the child would wait for them.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    torch.set_num_threads(threads)
+    return process
 
 
 def wait_until(condition, timeout_s=180, every_s=0.2):

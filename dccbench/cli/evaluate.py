@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from dccbench.cli import options as o
-from dccbench.cli.console import print_grid, print_json
+from dccbench.cli.console import command_line, print_grid, print_json
 from dccbench.cli.data import counting
-from dccbench.cli.run import command_line
 from dccbench.errors import InputError
 
 if TYPE_CHECKING:

@@ -5,18 +5,21 @@ import os
 import resource
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
 from dccbench.records.atomic import write_atomically
+from dccbench.records.correct import Correct
+from dccbench.records.curve import read_curve
 from dccbench.training import checkpoints
 from dccbench.training.step import Stepper
 from tests.support import (
     BRAKED,
-    ROOT,
     TINY,
     TORCHRUN,
     cli,
+    fork,
     outcome,
     results,
     run_folders,
@@ -59,23 +62,28 @@ def first_steps(out):
     return [launch["first_step"] for launch in results(out)[0]["launches"]]
 
 
-def start_braked(tmp_path, *flags, **options):
+def start_braked(tmp_path, *flags):
     """Start a slow run in a process group of its own, and return once it has a checkpoint."""
-    (tmp_path / "brake").touch()
-    before = set(tmp_path.glob("runs/*/checkpoint-*"))
-    process = start(
+    (brake := tmp_path / "brake").touch()
+    log = tmp_path / "log"
+    process = fork(
         *RUN,
         "--out",
         tmp_path,
         *EVERY_STEP,
         *flags,
-        env={"BRAKE": str(tmp_path / "brake")},
-        start_new_session=True,
-        **options,
+        log=log,
+        before=lambda: os.environ.update(BRAKE=str(brake)),
     )
-    wait_until(lambda: set(tmp_path.glob("runs/*/checkpoint-*")) - before or process.poll() is not None)
-    assert process.poll() is None, process.stdout.read()
+    wait_until(lambda: list(tmp_path.glob("runs/*/checkpoint-*")) or not process.is_alive())
+    assert process.is_alive(), log.read_text()
     return process
+
+
+def exit_code(process):
+    """`join` would also wait for any loader workers that outlive it."""
+    wait_until(lambda: not process.is_alive())
+    return process.exitcode
 
 
 def test_stopping_mid_epoch_and_at_an_epochs_end(tmp_path, unbroken, during_step):
@@ -114,9 +122,9 @@ def test_ctrl_c_to_the_whole_process_group_saves_and_says_how_to_go_on(tmp_path,
     process = start_braked(tmp_path, "--workers", "2")
     assert statuses(tmp_path)[0]["state"] == "running"
     os.killpg(process.pid, signal.SIGINT)
-    output = process.communicate(timeout=60)[0]
 
-    assert process.returncode == 130
+    assert exit_code(process) == 130
+    output = (tmp_path / "log").read_text()
     assert "launch the same command again" in output
     assert "Traceback" not in output
     assert (statuses(tmp_path)[0]["state"], statuses(tmp_path)[0]["reason"]) == ("stopped", "saved on SIGINT")
@@ -126,13 +134,13 @@ def test_ctrl_c_to_the_whole_process_group_saves_and_says_how_to_go_on(tmp_path,
 
 def test_a_live_owners_lock_blocks_and_a_killed_ones_does_not(tmp_path, unbroken):
     process = start_braked(tmp_path, "--workers", "2")
-    process.send_signal(signal.SIGSTOP)
+    os.kill(process.pid, signal.SIGSTOP)
     second = cli(*RUN, "--out", tmp_path)
     assert second.code == 2
     assert "another process is training" in second.err
 
     process.kill()  # its workers live on for a moment
-    process.wait()
+    exit_code(process)
     assert statuses(tmp_path)[0]["state"] == "stopped"
     assert "resuming from step" in succeed(*RUN, "--out", tmp_path).err
     assert outcome(tmp_path) == unbroken
@@ -140,16 +148,14 @@ def test_a_live_owners_lock_blocks_and_a_killed_ones_does_not(tmp_path, unbroken
 
 @pytest.mark.parametrize(("target", "resumes_at"), [("checkpoint-000000013", 12), ("result.json", 23)])
 def test_kill_9_in_the_middle_of_writing(tmp_path, unbroken, target, resumes_at):
-    (tmp_path / "sitecustomize.py").write_text(
-        "import os, signal\n"
-        "def fsync(descriptor):\n"
-        f"    if {target!r} in os.readlink(f'/proc/self/fd/{{descriptor}}'):\n"
-        "        os.ftruncate(descriptor, 100)\n"
-        "        os.kill(os.getpid(), signal.SIGKILL)\n"
-        "os.fsync = fsync\n"
-    )
-    process = start(*RUN, "--out", tmp_path, *EVERY_STEP, env={"PYTHONPATH": f"{tmp_path}:{ROOT}"})
-    assert process.wait() == -signal.SIGKILL
+    def die_in_fsync(descriptor):
+        if target in Path(f"/proc/self/fd/{descriptor}").readlink().name:
+            os.ftruncate(descriptor, 100)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    flags = ("--out", tmp_path, *EVERY_STEP)
+    process = fork(*RUN, *flags, log=tmp_path / "log", before=lambda: setattr(os, "fsync", die_in_fsync))
+    assert exit_code(process) == -signal.SIGKILL
     assert not results(tmp_path)
 
     succeed(*RUN, "--out", tmp_path)
@@ -260,18 +266,24 @@ def test_starting_weights_that_changed_after_planning_fail_the_run(tmp_path, dur
     assert "has changed" in done.err
 
 
-def test_a_run_resumes_on_another_number_of_ranks(tmp_path, during_step):
-    plain = ("run", TINY, "--out")
+@pytest.mark.slow
+def test_two_ranks_under_torchrun_train_as_one_does_and_resume_its_run(tmp_path, during_step):
+    flags = ("run", TINY, "--set", "batch_size=127", "--models", "gfnet_nano,dccnet_nano,deit_nano", "--out")
     during_step[7] = ctrl_c
-    assert cli(*plain, tmp_path / "moved").code == 130
-    succeed(*plain, tmp_path / "whole")
-    process = start(*plain, tmp_path / "moved", launcher=TORCHRUN)
-    assert process.wait() == 0, process.stdout.read()
+    assert cli(*flags, tmp_path / "two").code == 130
+    process = start(*flags, tmp_path / "two", launcher=TORCHRUN)
+    succeed(*flags, tmp_path / "one")
+    output = process.communicate()[0]
 
-    (whole,), (moved,) = results(tmp_path / "whole"), results(tmp_path / "moved")
-    assert [launch["hardware"]["ranks"] for launch in moved["launches"]] == [1, 2]
-    assert (moved["batch_fingerprint"], moved["pixel_checksum"]) == (
-        whole["batch_fingerprint"],
-        whole["pixel_checksum"],
-    )
-    assert moved["train_loss"] == pytest.approx(whole["train_loss"], rel=1e-4)
+    assert process.returncode == 0, output
+    assert output.count("Tables:") == 1
+    ranks = [[launch["hardware"]["ranks"] for launch in two["launches"]] for two in results(tmp_path / "two")]
+    assert ranks == [[2], [2], [1, 2]]
+    for one, two in zip(results(tmp_path / "one"), results(tmp_path / "two"), strict=True):
+        for key in ("batch_fingerprint", "pixel_checksum", "evaluated"):
+            assert two[key] == one[key]
+        assert two["train_loss"] == pytest.approx(one["train_loss"], rel=1e-4)
+        assert two["top1"] == pytest.approx(one["top1"], abs=0.6)
+    for one, two in zip(run_folders(tmp_path / "one"), run_folders(tmp_path / "two"), strict=True):
+        assert (Correct.read(one).flags() != Correct.read(two).flags()).sum() <= 2
+        assert read_curve(two)[-1].held_out_loss == pytest.approx(read_curve(one)[-1].held_out_loss, rel=1e-3)

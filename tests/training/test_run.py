@@ -7,20 +7,17 @@ from safetensors.torch import load_file
 
 from dccbench.data.dataset import open_dataset
 from dccbench.models import create_model
-from dccbench.records.correct import Correct
 from dccbench.spec.presets import bundled
 from dccbench.training.step import Stepper
 from tests.support import (
     BRAKED,
     TINY,
-    TORCHRUN,
     cli,
     outcome,
     read_csv,
     refused,
     results,
     run_folders,
-    start,
     statuses,
     succeed,
 )
@@ -101,6 +98,8 @@ def test_the_record_holds_the_last_steps_score_of_the_saved_weights(tmp_path, st
     )
     (launch,) = result["launches"]
     assert torch.__version__.startswith(launch["libraries"]["torch"])
+    assert (launch["backends"], launch["data"], result["format_version"]) == (["axes"], "digits", 1)
+    assert (result["batch_norm"], result["skipped_steps"]) == (False, 0)
     assert launch["command"][:2] == ["dccbench", "run"]
     assert result["spec"]["budget"]["mixup"] == 0.8
     assert result["spec"]["data"]["fingerprint"] == open_dataset("digits").spec.fingerprint
@@ -149,24 +148,6 @@ def test_a_nan_fails_its_run_and_the_others_go_on(tmp_path):
         for row in read_csv(out / "tables" / "summary.csv")
     }
     assert rows["in_loss"] == ("0", "1", "")
-
-
-def test_two_ranks_under_torchrun_train_as_one_does(tmp_path):
-    flags = ("--set", "batch_size=127", "--models", "dccnet_nano,deit_nano")
-    process = start("run", TINY, "--out", tmp_path / "two", *flags, launcher=TORCHRUN)
-    run(tmp_path / "one", *flags)
-    output = process.communicate()[0]
-
-    assert process.returncode == 0, output
-    assert output.count("Tables:") == 1
-    for one, two in zip(results(tmp_path / "one"), results(tmp_path / "two"), strict=True):
-        assert two["launches"][0]["hardware"]["ranks"] == 2
-        for key in ("batch_fingerprint", "pixel_checksum", "evaluated"):
-            assert two[key] == one[key]
-        assert two["train_loss"] == pytest.approx(one["train_loss"], rel=1e-4)
-        assert two["top1"] == pytest.approx(one["top1"], abs=0.6)
-    for one, two in zip(run_folders(tmp_path / "one"), run_folders(tmp_path / "two"), strict=True):
-        assert (Correct.read(one).flags() != Correct.read(two).flags()).sum() <= 2
 
 
 def test_the_fast_path_gives_the_plain_paths_loss_curve(tmp_path, steps_seen, monkeypatch):
@@ -230,6 +211,7 @@ def test_each_full_size_model_learns_a_small_real_sample(tmp_path, name, steps_s
         "--out",
         tmp_path / "out",
         *flags,
+        *("--eval-every", 6, "--micro-batch", 4),
     )
 
     assert steps_seen[-1]["loss"] < steps_seen[0]["loss"] - 0.01
