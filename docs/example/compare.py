@@ -4,7 +4,8 @@ from torchvision.transforms.functional import to_pil_image
 
 import dccbench
 
-results = dccbench.run("demo", models=["dccnet_nano", "gfnet_nano"], seeds=[0, 1], budget={"steps": 80})
+budget = {"steps": 100, "image_size": 8, "crop": "none", "randaugment_ops": 0}
+results = dccbench.run("demo", models=["dccnet_nano", "gfnet_nano"], seeds=[0, 1], budget=budget)
 print(results.comparisons[["model", "against", "difference", "low", "high", "verdict"]])
 
 model = dccbench.load_model(results.runs.folder.iloc[0])

@@ -27,6 +27,7 @@ def test_the_demo_reaches_90_percent_and_fills_no_paper_accuracy(tmp_path):
     assert str(tmp_path / "tables") in done.out
 
 
+@pytest.mark.slow
 @needs_shared
 def test_the_demo_learns_cifar100_and_scores_all_of_it(tmp_path):
     flags = ("--models", "dccnet_nano", "--set", "steps=250")
@@ -113,6 +114,7 @@ def test_a_dry_run_needs_no_slurm_and_writes_nothing(tmp_path, monkeypatch):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_outside_the_checkout(tmp_path):
     """It is built through the source archive, as pip would build it."""
     subprocess.run(

@@ -86,6 +86,7 @@ def exit_code(process):
     return process.exitcode
 
 
+@pytest.mark.slow
 def test_stopping_mid_epoch_and_at_an_epochs_end(tmp_path, unbroken, during_step):
     during_step.update({1: ctrl_c, 11: ctrl_c, 15: lambda: signal.raise_signal(signal.SIGTERM), 23: ctrl_c})
     codes = [cli(*RUN, "--out", tmp_path, "--workers", workers).code for workers in (0, 2, 0, 1, 0)]

@@ -5,8 +5,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from dccbench.cost.count import add_up
 from dccbench.data.dataset import open_dataset
 from dccbench.models import create_model
+from dccbench.records.costs import find_cost, read_costs
+from dccbench.spec.model import load_model
 from dccbench.spec.presets import bundled
 from dccbench.training.step import Stepper
 from tests.support import (
@@ -61,6 +64,7 @@ def test_every_model_is_given_the_same_tensors_and_its_record_shows_it(tmp_path,
         assert len({result[key] for result in results(tmp_path)}) == 2
 
 
+@pytest.mark.slow
 def test_the_number_of_workers_changes_no_bit(tmp_path):
     for workers in (0, 1, 3):
         run(
@@ -106,6 +110,7 @@ def test_the_record_holds_the_last_steps_score_of_the_saved_weights(tmp_path, st
     assert result["wall_time_s"] > 0
 
 
+@pytest.mark.slow
 def test_the_last_epoch_is_reported_even_when_an_earlier_one_was_better(tmp_path):
     run(tmp_path, "--set", "steps=66", "--set", "warmup_steps=66", "--set", "lr=0.3", "--set", "clip_norm=0")
     scores = [float(epoch["top1"]) for epoch in read_csv(run_folders(tmp_path)[0] / "metrics.csv")]
@@ -150,8 +155,9 @@ def test_a_nan_fails_its_run_and_the_others_go_on(tmp_path):
     assert rows["in_loss"] == ("0", "1", "")
 
 
+@pytest.mark.slow
 def test_the_fast_path_gives_the_plain_paths_loss_curve(tmp_path, steps_seen, monkeypatch):
-    flags = ("--models", "dccnet_nano,gfnet_nano", "--set", "image_size=16", "--set", "batch_size=32")
+    flags = ("--models", "dccnet_nano,gfnet_nano", "--set", "image_size=16", "--set", "batch_size=8")
     run(tmp_path / "fast", *flags)
     monkeypatch.setenv("DCCBENCH_BACKEND", "fft")
     monkeypatch.setattr("dccbench.data.batches.MAX_STEPS_AT_ONCE", 1)
@@ -168,6 +174,7 @@ def test_batch_norm_on_one_image_at_a_time_is_refused_before_training(tmp_path):
     assert not run_folders(tmp_path)
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_a_run_or_a_file_with_a_new_head_and_size(tmp_path, digit_folders):
     run(tmp_path / "first")
     (source,) = run_folders(tmp_path / "first")
@@ -188,7 +195,10 @@ def test_fine_tuning_starts_from_a_run_or_a_file_with_a_new_head_and_size(tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FULL_SIZE_MODELS)
-def test_each_full_size_model_learns_a_small_real_sample(tmp_path, name, steps_seen):
+def test_each_full_size_model_learns_a_small_real_sample(tmp_path, name, steps_seen, monkeypatch):
+    # Counting takes longer than these steps, and the stored counts have a test of their own.
+    if stored := find_cost(read_costs([]), load_model(name, 32), 32, 100):
+        monkeypatch.setattr("dccbench.study.plan._try_model", lambda *arguments: add_up(stored.parts))
     digits = open_dataset("digits").train
     for split in ("train", "val"):
         for index in range(0, len(digits), 360):

@@ -294,6 +294,7 @@ def test_no_value_is_read_back_from_the_device_in_a_step(name, monkeypatch):
         history.read_loss()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dccnet_nano", "gfnet_nano", "deit_nano"])
 def test_the_loss_compiles_to_one_graph_under_autocast(name):
     stepper = Stepper(nano(name, depth=1), budget(), "bf16", Ranks(CPU), micro_batch=10, compiled=False)
