@@ -13,7 +13,7 @@ from dccbench.data.splits import DecodedSplit, EncodedSplit, Source
 from dccbench.errors import InputError
 from dccbench.models.registry import resolve_model
 from dccbench.records.correct import Correct
-from dccbench.records.folder import WEIGHTS, StoredRun, read_runs
+from dccbench.records.folder import WEIGHTS, StoredRun, file_sha256, read_runs
 from dccbench.records.formats import storable
 from dccbench.records.provenance import current_code, library_versions
 from dccbench.records.scores import Scores, read_scores
@@ -53,7 +53,7 @@ def score_runs(
 
     def score(run: StoredRun, done: int) -> ScoredRun:
         weights = run.folder / WEIGHTS
-        sha256 = hashlib.sha256(weights.read_bytes()).hexdigest() if weights.exists() else None
+        sha256 = file_sha256(weights) if weights.exists() else None
         for kept in read_scores(run.folder):
             same_weights, same_order = (
                 sha256 in (None, kept.weights_sha256),

@@ -117,6 +117,18 @@ def test_the_last_epoch_is_reported_even_when_an_earlier_one_was_better(tmp_path
     assert results(tmp_path)[0]["top1"] == scores[-1] < max(scores)
 
 
+def test_final_weights_that_were_damaged_are_refused_wherever_they_are_loaded(tmp_path):
+    run(tmp_path, "--set", "steps=1")
+    (folder,) = run_folders(tmp_path)
+    weights = folder / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-512] + bytes(512))
+
+    assert "damaged" in refused("eval", folder, "--data", "digits")
+    assert "damaged" in refused("run", TINY, "--init", folder, "--out", tmp_path / "next")
+    with pytest.raises(ValueError, match="damaged"):
+        create_model("dccnet_nano", img_size=8, checkpoint=weights)
+
+
 def test_launching_again_skips_finished_runs_whatever_the_paths_and_workers(tmp_path, steps_seen):
     run(tmp_path / "before", "--set", "steps=2")
     moved = (tmp_path / "before").rename(tmp_path / "after")

@@ -4,12 +4,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlparse
 
 import timm
+import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from timm.data import infer_imagenet_subset
-from timm.models._hub import download_cached_file
 
 from dccbench.errors import InputError, one_line
 from dccbench.models.registry import ARCHITECTURES
@@ -53,7 +54,7 @@ def fetch_published(spec: ModelSpec) -> PublishedWeights:
         raise InputError(f"{spec.name}: its pretrained weights have no ImageNet head. Choose ones that do.")
     name = tagged_name(config)
     try:
-        path = _from_hub(hub) if (hub := config.get("hf_hub_id")) else download_cached_file(config["url"])
+        path = _from_hub(hub) if (hub := config.get("hf_hub_id")) else _from_url(config["url"])
     except Exception as error:  # the Hub's client raises its own types, which change between releases
         raise InputError(
             f"{name} could not be fetched ({one_line(error)}). Check the network, or give a checkpoint file."
@@ -76,6 +77,15 @@ def timm_config(spec: ModelSpec) -> dict[str, Any] | None:
 
 def tagged_name(config: dict[str, Any]) -> str:
     return ".".join(filter(None, (config["architecture"], config.get("tag"))))
+
+
+def _from_url(url: str) -> str:
+    """The file goes where timm would keep it."""
+    path = Path(torch.hub.get_dir(), "checkpoints", Path(urlparse(url).path).name)
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.hub.download_url_to_file(url, str(path), progress=False)
+    return str(path)
 
 
 def _from_hub(repository: str) -> str:

@@ -1,4 +1,4 @@
-"""Tell networks apart where their tensors cannot: a head count or a second residual shows in no shape."""
+"""Check a run's weights against its record: a head count or a second residual shows in no tensor's shape."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from dccbench.errors import InputError
-from dccbench.records.folder import WEIGHTS, StoredRun, read_run
+from dccbench.records.folder import WEIGHTS, StoredRun, file_sha256, read_run
 from dccbench.spec.model import ModelSpec
 
 
@@ -22,7 +22,7 @@ def run_beside(weights: Path) -> StoredRun | None:
 
 
 def check_trained_as(weights: Path, spec: ModelSpec, overrides: dict[str, Any], *, resized: bool) -> None:
-    """Refuse a run's weights for another network than its record names.
+    """Refuse a run's weights if they are damaged, or for another network than its record names.
 
     `overrides` are the caller's own arguments, which may turn `spec` into that network.
     """
@@ -31,6 +31,12 @@ def check_trained_as(weights: Path, spec: ModelSpec, overrides: dict[str, Any], 
         run = run_beside(weights)
     if run is None:
         return
+    recorded = run.result.weights_sha256 if run.result and weights.resolve().name == WEIGHTS else None
+    if recorded and recorded != file_sha256(weights):
+        raise InputError(
+            f"{weights}: damaged or replaced, since its SHA-256 is not the one in the run's record. "
+            "Restore it, or copy it elsewhere to load it anyway."
+        )
     trained, size = run.spec.model, run.spec.budget.image_size
     if resized and (trained.name, trained.architecture) == (spec.name, spec.architecture) and not spec.mixer:
         return  # a model file may have other arguments at another size

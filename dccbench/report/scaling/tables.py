@@ -52,6 +52,7 @@ def points_table(record: Scaling, scope: Scope) -> Table:
         Column("Its peak (MiB)", lambda row: row["train_memory_text"]),
     ]
     settings = record.settings
+    on_device = any(point.measured and point.measured.clock == "device" for point in record.points)
     limits = [
         f"{settings.time_limit_for(scope, mode):g} s for three {MODE_NAMES[mode]} passes" for mode in MODES
     ] + ([f"{settings.memory_limit_mib:,} MiB"] if settings.memory_limit_mib else [])
@@ -59,6 +60,7 @@ def points_table(record: Scaling, scope: Scope) -> Table:
         f"{conditions_text(record)}.",
         "Times are medians for the whole batch, ± half the interquartile range. "
         "Memory includes the weights and the input. MACs are for one image, FFTs included.",
+        *(["A time is the sum of its GPU kernels' times, without Python's launches."] if on_device else []),
         f"Limits: {'; '.join(limits)}. A size was not run if it is marked predicted, from the smaller sizes, "
         "or skipped, because a smaller size was already over.",
     ]
