@@ -76,12 +76,15 @@ def usual_orders(source: Source, trained: TrainedModel) -> list[ClassOrder]:
 def _usual_lists(source: Source, trained: TrainedModel) -> dict[str, Sequence[str]]:
     """Return the class of each output, under each order that can be formed."""
     is_imagenet = trained.class_count == IMAGENET_CLASSES and all(map(WORDNET_ID.fullmatch, source.classes))
+    # Labels that count from 1 leave a class 0 with no image, and one class too many.
+    counts_from_1 = source.classes == numbered(trained.class_count + 1) and source.held_out.labels.all()
+    sortable = source.classes[1:] if counts_from_1 else source.classes
     lists = {
         "names": standard_names(trained.classes or ()),
         "wordnet": tuple(imagenet_names()) if is_imagenet else None,
         "stored": source.stored_order,
-        "text": sorted(source.classes),
-        "natural": sorted(source.classes, key=_natural_key),
+        "text": sorted(sortable),
+        "natural": sorted(sortable, key=_natural_key),
     }
     return {name: names for name, names in lists.items() if names}
 
@@ -103,7 +106,7 @@ def _default_order(source: Source, trained: TrainedModel, lists: dict[str, Seque
 
 def _names_say_nothing(source: Source, known: tuple[str, ...]) -> bool:
     """Whether the classes are equally many, and one side only numbers them or rewords ImageNet's."""
-    if source.classes == known or len(source.classes) != len(known):
+    if len(source.classes) != len(known) or not _lacking(source, known):
         return False
     if numbered(len(known)) in (source.classes, known):
         return True

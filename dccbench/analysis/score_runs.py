@@ -1,6 +1,7 @@
 """Score every finished run of an output folder on a further test set, and keep the scores."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,8 @@ from dccbench.spec.files import digest
 
 # This decides a test set's fingerprint, so changing it would have every run scored again.
 HASHED_FILES = 200
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,12 @@ def score_runs(
                 scorer.class_order in (None, kept.class_order),
             )
             if kept.fingerprint == fingerprint and same_weights and same_order:
+                if not scorer.class_order and kept.class_order != "names":
+                    log.warning(
+                        "%s keeps its score in the class order %r. --class-order scores it again.",
+                        run.folder.name,
+                        kept.class_order,
+                    )
                 return ScoredRun(run, kept, skipped=True)
         if sha256 is None:
             raise InputError(f"{weights} does not exist. Restore it to score this run.")

@@ -7,7 +7,9 @@ from pathlib import Path
 from dccbench.cluster import job, scheduler
 from dccbench.cluster.status import SWEEP_FINISHED, JobStatus, newest_sweep_job, sweep_status
 from dccbench.cluster.submission import Submission, Work
+from dccbench.records import lock
 from dccbench.scaling.request import Request
+from dccbench.scaling.store import SWEEP_LOCK
 from dccbench.spec.cluster import Profile
 
 
@@ -45,6 +47,8 @@ def submit_sweep(request: Request, profile: Profile, origin: str, *, dry_run: bo
     with submission.sole_submitter() as active:
         if (earlier := newest_sweep_job(request.out)) and earlier.job_id in active:
             return SubmittedSweep(request.out, earlier.job_id)
+        if earlier:
+            lock.expire(request.out / SWEEP_LOCK, earlier.job_id)
         call = partial(job.sweep, on_node, submission.folder / SWEEP_FINISHED)
         (job_id,) = submission.queue([Work(call, submission.folder)], active)
     return SubmittedSweep(request.out, job_id, is_new=True)

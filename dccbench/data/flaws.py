@@ -84,6 +84,10 @@ def flaws(source: Source, contents: Contents, tags: Tags) -> list[str]:
     """Return one line for each kind of flaw."""
     rows = _Rows(source)
     lines = [_copies(rows, contents), _unscored_classes(source), *unused_splits(source), _turned(rows, tags)]
+    if len(source.classes) == 1:
+        lines.append(
+            f"The data has one class, {source.classes[0]}, so any model that is trained on it scores 100."
+        )
     return [line for line in lines if line]
 
 

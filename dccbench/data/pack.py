@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -64,6 +65,9 @@ def pack(location: str, out: Path, short_side: int | None, workers: int, on_prog
     jobs = {name: list(_jobs(out, name, split, short_side)) for name, split in source.splits.items()}
     every_job = [job for split_jobs in jobs.values() for job in split_jobs]
     if finished := _finished(out, source, every_job):
+        if not (out / STORED_ORDER).exists():
+            with suppress(OSError):  # the first release wrote none, and its packs may be read-only by now
+                _write_stored_order(out / STORED_ORDER, source.stored_order)
         return finished
     out.mkdir(parents=True, exist_ok=True)
     with lock.hold(out / UNFINISHED) as acquired:

@@ -149,12 +149,16 @@ def _claiming(path: Path, last: _Claim | None, me: Owner) -> Iterator[bool]:
 
 
 def _keep_claim(path: Path, me: Owner, released: threading.Event) -> None:
+    touched = time.time()
     while not released.wait(TOUCH_EVERY_S):
         with suppress(OSError):
             claim = _newest_claim(path)
+            # With no claim at all after so long, another owner has come and gone.
+            is_lost = claim.owner.token if claim else time.time() - touched > EXPIRY_S and path.exists()
             if claim and claim.owner.token == me.token:
                 os.utime(claim.path)
-            elif claim and claim.owner.token and not released.is_set():
+                touched = time.time()
+            elif is_lost and not released.is_set():
                 log.error("%s: taken over while this process was stalled or cut off. Ending it.", path)
                 # Any gentler end would write a checkpoint or a failure over the new owner's files.
                 signal.raise_signal(signal.SIGKILL)

@@ -9,7 +9,7 @@ from dccbench.errors import InputError
 from dccbench.records import lock
 from dccbench.records.scaling import Scaling
 
-_LOCK = ".scaling.lock"
+SWEEP_LOCK = ".scaling.lock"
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +27,13 @@ def check_folder(out: Path, *, quick: bool) -> None:
 @contextmanager
 def sole_sweep(out: Path) -> Iterator[None]:
     out.mkdir(parents=True, exist_ok=True)
-    with lock.hold(out / _LOCK) as acquired:
+    with lock.hold(out / SWEEP_LOCK) as acquired:
         if not acquired:
             raise InputError(f"{out}: another sweep is writing here. Wait for it, or choose another --out.")
         try:
             yield
         finally:
-            (out / _LOCK).unlink(missing_ok=True)
+            (out / SWEEP_LOCK).unlink(missing_ok=True)
 
 
 def start_or_resume(new: Scaling, out: Path, *, same_memory_limit: bool) -> Scaling:

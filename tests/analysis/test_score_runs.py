@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from dccbench.records.correct import Correct
+from dccbench.records.folder import file_sha256
 from dccbench.records.formats import Result
 from dccbench.records.scores import read_scores
 from tests.support import FIXTURES, ROOT, TINY, cli, refused, run_folders, succeed
@@ -62,9 +63,15 @@ def test_only_what_has_changed_is_scored_again(trained, out, tmp_path):
     skipped(trained["data"])
     weights = run_folders(out)[0] / "weights.safetensors"
     weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    Result.read(weights.parent).model_copy(update={"weights_sha256": file_sha256(weights)}).write(
+        weights.parent
+    )
     moved = shutil.copytree(trained["data"] / "val", tmp_path / "moved" / "val").parent
     assert skipped(moved) == [False, True, True]
     assert skipped(moved, "--class-order", "text") == [False] * 3
+    assert "keeps its score in the class order 'text'" in succeed("eval", out, "--data", moved).err
+    succeed("tables", out)
+    assert "class order text" in (out / "tables" / "test_sets.md").read_text()
     first, second, *_ = sorted(moved.glob("val/0/*"))
     shutil.copy(first, second)
     assert skipped(moved) == [False] * 3

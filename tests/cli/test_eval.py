@@ -164,6 +164,23 @@ def test_a_better_class_order_is_pointed_out(tmp_path, knows_colours, names, ass
     assert scored(*knows_colours, *data, "--class-order", right)["top1"] == 100
 
 
+def test_labels_may_count_from_1(tmp_path, knows_colours):
+    layouts.metadata_csv(tmp_path, Pictures([("1", swatch(0))], [(str(n + 1), swatch(n)) for n in range(12)]))
+    assert scored(*knows_colours, "--data", tmp_path / "val")["top1"] == 100
+
+    held_out = DecodedSplit(np.zeros((3, 1, 1, 3), np.uint8), np.arange(1, 4))
+    source = Source("parquet", tuple("0123"), None, held_out, stored_order=tuple("0123"))
+    order = choose_order(source, load.TrainedModel(None, None, 4, "run", classes=tuple("1234")), "data")
+    assert (order.name, order.outputs[held_out.labels].tolist()) == ("names", [0, 1, 2])
+
+
+def test_another_programs_result_file_is_no_record(tmp_path, knows_colours):
+    save_file(torch.load(knows_colours[2])["model"], weights := tmp_path / "checkpoint-10.safetensors")
+    write(tmp_path / "result.json", '{"loss": 1}')
+    data = colour_folders(tmp_path / "data", NUMBERS)
+    assert scored("gfnet_nano", "--checkpoint", weights, "--size", 8, "--data", data)["top1"] == 100
+
+
 def test_a_file_gives_any_order_even_for_some_of_the_classes(tmp_path, knows_colours):
     command = (*knows_colours, "--data", colour_folders(tmp_path / "data", WORDS[:5]), "--class-order")
     result = scored(*command, write(tmp_path / "notepad.txt", "\ufeff" + " \r\n".join(WORDS) + "\r\n\r\n"))

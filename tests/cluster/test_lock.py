@@ -76,6 +76,15 @@ def test_a_stalled_owner_that_was_taken_over_ends_itself(path, monkeypatch):
         assert other.wait(180) == -signal.SIGKILL
 
 
+def test_a_stalled_owner_ends_itself_even_if_its_successor_has_gone(path, monkeypatch):
+    monkeypatch.setattr(lock, "EXPIRY_S", -60)
+    with holder(OTHER_NODE.replace("with lock", "lock.EXPIRY_S = -60\nwith lock"), path) as other:
+        other.send_signal(signal.SIGSTOP)
+        assert can_hold(path)
+        other.send_signal(signal.SIGCONT)
+        assert other.wait(180) == -signal.SIGKILL
+
+
 def test_a_crashed_nodes_lock_expires(path):
     claim = leave_claim(path.parent)
     with holder(RECORD_LOCK, path):

@@ -141,6 +141,8 @@ def test_the_sources_own_numbering_survives_sorting_and_packing(source, tmp_path
     for root in (numbered, run(numbered, tmp_path / "pack")):
         opened = open_source(str(root))
         assert (opened.classes, opened.stored_order) == (("apple", "fig", "pear"), order)
+    (tmp_path / "pack" / "stored-order.json").unlink()  # as the first release packed it
+    assert open_source(str(run(numbered, tmp_path / "pack"))).stored_order == order
     for root in (source, run(source, tmp_path / "pack of folders")):
         assert open_source(str(root)).stored_order is None
 

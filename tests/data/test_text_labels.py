@@ -3,9 +3,11 @@
 import json
 import re
 
+import pyarrow as pa
 import pytest
 
-from dccbench.data.dataset import open_dataset, open_source
+from dccbench.data.dataset import open_dataset, open_source, warn_of_flaws
+from dccbench.data.sources.columns import find_columns
 from dccbench.errors import InputError
 from tests.data import layouts
 from tests.data.layouts import made_up, write
@@ -98,3 +100,31 @@ def test_class_folders_come_before_a_file_and_a_disagreement_is_told(tmp_path, w
         (root / "val" / "images").mkdir(exist_ok=True)
         (root / "val" / name).rename(root / "val" / "images" / name)
     assert relabel(lambda path: int(path.stem) % 2, "images/").classes == ("0", "1")
+
+
+def test_the_images_folder_may_have_any_name_and_the_path_any_spelling(tmp_path, file, warned):
+    clean = open_dataset(str(tmp_path)).spec
+    for split in (tmp_path / "train", tmp_path / "val"):
+        (split / "imgs").mkdir()
+        for image in split.glob("*.JPEG"):
+            image.rename(split / "imgs" / image.name)
+        write(split / file.name, re.sub(r"(\d+\.JPEG)", r"imgs/\1", (split / file.name).read_text()))
+
+    assert open_dataset(f"{tmp_path}/train/..").spec == clean
+    assert not warned.text
+
+
+def test_data_with_one_class_is_warned_of(tmp_path, warned):
+    warn_of_flaws(open_dataset(str(layouts.folders(tmp_path, made_up(["imgs"])))))
+    assert "one class, imgs" in warned.text
+
+
+def test_a_label_column_of_text_comes_before_a_category_of_numbers(tmp_path):
+    image = pa.struct([("bytes", pa.binary())])
+    schema = pa.schema([("image", image), ("category", pa.int64()), ("label", pa.string())])
+    assert find_columns(tmp_path, schema) == ("image", "label")
+
+
+def test_an_unpacked_test_set_is_found_whatever_its_name(tmp_path):
+    layouts.folders(tmp_path, layouts.Pictures([], made_up(FRUIT).val), "imagenetv2-format-val")
+    assert open_source(str(tmp_path), with_train=False).classes == FRUIT

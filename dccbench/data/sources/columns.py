@@ -16,7 +16,8 @@ from dccbench.data.sources.shards import Shards, check_numbering
 from dccbench.data.splits import Source, Split
 from dccbench.errors import InputError
 
-LABEL_COLUMNS = ("fine_label", "label", "labels", "class", "category")
+_BY_PREFERENCE = (("fine_label", "label", "labels"), ("class", "category"))
+LABEL_COLUMNS = tuple(name for names in _BY_PREFERENCE for name in names)
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,9 @@ def find_columns(file: Path, schema: pa.Schema) -> tuple[str, str]:
     types = {field.name: field.type for field in schema}
     labels = [
         name
+        for names in _BY_PREFERENCE
         for fits in (pa.types.is_integer, _is_text)
-        for name in LABEL_COLUMNS
+        for name in names
         if fits(types.get(name, pa.null()))
     ]
     if len(images) != 1:

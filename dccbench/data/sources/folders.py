@@ -149,7 +149,9 @@ def holds_images(folder: Path) -> bool:
 
 
 def is_flat(split: Path) -> bool:
-    return class_folders(split) in ([], ["images"])
+    """A lone folder is no class if it is named images, or if a metadata file tells its images apart."""
+    names = class_folders(split)
+    return names in ([], ["images"]) or (len(names) == 1 and len(set(_listed_labels(split).values())) > 1)
 
 
 def _check_not_wrapped(split: Path) -> None:
@@ -157,7 +159,7 @@ def _check_not_wrapped(split: Path) -> None:
     names = class_folders(split)
     if (
         len(names) == 1
-        and not (names == ["images"] and _find_metadata(split))
+        and not (is_flat(split) and _find_metadata(split))
         and len(class_folders(split / names[0])) > 1
     ):
         raise InputError(
@@ -270,7 +272,8 @@ def _list_classes(folder: Path) -> _Listing:
         names += [name] * len(found)
     _warn_of(left_out)
     if listed := _listed_labels(folder):
-        pairs = {(name, listed[path]) for path, name in zip(paths, names, strict=True) if path in listed}
+        labels = (listed.get(os.path.normpath(path)) for path in paths)
+        pairs = {(name, label) for name, label in zip(names, labels, strict=True) if label}
         if len(pairs) > min(len(dict(pairs)), len({label for _, label in pairs})):
             log.warning(
                 "%s: its class folders give the labels, and its metadata file gives others. To use the "

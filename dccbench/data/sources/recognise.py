@@ -83,7 +83,8 @@ def _open_without_splits(root: Path, with_train: bool) -> Source:
             )
         return open_folders(root, {HELD_OUT_NAMES[0]: root}, with_train)
     inner = class_folders(root)
-    if len(inner) == 1 and not resembles_split(inner[0]):  # unpacking adds a folder
+    # Unpacking adds a folder. One that may be a training split must not be scored.
+    if len(inner) == 1 and not (resembles_split(inner[0]) and "train" in inner[0].lower()):
         return _open_folder(root / inner[0], with_train)
     raise advice.about_folder(root)
 

@@ -1,6 +1,7 @@
 """Find the weights in a file that belong to a model, and load them."""
 
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -140,7 +141,8 @@ def _is_bookkeeping(key: str, tensor: Tensor, model: nn.Module) -> bool:
         return True
     if not owner:
         return tensor.ndim < 3  # tokens and positional embeddings have three axes or more
-    return owner.partition(".")[0] not in dict(model.named_children()) and name not in ("weight", "bias")
+    is_layer = name in ("weight", "bias") and not re.search("loss|criterion", owner, re.IGNORECASE)
+    return owner.partition(".")[0] not in dict(model.named_children()) and not is_layer
 
 
 def _head_for_other_classes(model: nn.Module, weights: Weights, own: Weights) -> list[str]:

@@ -1,5 +1,6 @@
 """Check a run's weights against its record: a head count or a second residual shows in no tensor's shape."""
 
+import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,18 @@ import torch
 
 from dccbench.errors import InputError
 from dccbench.records.folder import WEIGHTS, StoredRun, file_sha256, read_run
+from dccbench.records.formats import Planned
 from dccbench.spec.model import ModelSpec
+
+log = logging.getLogger(__name__)
 
 
 def run_beside(weights: Path) -> StoredRun | None:
     """Return the run that wrote this file, if the file is still in its folder or is a link to there."""
     for path in (weights, weights.resolve()):
-        if (path.name == WEIGHTS or path.match("checkpoint-*.safetensors")) and (
-            run := read_run(path.parent)
-        ):
-            return run
+        is_ours = (path.parent / Planned.FILE_NAME).exists()  # other programs write a result.json too
+        if is_ours and (path.name == WEIGHTS or path.match("checkpoint-*.safetensors")):
+            return read_run(path.parent)
     return None
 
 
@@ -27,7 +30,7 @@ def check_trained_as(weights: Path, spec: ModelSpec, overrides: dict[str, Any], 
     `overrides` are the caller's own arguments, which may turn `spec` into that network.
     """
     run = None
-    with suppress(InputError):  # another program's result.json says nothing of these weights
+    with suppress(InputError):  # a record that cannot be read says nothing of these weights
         run = run_beside(weights)
     if run is None:
         return
@@ -40,13 +43,22 @@ def check_trained_as(weights: Path, spec: ModelSpec, overrides: dict[str, Any], 
     trained, size = run.spec.model, run.spec.budget.image_size
     if resized and (trained.name, trained.architecture) == (spec.name, spec.architecture) and not spec.mixer:
         return  # a model file may have other arguments at another size
+    if trained.mixer and spec.mixer and trained.mixer.sha256 != spec.mixer.sha256:
+        edited = trained.mixer.model_copy(update={"sha256": spec.mixer.sha256})
+        if trained.model_copy(update={"mixer": edited}).identity() == spec.identity():
+            log.warning(
+                "%s has been edited since %s was trained, so it may compute something else.",
+                spec.mixer.file,
+                weights,
+            )
+            return
     shaping = {key: value for key, value in overrides.items() if "drop" not in key}
     overridden = spec.model_copy(update={"arguments": spec.arguments | shaping})
     if not (same_network(trained, spec, size) or (shaping and same_network(trained, overridden, size))):
         other = spec.name if spec.name != trained.name else "what that model is now"
         raise InputError(
             f"{weights}: the record beside it says that it was trained as {trained.name}, which is not "
-            f"{other}. Use the model that it was trained as, or copy the file elsewhere to load it anyway."
+            f"{other}. Use the model that it was trained as. A copy elsewhere loads, without its settings."
         )
 
 

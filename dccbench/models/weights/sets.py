@@ -11,10 +11,10 @@ from dccbench.models.weights.read import Place, Weights
 # the first; code descended from timm's saves "state_dict" and "state_dict_ema" and evaluates the second.
 PREFERRED = ("model", "state_dict_ema", "state_dict", "model_ema")
 UNNAMED = "top-level"
-_AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow|teacher|momentum)", re.IGNORECASE)
+_AVERAGED = re.compile(r"(?i:(?<![a-z])(ema|swa|avg|averaged?|shadow|teacher|momentum))|E(MA|ma)|Avg")
 # Left by torch.compile, FSDP and activation checkpointing, around the network or any part of it.
 _WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
-_DATA_PARALLEL = re.compile(r"^(module\.)+")
+_DATA_PARALLEL = re.compile(r"(?<![^.])module\.")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def candidate_sets(tensors: dict[Place, Weights], own: Collection[str]) -> list[
     places = [place for place, stored in tensors.items() if 2 * len(stored) >= len(own)]
     sets: list[WeightSet] = []
     for place in places or [max(tensors, key=lambda place: len(tensors[place]))]:
-        weights = _unwrapped(tensors[place])
+        weights = _unwrapped(tensors[place], own)
         prefixes = ["", *_prefixes(weights, own)]
         for prefix in prefixes:
             # A second set under a longer prefix is no part of this one.
@@ -46,14 +46,20 @@ def candidate_sets(tensors: dict[Place, Weights], own: Collection[str]) -> list[
                 for key, tensor in weights.items()
                 if key.startswith(prefix) and (key.removeprefix(prefix) in own or not key.startswith(others))
             }
+            if prefix and not others and len(prefixes) == 2:
+                # A wrapper around a backbone often has the head beside it.
+                beside = {key: tensor for key, tensor in weights.items() if key in own}
+                kept = beside | kept if beside.keys().isdisjoint(kept) else kept
             if kept:
                 sets.append(WeightSet(place, prefix, kept))
     return sorted(sets, key=_preference)
 
 
-def _unwrapped(stored: Weights) -> Weights:
+def _unwrapped(stored: Weights, own: Collection[str]) -> Weights:
     weights = {_WRAPPERS.sub("", key): tensor for key, tensor in stored.items()}
-    bare = {_DATA_PARALLEL.sub("", key): tensor for key, tensor in weights.items()}
+    # A network may have a part of its own that is named module.
+    wrapper = re.compile(r"^(module\.)+") if any(map(_DATA_PARALLEL.search, own)) else _DATA_PARALLEL
+    bare = {wrapper.sub("", key): tensor for key, tensor in weights.items()}
     return bare if len(bare) == len(weights) else weights
 
 

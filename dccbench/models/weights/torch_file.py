@@ -103,7 +103,10 @@ class TorchFile:
                 storage = self._storage(key)
                 if origin.endswith("_v3"):  # the newer types, such as float8, are stored as bytes
                     storage = storage.view(vars(torch)[rest[2].origin.removeprefix("torch.")])
-                return storage.as_strided(shape, strides, start + offset)
+                tensor = storage.as_strided(shape, strides, start + offset)
+                pending = rest[-1] if rest and isinstance(rest[-1], dict) else {}
+                tensor = tensor.conj_physical() if pending.get("conj") else tensor
+                return -tensor if pending.get("neg") else tensor
         return None
 
 

@@ -49,9 +49,19 @@ def further_table(further_sets: Sequence[FurtherSet]) -> Table:
     notes = [
         NOTE,
         *(f"Budget {key}: {study.scale}." for key, study in studies.items()),
+        *(note for further in further_sets for note in _order_note(further)),
         *unlike_notes((f"{row['model']} on {row['test_set']}", row["unlike"]) for row in rows),
     ]
     return Table("test_sets", "Accuracy on further test sets", KEYS, rows, columns, notes)
+
+
+def _order_note(further: FurtherSet) -> list[str]:
+    orders = " and ".join(sorted({scores.class_order for scores in further.by_run.values()} - {"names"}))
+    return (
+        [f"Scores on {further.name} rest on the class order {orders}, not on matching names."]
+        if orders
+        else []
+    )
 
 
 def _show_seeds(row: Row) -> str:
