@@ -13,9 +13,13 @@ def __getattr__(name: str) -> object:
     """Import the API on first use, so that `import dccbench` costs nothing."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import random
     from importlib import import_module
 
-    return getattr(import_module("dccbench.api"), name)
+    state = random.getstate()  # rich draws a number as it loads
+    api = import_module("dccbench.api")
+    random.setstate(state)
+    return getattr(api, name)
 
 
 def __dir__() -> list[str]:

@@ -70,13 +70,16 @@ def run(suite: Location, **options: Unpack[RunOptions]) -> "Results":
 
     with showing_log():
         outcomes = train_here(request, loaded)
-        if number := max(outcome.signal for outcome in outcomes.values()):
-            raise Stopped(number)
+        *_, last = outcomes.values()
+        if last.kind == "stopped":
+            raise Stopped(last.signal)
         results = Results([request.folder], outcomes.keys())
         if is_first_rank():
             results.evidence.write_tables(request.folder)
     if causes := {name: each.detail for name, each in outcomes.items() if each.kind in ("failed", "busy")}:
         raise RunsFailedError(causes, results)
+    if last.signal:
+        raise Stopped(last.signal, results)
     return results
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class InputError(ValueError):
@@ -11,9 +12,10 @@ class InputError(ValueError):
 class Stopped(KeyboardInterrupt):
     """Training has saved and stopped, on Ctrl-C or another signal. `except Exception` lets it through."""
 
-    def __init__(self, signal: int) -> None:
+    def __init__(self, signal: int, results: Any = None) -> None:
+        """There are results if the signal came too late to keep any run from finishing."""
         super().__init__("training was stopped. The same call goes on from its last checkpoint")
-        self.signal = signal
+        self.signal, self.results = signal, results
 
 
 def suggest(word: str, choices: Iterable[str], otherwise: str) -> str:

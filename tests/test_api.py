@@ -2,6 +2,7 @@
 
 import json
 import logging
+import multiprocessing
 import os
 import random
 import re
@@ -47,10 +48,11 @@ def test_the_manuals_example_runs_as_a_script_with_no_main_guard(tmp_path):
 def test_importing_loads_no_library_and_reading_results_no_torch():
     python(
         "-c",
-        "import sys; before = set(sys.modules); import dccbench\n"
+        "import random, sys; state = random.getstate(); before = set(sys.modules); import dccbench\n"
         "new = {name.split('.')[0] for name in sys.modules.keys() - before}\n"
         "assert new - sys.stdlib_module_names == {'dccbench'}\n"
-        "assert len(dccbench.load_results('results').runs) and 'torch' not in sys.modules",
+        "assert len(dccbench.load_results('results').runs) and 'torch' not in sys.modules\n"
+        "assert random.getstate() == state",
     )
 
 
@@ -153,6 +155,39 @@ def test_a_stop_raises_after_saving_and_the_same_call_goes_on(tmp_path, usual, n
     assert dccbench.load_results(tmp_path).runs.state.tolist() == ["stopped"]
     dccbench.run(TINY, out=tmp_path, **SHORT)
     assert outcome(tmp_path) == usual
+
+
+def test_a_signal_in_the_last_step_lets_the_run_finish_and_still_stops_the_caller(tmp_path, monkeypatch):
+    real = Stepper.__call__
+    monkeypatch.setattr(Stepper, "__call__", lambda *step: signal.raise_signal(signal.SIGTERM) or real(*step))
+    with pytest.raises(KeyboardInterrupt):
+        dccbench.run(TINY, out=tmp_path, models=BRAKED, budget={"steps": 1})
+
+    assert read_csv(tmp_path / "tables" / "summary.csv")[0]["seeds"] == "1"
+    succeed("run", TINY, "--out", tmp_path, "--models", BRAKED, "--set", "steps=1", "--seeds", 1)
+
+
+def test_workers_do_not_run_the_callers_script_again_whatever_its_start_method(tmp_path, monkeypatch):
+    def refuse(process):
+        raise AssertionError("a spawned worker imports __main__")
+
+    monkeypatch.setattr(multiprocessing.context.SpawnProcess, "start", refuse)
+    usual = multiprocessing.get_start_method()
+    multiprocessing.set_start_method("spawn", force=True)
+    try:
+        got = dccbench.run(
+            TINY, out=tmp_path, models=BRAKED, budget={"steps": 1, "crop": "random_resized"}, workers=1
+        )
+    finally:
+        multiprocessing.set_start_method(usual, force=True)
+    assert got.runs.state.tolist() == ["finished"]
+
+
+def test_a_folder_whose_name_is_not_utf8_costs_only_the_events(tmp_path, caplog):
+    got = dccbench.run(TINY, out=tmp_path / os.fsdecode(b"caf\xe9"), **SHORT)
+
+    assert caplog.text.count("without TensorBoard") == 1
+    assert not dccbench.load_model(got.runs.folder.iloc[0], model=BRAKED).training
 
 
 def test_a_failed_run_raises_with_the_others_results(tmp_path, monkeypatch):

@@ -30,8 +30,9 @@ def run(suite: o.SuiteName, **options: Any) -> None:
     except dccbench.RunsFailedError as error:
         results, causes = error.results, error.causes
     except Stopped as stop:
-        log.info("To go on, launch the same command again:\n  %s", shlex.join(command_line()))
-        raise typer.Exit(128 + stop.signal if is_first_rank() else 0) from None
+        if (results := stop.results) is None:
+            log.info("To go on, launch the same command again:\n  %s", shlex.join(command_line()))
+            raise typer.Exit(128 + stop.signal if is_first_rank() else 0) from None
     if not is_first_rank():
         return
     print_summary(results.evidence.summary, [out], out)

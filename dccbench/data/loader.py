@@ -69,6 +69,8 @@ def load(
         sampler=_in_chunks(requests),
         batch_size=None,
         num_workers=workers,
+        # Any other start would run the caller's script again, which need not have a main guard.
+        multiprocessing_context="fork" if workers else None,
         prefetch_factor=max(2, CHUNKS_AHEAD // workers) if workers else None,
         pin_memory=device.type == "cuda",
         worker_init_fn=functools.partial(_start_worker, _exit_notice(os.getpid())) if workers else None,

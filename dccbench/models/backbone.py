@@ -106,8 +106,11 @@ class MixerNet(Classifier):
     def forward_features(self, images: Tensor) -> Tensor:
         """Map images (B, 3, height, width) to normalised tokens (B, N, C)."""
         x = self._embed(images)
-        for block in self.blocks:
-            x = self._through(block, x)
+        if self.grad_checkpointing:
+            for block in self.blocks:
+                x = self._through(block, x)
+        else:
+            x = self.blocks(x)  # as a whole, so that its hooks fire
         tokens: Tensor = self.norm(x)
         return tokens.flatten(1, 2)
 

@@ -1,10 +1,13 @@
 """A run's learning curve, a line of JSON for each point, so that a run under way can add to it."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from dccbench.records.atomic import write_atomically
 from dccbench.records.formats import Percent, Stored
+
+_WHOLE_LINE = re.compile(rb"{[^{}]*}")
 
 
 class CurvePoint(Stored):
@@ -26,10 +29,10 @@ class CurvePoint(Stored):
 
 
 def read_curve(folder: Path) -> list[CurvePoint]:
-    """Runs of the first release have none. A last line with no end is still being written, or was cut."""
+    """Runs of the first release have none. A line that is being written, or was torn, is passed over."""
     path = folder / CurvePoint.FILE_NAME
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return [CurvePoint.parse(line, path) for line in lines if line.strip()]
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    return [CurvePoint.parse(line, path) for line in lines if _WHOLE_LINE.fullmatch(line)]
 
 
 def write_curve(folder: Path, points: Iterable[CurvePoint]) -> None:

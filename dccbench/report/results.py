@@ -81,4 +81,6 @@ class Results:
 def _frame(dtypes: Mapping[str, str], rows: Iterable[Row]) -> "pd.DataFrame":
     import pandas as pd  # slow to import, and the command line needs no frame
 
-    return pd.DataFrame([[row[key] for key in dtypes] for row in rows], columns=list(dtypes)).astype(dtypes)
+    return pd.DataFrame(
+        [[row[key] for key in dtypes] for row in rows], columns=list(dtypes), dtype=object
+    ).astype(dtypes)

@@ -66,13 +66,20 @@ def autocast(precision: Precision, device: torch.device) -> torch.autocast:
 @contextmanager
 def gpu_arithmetic(precision: Precision, device: torch.device) -> Iterator[None]:
     """Let cuDNN look for its fastest kernels. fp32 means fp32, where convolutions would default to TF32."""
+    cudnn: Any = torch.backends.cudnn
+    matmul: Any = torch.backends.cuda.matmul
     with ExitStack() as undo:
         if device.type == "cuda":
-            undo.enter_context(
-                torch.backends.cudnn.flags(True, benchmark=True, allow_tf32=precision != "fp32")
-            )
-            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
+            undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+            cudnn.benchmark = True
+        if device.type == "cuda" and precision == "fp32":
+            # Only the new names can always be read, and only the old ones keep both kinds in step when set.
+            for part in (matmul, cudnn.conv, cudnn.rnn):
+                undo.callback(setattr, part, "fp32_precision", part.fp32_precision)
+            for owner, part in ((matmul, matmul), (cudnn, cudnn.conv)):
+                undo.callback(setattr, owner, "allow_tf32", part.fp32_precision == "tf32")
+                owner.allow_tf32 = False
+            cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
         yield
 
 

@@ -1,5 +1,6 @@
 """The processes that train one run together."""
 
+import atexit
 import os
 import zlib
 from collections.abc import Iterator, Sequence
@@ -78,9 +79,13 @@ def rank_count() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
-def refuse_shared_gpus(ranks: Ranks, own_gpu: str) -> None:
+def own_gpu() -> int:
+    return int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count()
+
+
+def refuse_shared_gpus(ranks: Ranks, own_uuid: str) -> None:
     """Counting would not do, since some sites show each task only its own GPU."""
-    own_number = zlib.crc32(own_gpu.encode())
+    own_number = zlib.crc32(own_uuid.encode())
     gpus = set(ranks.largest([own_number if rank == ranks.rank else 0 for rank in range(ranks.count)]))
     if len(gpus) < ranks.count:
         raise InputError(f"{ranks.count} ranks share {len(gpus)} GPU(s). Start one rank for each GPU.")
@@ -91,12 +96,15 @@ def join_ranks(device_type: DeviceType) -> Iterator[Ranks]:
     """Join the group that torchrun's environment variables describe, if they describe one."""
     device = torch.device("cpu")
     if device_type == "cuda":
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
+        device = torch.device("cuda", own_gpu())
         torch.cuda.set_device(device)
     if rank_count() == 1:
         yield Ranks(device)
         return
-    dist.init_process_group("cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo", timeout=PATIENCE)
+    # The group lasts for the process, since torchrun's store cannot serve a second one.
+    atexit.unregister(_leave)
+    if not dist.is_initialized():
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo", timeout=PATIENCE)
     ranks = Ranks(device, dist.get_rank(), dist.get_world_size())
     if device_type == "cuda":
         refuse_shared_gpus(ranks, str(torch.cuda.get_device_properties(device).uuid))
@@ -104,4 +112,9 @@ def join_ranks(device_type: DeviceType) -> Iterator[Ranks]:
     ranks.add_up(torch.zeros(1, device=device))
     yield ranks
     # Not after an error: the other ranks may be in a collective, and this would wait for them.
-    dist.destroy_process_group()
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

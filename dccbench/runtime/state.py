@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import torch
 
+from dccbench.runtime.ranks import own_gpu
 from dccbench.spec.options import DeviceType
 
 
@@ -24,10 +25,11 @@ def seed_everything(seed: int, moment: int, rank: int) -> None:
 def apart_from_the_caller(device: DeviceType = "cpu") -> Iterator[None]:
     """Work under PyTorch's own defaults, then put back whatever the calling program had set."""
     uses_gpu = device == "cuda" or torch.cuda.is_initialized()
+    gpus = {torch.cuda.current_device(), own_gpu()} if uses_gpu else set()
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
-        undo.enter_context(torch.random.fork_rng([torch.cuda.current_device()] if uses_gpu else []))
+        undo.enter_context(torch.random.fork_rng(sorted(gpus)))
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)

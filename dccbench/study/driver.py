@@ -1,6 +1,7 @@
 """Train a suite's runs on this machine, one after another."""
 
 import logging
+from dataclasses import replace
 
 from dccbench.errors import InputError
 from dccbench.records.folder import is_finished, prepare
@@ -53,5 +54,7 @@ def _train_all(planned: Plan, ranks: Ranks) -> dict[str, Outcome]:
             log.info("  %s%s", "failed: " if outcome.kind == "failed" else "", outcome.detail)
             if outcome.kind == "stopped":
                 break
+        else:
+            outcomes[name] = replace(outcome, signal=ranks.largest([stop.received])[0])
     # No rank returns, and reads the results, before the first has written them.
     return ranks.from_first(outcomes)

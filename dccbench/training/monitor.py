@@ -60,7 +60,7 @@ class Monitor:
         if self._listener:
             with suppress(OSError):
                 write_curve(self._task.folder, history.points)
-                self._events = Events(self._task.folder, history.step) if Events.are_possible() else None
+            self._events = Events(self._task.folder, history.step)
         self.publish(
             now_too=True, step=history.step, top1=history.epochs[-1].top1 if history.epochs else None
         )
@@ -72,8 +72,8 @@ class Monitor:
                 if point.top1 is not None and history.ends_epoch:
                     write_metrics(self._task.folder, history.epochs)
                 extend_curve(self._task.folder, point)
-                if self._events:
-                    self._events.add(point)
+        if self._events:
+            self._events.add(point)
         if point.top1 is not None:
             self.publish(top1=point.top1)
 
@@ -84,8 +84,7 @@ class Monitor:
 
     def close(self) -> None:
         if self._events:
-            with suppress(OSError):
-                self._events.close()
+            self._events.close()
 
     def recent_speed(self) -> float | None:
         """Return the images a second since this was last asked."""

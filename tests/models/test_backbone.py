@@ -73,3 +73,10 @@ def test_the_gate_and_squeeze_reach_every_mixer():
 def test_there_are_no_pretrained_weights_to_pretend_with():
     with pytest.raises(InputError, match="no pretrained weights"):
         timm.create_model("dccnet_ti", pretrained=True)
+
+
+def test_a_hook_on_the_blocks_fires():
+    model, seen = create_model("dccnet_nano", img_size=8, depth=1), []
+    model.blocks.register_forward_hook(lambda module, inputs, output: seen.append(output.shape))
+    model(torch.zeros(1, 3, 8, 8))
+    assert seen == [(1, 2, 2, 64)]

@@ -47,6 +47,13 @@ def test_each_point_holds_the_means_since_the_last(watched):
     assert under_way == [point for point in points if point.step <= 150]
 
 
+def test_a_torn_line_costs_only_itself_and_the_next(watched, tmp_path):
+    first, second, *rest = (watched[0] / "curve.jsonl").read_bytes().splitlines(keepends=True)
+    (tmp_path / "curve.jsonl").write_bytes(b"".join([first, second[:30], *rest, first[:30]]))
+    whole = read_curve(watched[0])
+    assert read_curve(tmp_path) == [whole[0], *whole[3:]]
+
+
 def test_the_held_out_loss_is_the_plain_cross_entropy(watched):
     folder, held_out = watched[0], open_dataset("digits").held_out
     pixels = np.stack([np.asarray(held_out.image(index)) for index in range(len(held_out))]) / 255

@@ -202,17 +202,32 @@ def test_more_ranks_than_gpus_are_refused(monkeypatch):
         ranks_on("a", "b", "a")
 
 
-def test_fp32_turns_tf32_off_on_a_gpu_and_only_for_the_run():
-    def flags():
-        return torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [
+        (torch.backends.cudnn, "benchmark", False),
+        (torch.backends.cuda.matmul, "allow_tf32", True),
+        (torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+        (torch.backends.cudnn.conv, "fp32_precision", "ieee"),
+    ],
+)
+def test_fp32_turns_tf32_off_on_a_gpu_and_only_for_the_run(owner, name, value):
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
 
-    torch.set_float32_matmul_precision("high")
+    def flags():
+        parts = (matmul, cudnn.conv, cudnn.rnn, torch.backends.mkldnn.matmul)
+        return [getattr(owner, name), cudnn.benchmark, *(part.fp32_precision for part in parts)]
+
+    usual = getattr(owner, name)
+    setattr(owner, name, value)
     try:
+        before = flags()
         with hardware.gpu_arithmetic("fp32", torch.device("cuda")):
-            assert flags() == (False, "highest")
-        assert flags() == (True, "high")
+            assert (matmul.allow_tf32, cudnn.allow_tf32, cudnn.conv.fp32_precision) == (False, False, "ieee")
+        assert flags() == before
     finally:
-        torch.set_float32_matmul_precision("highest")
+        matmul.allow_tf32, cudnn.allow_tf32 = False, True
+        setattr(owner, name, usual)
 
 
 def test_a_cpu_accumulates_a_batch_that_would_not_fit():

@@ -16,7 +16,8 @@ KEYS = {
     **{"run": TEXT, "suite": TEXT, "model": TEXT, "seed": COUNT, "state": TEXT},
     **_MEASURED,
     **COST_KEYS,
-    **{"steps": COUNT, "lr": NUMBER, "budget": TEXT, "cause": TEXT, "folder": TEXT},
+    **{"steps": COUNT, "lr": NUMBER, "budget": TEXT, "cause": TEXT},
+    "folder": "object",  # a path need not be UTF-8, which pandas' text must be
 }
 
 
