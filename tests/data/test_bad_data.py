@@ -225,12 +225,12 @@ def as_spreadsheet(text):
 @pytest.mark.parametrize(
     "resave", [as_spreadsheet, str.upper, lambda text: text.replace(",", "\t").replace("\n", "\r")]
 )
-def test_a_label_file_saved_by_a_spreadsheet_reads_the_same(tmp_path, resave, warned):
+def test_a_label_file_saved_by_a_spreadsheet_reads_the_same(tmp_path, resave, caplog):
     root = layouts.kaggle(tmp_path, made_up())
     clean, file = open_dataset(str(root)).spec, root / "LOC_val_solution.csv"
     write(file, resave(file.read_text()))
     assert open_dataset(str(root)).spec == clean
-    assert not warned.text
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
@@ -249,8 +249,8 @@ def test_a_faulty_label_file_is_explained(tmp_path, resave, message):
     assert message in refusal(tmp_path)
 
 
-def test_listed_images_that_are_absent_are_reported(tmp_path, warned):
+def test_listed_images_that_are_absent_are_reported(tmp_path, caplog):
     root = layouts.kaggle(tmp_path, Pictures([], made_up().val))
     next(root.rglob("ILSVRC2012_val_00000002.JPEG")).unlink()
     assert len(open_held_out(str(root)).held_out) == 5
-    assert "lists 1 images that are not in" in warned.text
+    assert "lists 1 images that are not in" in caplog.text

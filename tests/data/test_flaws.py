@@ -109,7 +109,7 @@ def test_an_unused_test_split_is_named_and_can_be_scored_as_advised(tmp_path, la
     assert len(open_held_out(str(test)).held_out) == 4
 
 
-def test_a_sideways_photograph_is_named_and_read_as_stored(tmp_path, warned):
+def test_a_sideways_photograph_is_named_and_read_as_stored(tmp_path, caplog):
     pictures = made_up()
     pictures.val.append((IDS[0], tagged(6)))
     (line,) = seen_by_both(root := layouts.folders(tmp_path, pictures))
@@ -117,7 +117,7 @@ def test_a_sideways_photograph_is_named_and_read_as_stored(tmp_path, warned):
     assert f"such as val/{IDS[0]}/6.JPEG" in line
     warn_of_flaws(open_dataset(str(root)))
     held_out = open_held_out(str(root)).held_out
-    assert [message[:14] for message in warned.messages] == ["1 of 19 images", "1 of 7 images "]
+    assert [message[:14] for message in caplog.messages] == ["1 of 19 images", "1 of 7 images "]
     assert decode(encode(picture(99))).tobytes() in [held_out.image(index).tobytes() for index in range(7)]
 
 

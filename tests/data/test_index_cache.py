@@ -61,12 +61,12 @@ def test_another_version_of_the_index_is_not_read(tmp_path, monkeypatch):
     assert len(list(index_folder().iterdir())) == 4
 
 
-def test_an_unwritable_cache_only_warns(tmp_path, monkeypatch, warned):
+def test_an_unwritable_cache_only_warns(tmp_path, monkeypatch, caplog):
     root = layouts.ilsvrc(tmp_path / "data", made_up())
     first = fingerprint(root)
     monkeypatch.setenv("XDG_CACHE_HOME", str(write(tmp_path / "a file", "")))
     assert fingerprint(root) == first
-    assert "Set XDG_CACHE_HOME" in warned.text
+    assert "Set XDG_CACHE_HOME" in caplog.text
 
 
 def test_old_indexes_are_removed(tmp_path, monkeypatch):

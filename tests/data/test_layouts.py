@@ -127,10 +127,10 @@ def test_numbers_that_the_devkit_contradicts_are_not_taken_for_its_own(tmp_path)
     assert open_held_out(str(root)).classes == ("1", "2", "3")
 
 
-def test_a_devkit_does_not_change_the_fingerprint_of_numbered_training_folders(tmp_path, warned):
+def test_a_devkit_does_not_change_the_fingerprint_of_numbered_training_folders(tmp_path, caplog):
     root = by_devkit_number(tmp_path, made_up(), ["train", "val"])
     beside = open_dataset(str(root))
-    assert f"give --data {root / 'val'}" in warned.text
+    assert f"give --data {root / 'val'}" in caplog.text
     assert open_held_out(str(root / "val")).classes == IDS
     next(root.glob("*devkit*")).unlink()
     assert_same(beside, open_dataset(str(root)))

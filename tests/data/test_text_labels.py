@@ -34,11 +34,11 @@ def as_spreadsheet(text):
         lambda text: text.replace(",", ", ") * 2,
     ],
 )
-def test_any_usual_csv_reads_the_same(tmp_path, file, resave, warned):
+def test_any_usual_csv_reads_the_same(tmp_path, file, resave, caplog):
     clean = open_dataset(str(tmp_path)).spec
     write(file, resave(file.read_text()))
     assert open_dataset(str(tmp_path)).spec == clean
-    assert not warned.text
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
@@ -69,11 +69,11 @@ def test_a_faulty_json_line_is_named(tmp_path, line):
         open_dataset(str(tmp_path))
 
 
-def test_an_absent_image_and_a_second_spelling_are_reported(tmp_path, file, warned):
+def test_an_absent_image_and_a_second_spelling_are_reported(tmp_path, file, caplog):
     write(file, file.read_text().replace("\n3.JPEG,pear", "\n3.JPEG,Pear") + "gone.JPEG,fig")
     assert len(open_dataset(str(tmp_path)).train) == 12
-    assert "lists 1 images that are not there" in warned.text
-    assert "'Pear' and 'pear' count as two classes" in warned.text
+    assert "lists 1 images that are not there" in caplog.text
+    assert "'Pear' and 'pear' count as two classes" in caplog.text
 
 
 @pytest.mark.parametrize("layout", layouts.TEXT_LAYOUTS)
@@ -83,7 +83,7 @@ def test_numbers_are_a_stored_order_and_words_are_not(tmp_path, layout):
     assert open_source(str(layout(tmp_path / "words", made_up(FRUIT)))).stored_order is None
 
 
-def test_class_folders_come_before_a_file_and_a_disagreement_is_told(tmp_path, warned):
+def test_class_folders_come_before_a_file_and_a_disagreement_is_told(tmp_path, caplog):
     root = layouts.folders(tmp_path, made_up(FRUIT))
     images = sorted(path.relative_to(root / "val") for path in root.glob("val/*/*"))
 
@@ -93,16 +93,16 @@ def test_class_folders_come_before_a_file_and_a_disagreement_is_told(tmp_path, w
         return open_source(str(root / "val"))
 
     assert relabel(lambda path: FRUIT.index(path.parent.name)).classes == FRUIT
-    assert not warned.text
+    assert not caplog.text
     assert relabel(lambda path: int(path.stem) % 2).classes == FRUIT
-    assert "move the folders into one named images" in warned.text
+    assert "move the folders into one named images" in caplog.text
     for name in FRUIT:
         (root / "val" / "images").mkdir(exist_ok=True)
         (root / "val" / name).rename(root / "val" / "images" / name)
     assert relabel(lambda path: int(path.stem) % 2, "images/").classes == ("0", "1")
 
 
-def test_the_images_folder_may_have_any_name_and_the_path_any_spelling(tmp_path, file, warned):
+def test_the_images_folder_may_have_any_name_and_the_path_any_spelling(tmp_path, file, caplog):
     clean = open_dataset(str(tmp_path)).spec
     for split in (tmp_path / "train", tmp_path / "val"):
         (split / "imgs").mkdir()
@@ -111,12 +111,12 @@ def test_the_images_folder_may_have_any_name_and_the_path_any_spelling(tmp_path,
         write(split / file.name, re.sub(r"(\d+\.JPEG)", r"imgs/\1", (split / file.name).read_text()))
 
     assert open_dataset(f"{tmp_path}/train/..").spec == clean
-    assert not warned.text
+    assert not caplog.text
 
 
-def test_data_with_one_class_is_warned_of(tmp_path, warned):
+def test_data_with_one_class_is_warned_of(tmp_path, caplog):
     warn_of_flaws(open_dataset(str(layouts.folders(tmp_path, made_up(["imgs"])))))
-    assert "one class, imgs" in warned.text
+    assert "one class, imgs" in caplog.text
 
 
 def test_a_label_column_of_text_comes_before_a_category_of_numbers(tmp_path):

@@ -69,7 +69,7 @@ def test_classes_that_share_a_name_stay_apart_in_sorted_id_order(tmp_path, layou
     assert {(twins[n], held_out.encoded(i)) for i, n in enumerate(held_out.labels)} == set(pictures.val)
 
 
-def test_strays_are_neither_classes_nor_samples(tmp_path, warned):
+def test_strays_are_neither_classes_nor_samples(tmp_path, caplog):
     root = layouts.folders(tmp_path, made_up())
     clean = open_dataset(str(root)).spec
     strays = [".ipynb_checkpoints/x.jpg", "__MACOSX/x.jpg", "@eaDir/x.jpg", "$RECYCLE.BIN/x.jpg", ".DS_Store"]
@@ -78,12 +78,12 @@ def test_strays_are_neither_classes_nor_samples(tmp_path, warned):
         for name in strays + [f"{IDS[0]}/{name}" for name in in_class]:
             write(root / split / name, encode(picture(0)))
     assert open_dataset(str(root)).spec == clean
-    assert not warned.text
+    assert not caplog.text
 
     write(root / "train" / "loose.jpg", encode(picture(0)))
     write(root / "train" / IDS[0] / "no suffix", encode(picture(0)))
     assert open_dataset(str(root)).spec == clean
-    assert "loose.jpg and 1 more: left out" in warned.text
+    assert "loose.jpg and 1 more: left out" in caplog.text
 
 
 def test_nested_images_belong_to_the_outer_folder(tmp_path):

@@ -3,10 +3,8 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,28 +12,27 @@ from numpy.typing import NDArray
 from dccbench.data.classes import WORDNET_ID, as_wordnet_ids, classes_of_texts, numbered
 from dccbench.data.sources.label_files import (
     DEVKIT,
-    KAGGLE_LABELS,
-    TINY_IMAGENET_LABELS,
-    classes_of,
-    find_devkit,
-    from_devkit_numbers,
 )
-from dccbench.data.sources.metadata import METADATA_FILES, NO_LABEL, find_metadata, labels_of, read_labels
+from dccbench.data.sources.listing import (
+    Listing,
+    check_not_wrapped,
+    devkit_wordnet_ids,
+    is_flat,
+    list_held_out,
+    list_train,
+    listed_labels,
+    train_classes,
+)
+from dccbench.data.sources.metadata import METADATA_FILES
 from dccbench.data.sources.names import (
-    NOTE_SUFFIXES,
     SPLIT_NAMES,
     held_out_name,
-    is_image,
-    is_stray,
-    split_named_in,
 )
 from dccbench.data.splits import EncodedSplit, Source
 from dccbench.errors import InputError
 from dccbench.records.formats import storable
 
 log = logging.getLogger(__name__)
-
-KAGGLE_NESTING = ("ILSVRC", "Data", "CLS-LOC")
 
 
 class FolderSplit(EncodedSplit):
@@ -84,22 +81,14 @@ def split_folders(root: Path) -> dict[str, Path]:
     return folders
 
 
-class _Listing(NamedTuple):
-    """A split's images, the class of each, and the file that gave these, where the folders did not."""
-
-    paths: list[str]
-    names: list[str]
-    label_file: Path | None = None
-
-
 def open_folders(root: Path, folders: dict[str, Path], with_train: bool) -> Source:
     held_out_folder, train_folder = folders[held_out_name(root, folders)], folders.get("train")
     for folder in filter(None, (train_folder, held_out_folder)):
-        _check_not_wrapped(folder)
-    held_out = _list_held_out(held_out_folder)
-    train = _list_train(train_folder) if train_folder and with_train else None
-    train_names = set(train.names) if train else _train_classes(train_folder)
-    if ids := _wordnet_ids(held_out, held_out_folder):
+        check_not_wrapped(folder)
+    held_out = list_held_out(held_out_folder)
+    train = list_train(train_folder) if train_folder and with_train else None
+    train_names = set(train.names) if train else train_classes(train_folder)
+    if ids := devkit_wordnet_ids(held_out, held_out_folder):
         if train_names.isdisjoint(held_out.names):
             held_out = held_out._replace(names=ids)
         else:  # the fingerprint depends on the training folders' numbers
@@ -118,7 +107,7 @@ def open_folders(root: Path, folders: dict[str, Path], with_train: bool) -> Sour
         classes = as_wordnet_ids(list(map(storable, written)))
         label_of = {name: label for known in (classes, written) for label, name in enumerate(known)}
 
-    def split(listing: _Listing) -> FolderSplit:
+    def split(listing: Listing) -> FolderSplit:
         for name in sorted(set(listing.names) - label_of.keys()):
             by_number = name.isdecimal() and all(map(WORDNET_ID.fullmatch, classes))
             fix = f"If it is the devkit's number, put {DEVKIT}.tar.gz beside val. If not, rename it."
@@ -135,175 +124,5 @@ def open_folders(root: Path, folders: dict[str, Path], with_train: bool) -> Sour
         split(train) if train else None,
         split(held_out),
         stored_order=stored_order,
-        unused=tuple(folder for folder in others if not is_flat(folder) or _listed_labels(folder)),
+        unused=tuple(folder for folder in others if not is_flat(folder) or listed_labels(folder)),
     )
-
-
-def is_labelled(split: Path) -> bool:
-    return not is_flat(split) or bool(_find_label_file(split))
-
-
-def holds_images(folder: Path) -> bool:
-    with os.scandir(folder) as entries:
-        return any(is_image(entry.name) and not is_stray(entry.name) for entry in entries)
-
-
-def is_flat(split: Path) -> bool:
-    """A lone folder is no class if it is named images, or if a metadata file tells its images apart."""
-    names = class_folders(split)
-    return names in ([], ["images"]) or (len(names) == 1 and len(set(_listed_labels(split).values())) > 1)
-
-
-def _check_not_wrapped(split: Path) -> None:
-    """Unpacking often adds a folder around the classes, which would then all count as one."""
-    names = class_folders(split)
-    if (
-        len(names) == 1
-        and not (is_flat(split) and _find_metadata(split))
-        and len(class_folders(split / names[0])) > 1
-    ):
-        raise InputError(
-            f"{split / names[0]}: is the only class, and holds folders. If they are classes, move them up."
-        )
-
-
-def _list_held_out(folder: Path) -> _Listing:
-    if not is_flat(folder):
-        listing = _list_classes(folder)
-    elif label_file := _find_label_file(folder):
-        listing = _list_flat(folder, label_file)
-    else:
-        raise unlabelled(folder, f" For ImageNet, put {KAGGLE_LABELS} or the devkit beside it.")
-    if not listing.paths:
-        raise InputError(f"{folder}: holds no images. Put the held-out images in it.")
-    return listing
-
-
-def _list_train(folder: Path) -> _Listing:
-    if is_flat(folder) and (metadata := _find_metadata(folder)):
-        listing = _list_flat(folder, metadata)
-        empty = [] if listing.paths else [""]
-    elif names := class_folders(folder):
-        listing = _list_classes(folder)
-        empty = sorted(set(names) - set(listing.names))
-    else:
-        raise unlabelled(folder)
-    for name in empty:
-        raise InputError(f"{folder / name}: holds no images. Fill it or remove it.")
-    return listing
-
-
-def _train_classes(folder: Path | None) -> set[str]:
-    """Return the training classes without listing their images."""
-    if folder and is_flat(folder) and (metadata := _find_metadata(folder)):
-        return set(read_labels(metadata, folder).values()) - set(NO_LABEL)
-    return set(class_folders(folder)) if folder else set()
-
-
-def _list_flat(folder: Path, label_file: Path) -> _Listing:
-    left_out: list[str] = []
-    paths = sorted(_images_under(str(folder), left_out))
-    _warn_of(left_out)
-    if label_file.name in METADATA_FILES:
-        names = labels_of(paths, label_file, folder)
-    else:
-        names = classes_of([os.path.relpath(path, folder) for path in paths], label_file, folder)
-    return _Listing(paths, names, label_file)
-
-
-def _wordnet_ids(listing: _Listing, folder: Path) -> list[str] | None:
-    """Return each image's WordNet id, if the class folders bear the devkit's numbers."""
-    numbers = not listing.label_file and all(map(str.isdecimal, listing.names))
-    # Any other folder may only happen to lie beside the devkit.
-    if numbers and split_named_in(folder.name) and (devkit := find_devkit(folder.parent)):
-        return from_devkit_numbers(listing.paths, listing.names, devkit)
-    return None
-
-
-def _find_label_file(folder: Path) -> Path | None:
-    if folder.name.lower() not in SPLIT_NAMES and (own := find_metadata(folder)):
-        return own
-    root = folder.parent
-    places = [folder / TINY_IMAGENET_LABELS, folder / KAGGLE_LABELS, root / KAGGLE_LABELS]
-    if root.parts[-len(KAGGLE_NESTING) :] == KAGGLE_NESTING:
-        places.append(root.parents[len(KAGGLE_NESTING) - 1] / KAGGLE_LABELS)
-    return (
-        next((path for path in places if path.is_file()), None) or find_devkit(root) or _find_metadata(folder)
-    )
-
-
-def _find_metadata(folder: Path) -> Path | None:
-    """One file above the splits may list them all."""
-    return find_metadata(folder) or (
-        find_metadata(folder.parent) if folder.name.lower() in SPLIT_NAMES else None
-    )
-
-
-def _listed_labels(folder: Path) -> dict[str, str]:
-    """Return what a metadata file says of a split that does not depend on it. It may hold only captions."""
-    with suppress(InputError):
-        if metadata := _find_metadata(folder):
-            return {
-                path: label for path, label in read_labels(metadata, folder).items() if label not in NO_LABEL
-            }
-    return {}
-
-
-def unlabelled(folder: Path, other_fix: str = "") -> InputError:
-    return InputError(
-        f"{folder}: has no class folders, so no labels. Put each class's images in a folder, or add a "
-        f"metadata.csv with the columns file_name and label.{other_fix}"
-    )
-
-
-def class_folders(folder: Path) -> list[str]:
-    with os.scandir(folder) as entries:
-        return sorted(entry.name for entry in entries if entry.is_dir() and not is_stray(entry.name))
-
-
-def _list_classes(folder: Path) -> _Listing:
-    paths: list[str] = []
-    names: list[str] = []
-    with os.scandir(folder) as entries:
-        left_out = [entry.path for entry in entries if not entry.is_dir() and _may_be_data(entry.name)]
-    for name in class_folders(folder):
-        found = sorted(_images_under(str(folder / name), left_out))
-        paths += found
-        names += [name] * len(found)
-    _warn_of(left_out)
-    if listed := _listed_labels(folder):
-        labels = (listed.get(os.path.normpath(path)) for path in paths)
-        pairs = {(name, label) for name, label in zip(names, labels, strict=True) if label}
-        if len(pairs) > min(len(dict(pairs)), len({label for _, label in pairs})):
-            log.warning(
-                "%s: its class folders give the labels, and its metadata file gives others. To use the "
-                "file's, move the folders into one named images, and start each file_name with images/.",
-                folder,
-            )
-    return _Listing(paths, names)
-
-
-def _images_under(folder: str, left_out: list[str]) -> Iterator[str]:
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if is_stray(entry.name):
-                continue
-            if entry.is_dir():
-                yield from _images_under(entry.path, left_out)
-            elif is_image(entry.name):
-                yield entry.path
-            elif _may_be_data(entry.name):
-                left_out.append(entry.path)
-
-
-def _may_be_data(name: str) -> bool:
-    return not is_stray(name) and not name.lower().endswith(NOTE_SUFFIXES)
-
-
-def _warn_of(left_out: list[str]) -> None:
-    if left_out:
-        log.warning(
-            "%s%s: left out. A sample has an image's suffix and lies in a class folder.",
-            min(left_out),
-            f" and {len(left_out) - 1:,} more" if len(left_out) > 1 else "",
-        )

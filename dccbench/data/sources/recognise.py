@@ -8,16 +8,9 @@ from dccbench.data.sources import advice
 from dccbench.data.sources.archives import ARCHIVE_SUFFIXES
 from dccbench.data.sources.arrow import open_arrow
 from dccbench.data.sources.cifar import find_cifar, open_cifar
-from dccbench.data.sources.folders import (
-    KAGGLE_NESTING,
-    class_folders,
-    holds_images,
-    is_flat,
-    is_labelled,
-    open_folders,
-    split_folders,
-)
+from dccbench.data.sources.folders import open_folders, split_folders
 from dccbench.data.sources.ilsvrc import HELD_OUT_TAR, TRAIN_TAR, open_ilsvrc
+from dccbench.data.sources.listing import KAGGLE_NESTING, class_folders, holds_images, is_flat, is_labelled
 from dccbench.data.sources.metadata import find_metadata
 from dccbench.data.sources.names import HELD_OUT_NAMES, is_image, is_stray, resembles_split, split_named_in
 from dccbench.data.sources.packed import MANIFEST, UNFINISHED, open_packed, shard_path
