@@ -6,7 +6,19 @@ from typing import Annotated
 import typer
 
 from dccbench import __version__
-from dccbench.cli import audit, cluster, data, evaluate, inspect, report, run, scaling, spectrum, tables
+from dccbench.cli import (
+    audit,
+    cluster,
+    data,
+    doctor,
+    evaluate,
+    inspect,
+    report,
+    run,
+    scaling,
+    spectrum,
+    tables,
+)
 from dccbench.errors import InputError
 from dccbench.runtime.terminal import errors, showing_log
 
@@ -17,6 +29,7 @@ app.command("run")(run.run)
 app.command("submit")(run.submit)
 app.command("status")(cluster.status)
 app.command("cancel")(cluster.cancel)
+app.command("doctor")(doctor.doctor)
 app.command("tables")(tables.tables)
 app.command("report")(report.report)
 app.command("audit")(audit.audit)

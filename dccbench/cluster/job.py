@@ -9,6 +9,8 @@ import submitit
 
 from dccbench.cluster.scheduler import REQUEUE_SUFFIX
 from dccbench.cluster.staging import stage
+from dccbench.doctor.launch import assist, diagnose
+from dccbench.doctor.request import Request as DoctorRequest
 from dccbench.errors import InputError
 from dccbench.records.formats import Code
 from dccbench.records.provenance import source_sha256
@@ -46,6 +48,14 @@ def sweep(request: Request, finished_mark: Path) -> None:
             finished_mark.touch()
         else:
             hand_back(stop)
+
+
+def doctor(request: DoctorRequest, folder: Path) -> None:
+    _log_to_stderr(logging.INFO)
+    if submitit.JobEnvironment().global_rank == 0:
+        diagnose(request).write(folder)
+    else:
+        assist(request)
 
 
 def tables(out: Path) -> None:

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import os
 import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dccbench.records.atomic import write_atomically
+from dccbench.records.folder import cache_folder
 from dccbench.spec.files import digest
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,7 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def index_folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(home) / "dccbench" / f"index-v{INDEX_VERSION}"
+    return cache_folder() / f"index-v{INDEX_VERSION}"
 
 
 def file_stamp(files: Iterable[Path]) -> str:

@@ -24,7 +24,7 @@ CUSTOM_BACKENDS = ("triton", "axes")
 BACKEND_VARIABLE = "DCCBENCH_BACKEND"
 
 # Keyed by device ("cpu", or a GPU as "sm_90") and the matrices' dtype. An entry is added only from a run on
-# real hardware: `make gpu-speed` checks the kernels, then prints it.
+# real hardware. Triton needs none: training takes it from `doctor`'s verdict.
 MEASURED: dict[tuple[str, torch.dtype], Ranges] = {
     ("cpu", torch.float32): {"axes": 112},
 }
@@ -55,6 +55,10 @@ class FourierFilter(nn.Module):
             names.discard("triton")
         self.backends = nn.ModuleDict({name: make(grid) for name, make in _FILTERS.items() if name in names})
         self.backends["fft"] = FftFilter()
+
+    def use_triton(self) -> None:
+        self.requested = "triton"
+        self.backends["triton"] = _FILTERS["triton"](self.grid)
 
     def backend_for(self, x: Tensor, *operands: Tensor | None) -> Backend:
         call = (self.requested, x.device, matmul_dtype(x), self.grid)

@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import io
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,10 @@ class StoredRun:
     spec: RunSpec
     result: Result | None
     failure: Failure | None
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "dccbench"  # noqa: PTH111
 
 
 def run_folder(out: Path, spec: RunSpec) -> Path:

@@ -13,10 +13,10 @@ from dccbench.spec.presets import PACKAGE_FOLDER
 _LIBRARIES = ("torch", "timm", "numpy", "pillow", "simplejpeg", "fvcore")
 
 
-def source_sha256() -> str:
+def source_sha256(package: str = "") -> str:
     """Identifies the code where git cannot: in a wheel, or with uncommitted edits."""
     content = hashlib.sha256()
-    for path in sorted(PACKAGE_FOLDER.rglob("[!.]*.py")):
+    for path in sorted((PACKAGE_FOLDER / package).rglob("[!.]*.py")):
         content.update(path.relative_to(PACKAGE_FOLDER).as_posix().encode() + path.read_bytes())
     return content.hexdigest()
 

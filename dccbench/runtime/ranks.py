@@ -92,7 +92,7 @@ def refuse_shared_gpus(ranks: Ranks, own_uuid: str) -> None:
 
 
 @contextmanager
-def join_ranks(device_type: DeviceType) -> Iterator[Ranks]:
+def join_ranks(device_type: DeviceType, meeting: str = "env://") -> Iterator[Ranks]:
     """Join the group that torchrun's environment variables describe, if they describe one."""
     device = torch.device("cpu")
     if device_type == "cuda":
@@ -104,7 +104,9 @@ def join_ranks(device_type: DeviceType) -> Iterator[Ranks]:
     # The group lasts for the process, since torchrun's store cannot serve a second one.
     atexit.unregister(_leave)
     if not dist.is_initialized():
-        dist.init_process_group("cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo", timeout=PATIENCE)
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo", meeting, timeout=PATIENCE
+        )
     ranks = Ranks(device, dist.get_rank(), dist.get_world_size())
     if device_type == "cuda":
         refuse_shared_gpus(ranks, str(torch.cuda.get_device_properties(device).uuid))

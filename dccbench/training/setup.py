@@ -21,8 +21,10 @@ from dccbench.runtime import hardware
 from dccbench.runtime.memory import keep_freed_memory
 from dccbench.runtime.ranks import Ranks
 from dccbench.runtime.state import seed_everything
-from dccbench.spec.budget import Precision
+from dccbench.spec.budget import Budget, Precision
+from dccbench.spec.options import Options
 from dccbench.spec.run import RunSpec
+from dccbench.training.backends import follow_the_study
 from dccbench.training.checkpoints import newest_whole_checkpoint
 from dccbench.training.history import History
 from dccbench.training.launches import Launches
@@ -62,7 +64,9 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
         _check_unchanged(spec, task.init_weights)
         load_checkpoint(model, spec.model, task.init_weights)
     # A resumed run keeps its precision, whatever the new machine would have chosen.
-    chosen = choose(task, model, checkpoint.header.precision if checkpoint else spec.budget.precision, ranks)
+    precision = checkpoint.header.precision if checkpoint else spec.budget.precision
+    chosen = choose(task.options, spec.budget, model, precision, ranks)
+    follow_the_study(task, model, chosen.precision, ranks)
     stepper = Stepper(
         model.to(device).train(),
         spec.budget,
@@ -95,8 +99,8 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
         yield training
 
 
-def choose(task: Task, model: nn.Module, precision: str, ranks: Ranks) -> Choices:
-    options, budget, device = task.options, task.spec.budget, ranks.device
+def choose(options: Options, budget: Budget, model: nn.Module, precision: str, ranks: Ranks) -> Choices:
+    device = ranks.device
     on_gpu = device.type == "cuda"
     share = len(rank_positions(budget.batch_size, ranks.rank, ranks.count))
     fitting = options.micro_batch or (share if on_gpu else cpu_micro_batch(model, budget.image_size))

@@ -120,4 +120,4 @@ def test_back_ends_by_grid():
             assert_close([found[fastest[side]](x[:1])], [found["fft"](x[:1])], 1e-3)
     before_fft = itertools.takewhile(lambda side: fastest[side] != "fft", fastest)
     ranges = sorted({fastest[side]: side for side in before_fft}.items(), key=lambda entry: entry[1])
-    print(f"For MEASURED in kernels/choice.py: {(device_key(DEVICE), MATRIX_DTYPE)}: {dict(ranges)}")
+    print(f"Fastest, up to each side: {(device_key(DEVICE), MATRIX_DTYPE)}: {dict(ranges)}")

@@ -1,0 +1,41 @@
+"""Import torch once, for every check to inherit. That it cannot be imported is a finding too."""
+
+import os
+from contextlib import suppress
+from functools import partial
+
+from dccbench.doctor.isolation import isolated
+from dccbench.doctor.request import Request
+from dccbench.errors import one_line
+from dccbench.records.doctor import Diagnosis, Finding
+
+_ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
+
+
+def diagnose(request: Request) -> Diagnosis:
+    try:
+        _import_checks()
+    except Exception as error:
+        fix = "Install dccbench again in a fresh environment, with a torch and a torchvision that match."
+        return Diagnosis(findings=(Finding(check="torch", state="failed", detail=one_line(error), fix=fix),))
+    from dccbench.doctor.examination import examine
+
+    return examine(request)
+
+
+def assist(request: Request) -> None:
+    """A job's other ranks take part in the check of the ranks, which the first one reports."""
+    with suppress(Exception):
+        _import_checks()
+        from dccbench.doctor.basics import RANKS_LIMIT_S, check_job_ranks
+
+        isolated(partial(check_job_ranks, request.device or "cpu"), RANKS_LIMIT_S)
+
+
+def _import_checks() -> None:
+    # A library that asks for a GPU as it is imported would otherwise start CUDA, and spoil it for a fork.
+    os.environ[_ASK_NVML] = "1"
+    try:
+        import dccbench.doctor.examination  # noqa: F401
+    finally:
+        del os.environ[_ASK_NVML]

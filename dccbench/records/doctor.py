@@ -1,0 +1,121 @@
+"""What `doctor` found, what `run` keeps of it, and where. docs/doctor.md describes each field."""
+
+import logging
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field
+
+from dccbench.errors import InputError
+from dccbench.records.folder import cache_folder
+from dccbench.records.formats import Record, Stored, now
+from dccbench.spec.budget import Precision
+from dccbench.spec.files import digest
+from dccbench.spec.options import DeviceType
+
+# A smaller lead is within the timing's noise.
+LEAST_SPEEDUP = 1.02
+
+log = logging.getLogger(__name__)
+
+
+class Machine(Record):
+    """A verdict holds while all of this is the same."""
+
+    device: DeviceType
+    name: str
+    libraries: dict[str, str]
+    kernels_sha256: str
+
+    @property
+    def verdict_folder(self) -> Path:
+        return cache_folder() / "doctor" / digest(self.model_dump())[:16]
+
+
+class TritonCase(Record):
+    """The kernels are compiled anew for each of these, so one says nothing of another."""
+
+    precision: Precision
+    grid: tuple[int, int]
+
+
+class TritonTrial(Record):
+    case: TritonCase
+    right: bool
+    # Of a training step, over the default back end.
+    speedup: float | None = None
+
+
+class Verdict(Stored):
+    FILE_NAME = "verdict.json"
+
+    machine: Machine
+    triton: tuple[TritonTrial, ...]
+    time: datetime = Field(default_factory=now)
+
+    @classmethod
+    def of(cls, machine: Machine) -> Self:
+        """A machine that `doctor` has not examined has no trials."""
+        try:
+            stored = cls.read(machine.verdict_folder)
+        except (InputError, OSError):
+            log.warning("Ignoring the unreadable verdict in %s.", machine.verdict_folder)
+            stored = None
+        return stored or cls(machine=machine, triton=())
+
+    @property
+    def use_triton(self) -> tuple[TritonCase, ...]:
+        return tuple(each.case for each in self.triton if each.right and (each.speedup or 0) > LEAST_SPEEDUP)
+
+
+class StudyBackends(Stored):
+    """Where the runs of one budget in one output folder use Triton. The first to start writes it."""
+
+    FILE_NAME = "backends.json"
+
+    triton: tuple[TritonCase, ...]
+
+
+class Finding(Record):
+    check: str
+    state: Literal["passed", "failed", "skipped"]
+    detail: str
+    fix: str | None = None
+    # Over the plain twin.
+    speedup: float | None = None
+
+
+class ModelEstimate(Record):
+    """Hours and disk are for all of the model's seeds."""
+
+    model: str
+    images_per_second: float
+    hours: float | None
+    disk_bytes: int
+
+
+class Estimate(Record):
+    """The totals are None unless every model has its figure."""
+
+    suite: str
+    unit: Literal["GPU-hours", "core-hours"]
+    models: tuple[ModelEstimate, ...]
+    hours: float | None
+    disk_bytes: int | None
+    assumptions: tuple[str, ...]
+
+
+class Diagnosis(Stored):
+    """What `doctor --json` prints, and a job's answer."""
+
+    FILE_NAME = "doctor.json"
+
+    host: str | None = None
+    findings: tuple[Finding, ...]
+    verdict: Verdict | None = None
+    estimate: Estimate | None = None
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.state == "failed"]

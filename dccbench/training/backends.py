@@ -1,0 +1,84 @@
+"""Use Triton where `doctor` found it right and faster, and keep one choice for a whole study."""
+
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from dccbench.errors import InputError
+from dccbench.kernels import fused
+from dccbench.kernels.choice import FourierFilter
+from dccbench.records import lock
+from dccbench.records.doctor import Machine, StudyBackends, TritonCase, Verdict
+from dccbench.records.folder import LOCK, read_run
+from dccbench.records.formats import Progress
+from dccbench.records.provenance import source_sha256
+from dccbench.runtime import hardware
+from dccbench.runtime.ranks import Ranks
+from dccbench.spec.budget import Precision
+from dccbench.training.task import Task
+
+log = logging.getLogger(__name__)
+
+
+def this_machine(device: torch.device) -> Machine:
+    return Machine(
+        device="cuda" if device.type == "cuda" else "cpu",
+        name=hardware.describe_hardware(Ranks(device)).name,
+        libraries={"torch": str(torch.__version__)} | hardware.gpu_libraries(device),
+        kernels_sha256=source_sha256("kernels"),
+    )
+
+
+def triton_obstacle(device: torch.device) -> str | None:
+    """Say why the kernels can serve no grid at all here."""
+    return fused.obstacle(device, torch.float32, (1, 1))
+
+
+def open_filters(model: nn.Module) -> list[FourierFilter]:
+    """Return those whose back end neither `backend=` nor the environment has set."""
+    return [each for each in model.modules() if isinstance(each, FourierFilter) and each.requested == "auto"]
+
+
+def use_triton(model: nn.Module, precision: Precision, cases: Collection[TritonCase]) -> set[TritonCase]:
+    """Return the cases that the model has."""
+    used = set()
+    for layer in open_filters(model):
+        if (case := TritonCase(precision=precision, grid=layer.grid)) in cases:
+            layer.use_triton()
+            used.add(case)
+    return used
+
+
+def follow_the_study(task: Task, model: nn.Module, precision: Precision, ranks: Ranks) -> None:
+    can_choose = ranks.is_first and not triton_obstacle(ranks.device)
+    found = Verdict.of(this_machine(ranks.device)).use_triton if can_choose else ()
+    cases = ranks.from_first(_settle(task, found) if can_choose else ())
+    if use_triton(model, precision, cases) - set(found) and ranks.is_first:
+        log.warning(
+            "This study began with Triton and keeps to it, but `dccbench doctor` has not found it right "
+            "and faster on this machine. Run that here, or set DCCBENCH_BACKEND."
+        )
+
+
+def _settle(task: Task, found: tuple[TritonCase, ...]) -> tuple[TritonCase, ...]:
+    out, budget_id = task.folder.parents[1], task.spec.budget_id
+    folder = out / "studies" / budget_id
+    folder.mkdir(parents=True, exist_ok=True)
+    with lock.hold(folder / LOCK, wait=True):
+        if not (chosen := StudyBackends.read(folder)):
+            # Runs that began with no such file, under an older release or on a CPU, had the defaults.
+            has_begun = found and any(_has_begun(run, budget_id) for run in out.glob("runs/*/"))
+            chosen = StudyBackends(triton=() if has_begun else found)
+            chosen.write(folder)
+    return chosen.triton
+
+
+def _has_begun(folder: Path, budget_id: str) -> bool:
+    with suppress(InputError):  # another run's damaged record should not cost this one
+        if (run := read_run(folder)) and run.spec.budget_id == budget_id:
+            return run.result is not None or (folder / Progress.FILE_NAME).exists()
+    return False

@@ -1,0 +1,187 @@
+"""`doctor` on a CPU, with faults planted in this process for its forks to inherit."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import time
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+
+from dccbench.data.augment import Augmenter
+from dccbench.doctor import basics, estimate
+from dccbench.doctor.isolation import CheckError, isolated
+from dccbench.doctor.twins import STILL_STEPS, Probe, Way
+from dccbench.kernels.axes import AxesFilter
+from dccbench.kernels.matmul import MatmulFilter
+from dccbench.records import lock
+from dccbench.records.doctor import Diagnosis, Machine, Verdict
+from dccbench.spec.suite import load_suite
+from dccbench.training.step import Stepper
+from tests.support import TINY, cli, needs_program, refused
+
+PROBE = Probe(torch.device("cpu"), side=4)
+
+
+@pytest.fixture(autouse=True)
+def _one_thread(tmp_path, monkeypatch):
+    """Unlike the command's own process, this one has used OpenMP, whose threads do not survive a fork."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("DCCBENCH_BACKEND", raising=False)
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def by_check(done):
+    return {finding["check"]: finding for finding in json.loads(done.out)["findings"]}
+
+
+@pytest.mark.slow
+@needs_program("g++")
+def test_a_sound_machine_passes_and_gets_an_estimate(tmp_path, monkeypatch):
+    # Inductor would take half a minute, and the kernels' tests cover it.
+    monkeypatch.setattr(torch, "compile", lambda function, **options: function)
+    monkeypatch.setattr(estimate, "TIMED_S", 0)
+    done = cli("doctor", TINY, "--out", tmp_path / "out", "--json")
+
+    assert done.code == 0, done.out
+    found = by_check(done)
+    passed = {name for name, finding in found.items() if finding["state"] == "passed"}
+    assert passed >= {"torch", "ranks", "compiler", "data", "locks", "disk", "torch.compile", "augmentation"}
+    assert all(found[f"back end {name}"]["speedup"] > 0 for name in ("matmul", "axes"))
+    for name in ("back end triton", "CUDA graph", "fp16"):
+        assert (found[name]["state"], "GPU" in found[name]["detail"]) == ("skipped", True)
+    diagnosis = Diagnosis.parse(done.out, tmp_path)
+    (model,) = diagnosis.estimate.models
+    assert diagnosis.estimate.hours == pytest.approx(24 * 128 / model.images_per_second / 3600)
+    assert Verdict.of(diagnosis.verdict.machine) == diagnosis.verdict
+    assert [path.name for path in tmp_path.iterdir()] == ["cache"]
+
+
+@pytest.mark.slow
+def test_each_planted_fault_is_found_and_names_its_fix(tmp_path, monkeypatch, digit_folders):
+    right = MatmulFilter.forward
+    monkeypatch.setattr(MatmulFilter, "forward", lambda *arguments: 1.01 * right(*arguments))
+    monkeypatch.setattr(AxesFilter, "forward", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    monkeypatch.setenv("CC", "no-such-compiler")
+    data = shutil.copytree(digit_folders, tmp_path / "data")
+    for image in data.glob("train/3/*"):
+        image.write_bytes(image.read_bytes()[:40])
+    done = cli("doctor", TINY, "--data", data, "--out", tmp_path)
+
+    assert done.code == 1
+    for failure, fix in [
+        ("back end matmul: fp32 layers off by 1.0e-02", "DCCBENCH_BACKEND=fft"),
+        ("back end axes: crashed (Killed)", "DCCBENCH_BACKEND=fft"),
+        ("compiler: no C compiler: no-such-compiler", "Install gcc"),
+        (f"data: {data}/train/3/", "remove it"),
+        ("model dccnet_nano: crashed", "leave it out"),
+    ]:
+        assert fix in done.out.partition(f"Failed: {failure}")[2].splitlines()[1], failure
+    rows = [" ".join(line.split()) for line in done.out.splitlines()]
+    assert "torch.compile skipped it needs the compiler" in rows
+    assert any(row.startswith("back end fft passed") for row in rows)
+
+
+def test_a_hang_a_crash_and_an_error_are_each_a_failed_check():
+    def last_words():
+        os.write(2, b"illegal memory access\n")
+        os._exit(3)
+
+    for call, limit_s, cause in [
+        (partial(time.sleep, 600), 0, "no answer in 0 s"),
+        (last_words, 60, "status 3: illegal memory access"),
+        (lambda: 1 / 0, 60, "ZeroDivisionError"),
+    ]:
+        with pytest.raises(CheckError, match=cause):
+            isolated(call, limit_s)
+
+
+@pytest.mark.parametrize(("stale_from", "measure"), [(3, "gradients"), (STILL_STEPS, "weights' change")])
+def test_a_path_that_repeats_a_stale_batch_fails(monkeypatch, stale_from, measure):
+    seen, real = [], Stepper.__call__
+
+    def stale_in_bf16(self, inputs, targets, lr):
+        if self.precision == "bf16":
+            seen.append((inputs, targets))
+            inputs, targets = seen[min(len(seen) - 1, stale_from)]
+        return real(self, inputs, targets, lr)
+
+    monkeypatch.setattr(Stepper, "__call__", stale_in_bf16)
+    with pytest.raises(CheckError, match=f"{measure} off by"):
+        PROBE.compare(Way(precision="bf16"), Way())
+
+
+def test_rounding_alone_passes():
+    assert "change" in PROBE.compare_backend(Way("matmul", "bf16"), Way(precision="bf16")).detail
+
+
+def test_augmentation_that_mixes_up_its_steps_fails(monkeypatch):
+    right = Augmenter._change_each_image
+    monkeypatch.setattr(
+        Augmenter, "_change_each_image", lambda self, images, steps: right(self, images, steps[::-1])
+    )
+    with pytest.raises(CheckError, match="batches off by"):
+        PROBE.compare_augmentation()
+
+
+def test_locks_that_do_not_hold_and_a_full_disk_fail(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "_acquire", lambda path, held: True)
+    with pytest.raises(CheckError, match="2 of 2 processes"):
+        basics.check_locks(tmp_path)
+    with pytest.raises(CheckError, match="where runs may need"):
+        basics.check_disk(tmp_path / "not" / "yet", 2**60)
+
+
+def test_a_gpu_that_torch_cannot_use_is_not_passed_over(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Tesla V100'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    done = cli("doctor", TINY, "--out", tmp_path, "--json")
+
+    assert done.code == 1
+    assert "cannot use this machine's GPU" in by_check(done)["torch"]["detail"]
+
+
+def test_libraries_that_cannot_be_imported_are_a_finding(monkeypatch):
+    monkeypatch.setitem(sys.modules, "dccbench.doctor.examination", None)
+    done = cli("doctor")
+
+    assert (done.code, "Fix: Install dccbench again" in done.out) == (1, True)
+
+
+def test_hours_follow_the_slower_of_a_gpu_and_its_loader_and_both_on_a_cpu():
+    suite = load_suite("cifar100", models=["dccnet_ti"])
+    assumed, timed = estimate.assumed_data(suite), [estimate.Timed("dccnet_ti", 1000, 0)]
+    loaded, images = assumed._replace(images_per_second=250), 3 * 100 * 97 * 512
+
+    assert estimate.add_up(suite, assumed, timed, None).hours == pytest.approx(images / 1000 / 3600)
+    assert estimate.add_up(suite, loaded, timed, None).hours == pytest.approx(images / 250 / 3600)
+    assert estimate.add_up(suite, loaded, timed, 4).hours == pytest.approx(4 * images / 200 / 3600)
+    assert estimate.add_up(suite, assumed, [], None).hours is None
+    own = replace(suite, path=TINY)
+    assert estimate.add_up(own, estimate.assumed_data(own), timed, None).hours is None
+
+
+def test_a_damaged_verdict_counts_as_none(caplog):
+    machine = Machine(device="cuda", name="H100", libraries={}, kernels_sha256="")
+    machine.verdict_folder.mkdir(parents=True)
+    (machine.verdict_folder / Verdict.FILE_NAME).write_text("{")
+
+    assert Verdict.of(machine).use_triton == ()
+    assert "unreadable verdict" in caplog.text
+
+
+def test_mistakes_in_the_arguments_are_refused():
+    assert "imagenet" in refused("doctor", "imagnet")
+    assert "--cluster" in refused("doctor", "--slurm", "nodes=2")
+    assert "nowhere" in refused("doctor", "--cluster", "nowhere")
