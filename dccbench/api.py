@@ -9,7 +9,8 @@ from dccbench.errors import InputError, Stopped
 from dccbench.runtime.terminal import is_first_rank, showing_log
 from dccbench.spec.cluster import load_profile
 from dccbench.spec.options import DeviceType
-from dccbench.spec.request import DEFAULT_OUT, Counting, Request, as_settings, from_keywords
+from dccbench.spec.presets import DEFAULT_OUT
+from dccbench.spec.request import Counting, Request, as_settings, from_keywords
 
 if TYPE_CHECKING:
     import pandas as pd

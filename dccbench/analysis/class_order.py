@@ -14,8 +14,8 @@ from dccbench.analysis.load import TrainedModel
 from dccbench.data.classes import WORDNET_ID, imagenet_names, numbered, standard_names
 from dccbench.data.splits import Source
 from dccbench.errors import InputError
-from dccbench.models.registry import IMAGENET_CLASSES
 from dccbench.spec.files import read_text
+from dccbench.spec.model import IMAGENET_CLASSES
 
 log = logging.getLogger(__name__)
 

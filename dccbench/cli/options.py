@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from dccbench.spec import presets
+
 if TYPE_CHECKING:
     from dccbench.spec.options import DeviceType
 
-DEFAULT_OUT = Path("outputs")
+DEFAULT_OUT = Path(presets.DEFAULT_OUT)
 
 
 class DeviceName(StrEnum):
@@ -83,7 +85,7 @@ _RUN_OPTIONS = {
 def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer the options of `run` and `submit` in place of the command's `**options`."""
     *own, _ = signature(command).parameters.values()
-    defaults = {"out": str(DEFAULT_OUT)}
+    defaults = {"out": presets.DEFAULT_OUT}
     shared = [
         Parameter(name, Parameter.KEYWORD_ONLY, default=defaults.get(name), annotation=annotation)
         for name, annotation in _RUN_OPTIONS.items()

@@ -1,6 +1,5 @@
 """Fetch a data set's own archive, and keep it only if its checksum is right."""
 
-import hashlib
 import http.client
 import urllib.request
 import uuid
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from dccbench.errors import InputError, one_line
 from dccbench.records.atomic import PARTIAL_SUFFIX
+from dccbench.records.folder import file_sha256
 
 TIMEOUT_S = 60
 _BLOCK_BYTES = 2**20
@@ -38,7 +38,7 @@ def download(name: str, folder: Path, mirror: str | None, on_progress: Callable[
     archive = ARCHIVES[name]
     target, url = folder / archive.url.rpartition("/")[2], mirror or archive.url
     if target.exists():
-        if _sha256(target) != archive.sha256:
+        if file_sha256(target) != archive.sha256:
             raise InputError(f"{target}: is already there, with the wrong checksum. Remove it first.")
         return target
     folder.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,7 @@ def download(name: str, folder: Path, mirror: str | None, on_progress: Callable[
     partial.touch()
     try:
         _fetch(url, partial, archive.bytes, on_progress)
-        if _sha256(partial) != archive.sha256:
+        if file_sha256(partial) != archive.sha256:
             raise InputError(f"{url}: gave a file with the wrong checksum. Try again, or give another --url.")
         partial.replace(target)
     finally:
@@ -65,8 +65,3 @@ def _fetch(url: str, target: Path, size: int, on_progress: Callable[[int, int], 
         raise InputError(
             f"{url}: the download failed ({one_line(error)}). Try again, or give a mirror with --url."
         ) from None
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -23,7 +23,7 @@ from dccbench.models.baselines.t2t_vit import T2TViT
 from dccbench.models.baselines.vitae import ViTAE
 from dccbench.models.mixers.own import own_mixer_net
 from dccbench.models.weights import build_with_checkpoint
-from dccbench.spec.model import ModelSpec, load_model
+from dccbench.spec.model import IMAGENET_CLASSES, ModelSpec, load_model
 from dccbench.spec.presets import bundled, is_path
 
 # A model file's `architecture` is one of these, or a timm name.
@@ -36,7 +36,6 @@ ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
     "t2t_vit": T2TViT,
     "vitae": ViTAE,
 }
-IMAGENET_CLASSES = 1000
 # What timm's networks call the layer that cuts the image into patches.
 PATCH_LAYERS = ("patch_embed", "pixel_embed", "stem")
 # As many as timm's ViT gives with `features_only`.

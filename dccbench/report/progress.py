@@ -1,25 +1,14 @@
 """How far a run has come, finished or not, from its folder alone."""
 
-from typing import Literal
-
-from dccbench.records import lock
 from dccbench.records.curve import CurvePoint, read_curve
-from dccbench.records.folder import LOCK, METRICS, StoredRun, read_metrics
+from dccbench.records.folder import METRICS, FolderState, StoredRun, folder_state, read_metrics
 from dccbench.records.formats import Progress
 
-State = Literal["finished", "running", "failed", "stopped", "pending"]
 
-
-def state_of(run: StoredRun) -> State:
+def state_of(run: StoredRun) -> FolderState:
     """`status` also asks SLURM, so it can tell a requeued or cancelled job from a stopped one."""
-    if run.result:
-        return "finished"
-    if lock.is_held(run.folder / LOCK):
-        return "running"
-    if run.failure:
-        return "failed"
     begun = any((run.folder / name).exists() for name in (Progress.FILE_NAME, CurvePoint.FILE_NAME, METRICS))
-    return "stopped" if begun else "pending"
+    return folder_state(run, begun)
 
 
 def progress_text(run: StoredRun) -> str:

@@ -14,6 +14,7 @@ from dccbench.spec.presets import locate
 Arguments = dict[str, JsonValue]
 
 OWN_MIXER = "own_mixer"
+IMAGENET_CLASSES = 1000
 
 # Beside the budget's own keys: what timm's builders call the data's shape and the starting weights.
 _SUITE_KEYS = {*Budget.model_fields, "budget", "data", "seed", "seeds", "img_size", "in_chans", "num_classes"}

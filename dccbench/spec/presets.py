@@ -7,6 +7,7 @@ from dccbench.errors import InputError, suggest
 
 Kind = Literal["suite", "model", "profile"]
 
+DEFAULT_OUT = "outputs"
 PACKAGE_FOLDER = Path(__file__).resolve().parents[1]
 FOLDERS: dict[Kind, str] = {"suite": "benchmark", "model": "models", "profile": "slurm"}
 

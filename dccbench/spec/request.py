@@ -11,9 +11,8 @@ from pydantic import BeforeValidator, Field, field_validator
 from dccbench.spec.budget import MAX_IMAGE_SIZE
 from dccbench.spec.files import Items, Spec, SpecT, validate
 from dccbench.spec.options import DEFAULT_CHECKPOINT_MINUTES, DeviceType, Options
+from dccbench.spec.presets import DEFAULT_OUT
 from dccbench.spec.suite import Suite, load_suite
-
-DEFAULT_OUT = "outputs"
 
 
 def _plain(value: Any) -> Any:

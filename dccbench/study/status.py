@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dccbench.records import lock
-from dccbench.records.folder import LOCK, StoredRun
+from dccbench.records.folder import FolderState, StoredRun, folder_state
 from dccbench.records.formats import Failure, Progress
 
-State = Literal["finished", "running", "pending", "stopped", "cancelled", "failed", "unknown"]
+State = FolderState | Literal["cancelled", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -29,18 +28,12 @@ class RunStatus:
 
 
 def folder_status(run: StoredRun, progress: Progress | None, ended_job: str | None = None) -> RunStatus:
-    state: State
-    reason = None
-    if run.result:
-        state = "finished"
-    elif lock.is_held(run.folder / LOCK, ended_job):
-        state = "running"
-    elif run.failure:
-        state, reason = "failed", run.failure.cause
-    elif not progress:
-        state, reason = "pending", "not started"
-    else:
-        state = "stopped"
+    state, reason = folder_state(run, progress is not None, ended_job), None
+    if state == "failed" and run.failure:
+        reason = run.failure.cause
+    elif state == "pending":
+        reason = "not started"
+    elif state == "stopped" and progress:
         reason = f"saved on {progress.stopped_by}" if progress.stopped_by else "its process is gone"
     return RunStatus(
         run=run.folder.name,

@@ -14,12 +14,12 @@ from dccbench.data.sources.shards import by_split, check_numbering, missing_shar
 from dccbench.data.sources.tar import Entry, Tar, TarSplit, index_tars
 from dccbench.data.splits import Source
 from dccbench.errors import InputError, one_line
+from dccbench.spec.model import IMAGENET_CLASSES
 
 CLASS_NAMES = "classnames.txt"
 SHARD_LISTS = ("_info.json", "info.json")
 MAX_LABEL_CHARACTERS = 256
 _MAX_JSON_BYTES = 2**20
-_IMAGENET_CLASSES = 1000
 # Between a sample's label and the WordNet id that its name starts with, in the index.
 _SEPARATOR = "\n"
 
@@ -72,7 +72,7 @@ def _numbered_classes(root: Path, shard: Path, count: int) -> tuple[str, ...]:
     if (root / CLASS_NAMES).is_file():
         return _read_class_names(root / CLASS_NAMES)
     name = re.sub(r"[-_]", "", shard.name.lower())
-    if "imagenet1k" in name or ("imagenet" in name and count == _IMAGENET_CLASSES):
+    if "imagenet1k" in name or ("imagenet" in name and count == IMAGENET_CLASSES):
         return tuple(imagenet_names())
     return numbered(min(count, MAX_CLASSES))
 

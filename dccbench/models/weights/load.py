@@ -15,11 +15,10 @@ from dccbench.models.weights.read import Place, Weights, read_tensors
 from dccbench.models.weights.resize import fit_to_grid
 from dccbench.models.weights.same_network import check_trained_as
 from dccbench.models.weights.sets import WeightSet, candidate_sets
-from dccbench.spec.model import ModelSpec
+from dccbench.spec.model import IMAGENET_CLASSES, ModelSpec
 
 log = logging.getLogger(__name__)
 
-DEFAULT_CLASSES = 1000
 KEYS_SHOWN = 3
 # BatchNorm's step counter affects no output, and files from before it existed lack it.
 OPTIONAL_SUFFIX = ".num_batches_tracked"
@@ -67,7 +66,7 @@ def build_with_checkpoint(
     """Load a file into `build(num_classes=...)`, which has the file's class count unless one is given."""
     path = Path(path).expanduser()
     tensors = read_tensors(path)
-    model = build(num_classes=DEFAULT_CLASSES if class_count is None else class_count)
+    model = build(num_classes=IMAGENET_CLASSES if class_count is None else class_count)
     # Only a model can tell which of the file's tensors are its head.
     if class_count is None and (in_file := _choose(model, spec, path, tensors, set_name)[0].other_classes):
         model = build(num_classes=in_file)

@@ -9,15 +9,21 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
 from dccbench.records.curve import CurvePoint
+from dccbench.records.folder import FolderState
 from dccbench.report.figures.style import LineStyle, Plot, add_legend, look_of, start_plot
-from dccbench.report.progress import State, learning_curve, state_of
+from dccbench.report.progress import learning_curve, state_of
 from dccbench.report.stats.studies import Study
 
 MARKERS_ON_A_LINE = 5
 # Beyond this ratio of highest to lowest, one diverged run would flatten the others on a linear axis.
 LOG_AXIS_RATIO = 30
 
-_LINE_STYLES: dict[State, LineStyle] = {"finished": "-", "running": "--", "stopped": ":", "failed": "-."}
+_LINE_STYLES: dict[FolderState, LineStyle] = {
+    "finished": "-",
+    "running": "--",
+    "stopped": ":",
+    "failed": "-.",
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ _OF_LOGGED_RUNS = (
 class _Curve:
     model: str
     seed: int
-    state: State
+    state: FolderState
     points: list[CurvePoint]
 
 
