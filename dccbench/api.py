@@ -112,7 +112,7 @@ def submit(
 
         chosen = request.options(loaded, request.device or site.device, site.checkpoint_minutes)
         with apart_from_the_caller():
-            return plan(loaded, out, chosen, ranks=site.ranks, command=command).tasks
+            return plan(loaded, out, chosen, ranks=site.ranks, command=command).stages.finals()
 
     with showing_log():
         submitted = submit_runs(make_tasks, site, str(cluster), out, dry_run=dry_run, device=request.device)

@@ -29,6 +29,11 @@ class StoredRun:
     result: Result | None
     failure: Failure | None
 
+    @property
+    def has_lost(self) -> bool:
+        """A trial that diverged has given its answer, so no launch tries it again."""
+        return self.spec.is_trial and self.failure is not None and self.failure.diverged
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "dccbench"  # noqa: PTH111
@@ -39,7 +44,7 @@ def run_folder(out: Path, spec: RunSpec) -> Path:
 
 
 def is_finished(folder: Path) -> bool:
-    return Result.read(folder) is not None
+    return Result.read(folder) is not None or bool((run := read_run(folder)) and run.has_lost)
 
 
 def prepare(folder: Path, spec: RunSpec) -> None:
@@ -61,7 +66,7 @@ def file_sha256(path: Path) -> str:
 
 def folder_state(run: StoredRun, has_begun: bool, ended_job: str | None = None) -> FolderState:
     """A claim on the lock that `ended_job` left does not count."""
-    if run.result:
+    if run.result or run.has_lost:
         return "finished"
     if lock.is_held(run.folder / LOCK, ended_job):
         return "running"

@@ -174,6 +174,8 @@ class Failure(Stored):
     traceback: str = ""
     # The cause is only that another rank went away.
     lost_a_rank: bool = False
+    # The loss or the logits were no longer numbers.
+    diverged: bool = False
     time: datetime = Field(default_factory=now)
 
 

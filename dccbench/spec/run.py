@@ -3,11 +3,13 @@
 import re
 from typing import Literal
 
+from pydantic import Field
+
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import Items, Spec, digest
 from dccbench.spec.model import ModelSpec
 
-RECORD_VERSION = 2
+RECORD_VERSION = 3
 
 
 class DataSpec(Spec):
@@ -26,6 +28,9 @@ class DataSpec(Spec):
     held_out_balanced: bool | None = None
     # The short side that `data pack --resize` shrank the images to.
     resized_to: int | None = None
+    # For a search's trial, what stands in for the held-out split: this share of the training split,
+    # or the data's own validation split.
+    validation: float | Literal["own"] | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class CheckpointSpec(Spec):
@@ -53,9 +58,16 @@ class RunSpec(Spec):
     @property
     def record_version(self) -> int:
         """The oldest format that can hold this spec, so that older releases read all that they can."""
+        if self.is_trial:
+            return 3
         if isinstance(self.init, RunSpec):
             return self.init.record_version
-        return RECORD_VERSION if isinstance(self.init, PretrainedSpec) else 1
+        return 2 if isinstance(self.init, PretrainedSpec) else 1
+
+    @property
+    def is_trial(self) -> bool:
+        """A trial's score is on validation images, and belongs in no table but the search's."""
+        return self.data.validation is not None
 
     @property
     def steps(self) -> int:
@@ -70,17 +82,22 @@ class RunSpec(Spec):
         return self.budget.steps_per_epoch(self.data.train_images)
 
     @property
-    def budget_id(self) -> str:
-        """Runs are comparable when this is equal: the same budget on the same data, pre-training included."""
-        parts = {"budget": self.budget.identity(), "data": self.data.fingerprint}
+    def init_id(self) -> str | None:
+        """Equal for models whose starting weights had the same pre-training."""
         match self.init:
             case RunSpec():
-                parts["init"] = self.init.budget_id
+                return self.init.budget_id
             case CheckpointSpec():
-                parts["init"] = self.init.sha256
+                return self.init.sha256
             case PretrainedSpec():
-                parts["init"] = self.init.source
-        return digest(parts)[:12]
+                return self.init.source
+        return None
+
+    @property
+    def budget_id(self) -> str:
+        """Equal for one budget on the same data, pre-training included."""
+        parts = {"budget": self.budget.identity(), "data": self.data.fingerprint}
+        return digest(parts | {"init": self.init_id} if self.init else parts)[:12]
 
     @property
     def name(self) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 from dccbench.errors import InputError
 from dccbench.records.folder import is_finished, prepare
@@ -14,7 +15,7 @@ from dccbench.spec.suite import Suite
 from dccbench.study.plan import Plan, plan
 from dccbench.training.launch import launch
 from dccbench.training.progress import showing_progress
-from dccbench.training.task import Outcome
+from dccbench.training.task import Outcome, Task
 
 log = logging.getLogger(__name__)
 
@@ -27,30 +28,37 @@ def train_here(request: Request, suite: Suite) -> dict[str, Outcome]:
         planned = plan(
             suite, request.folder.absolute(), options, ranks=ranks.count, command=request.command("run")
         )
-        for task in planned.tasks:
+        stages = planned.stages
+        for task in stages.tasks.values():
             # Only a SLURM job can wait for the run that makes its weights.
             if task.init_weights and not task.init_weights.is_file() and not is_finished(task.folder):
                 raise InputError(
                     f"{task.init_weights} does not exist yet. Finish the run that makes it first."
                 )
-        return _train_all(planned, ranks)
+        if ranks.is_first:
+            stages.store()
+        outcomes = _train_all(stages.trials, planned, ranks) if stages.trials else {}
+        if any(outcome.signal for outcome in outcomes.values()):
+            return outcomes
+        finals = ranks.from_first(stages.finals())
+        return outcomes | (_train_all(finals, planned, ranks) if finals else {})
 
 
-def _train_all(planned: Plan, ranks: Ranks) -> dict[str, Outcome]:
-    for task in planned.tasks:
+def _train_all(tasks: list[Task], planned: Plan, ranks: Ranks) -> dict[str, Outcome]:
+    for task in tasks:
         if ranks.is_first and not task.folder.exists():
             prepare(task.folder, task.spec)
     outcomes = {}
     with StopSignals().caught() as stop:
-        for number, task in enumerate(planned.tasks, start=1):
+        for number, task in enumerate(tasks, start=1):
             name = task.folder.name
             # A signal can also arrive during a run's last step, which is allowed to finish.
             if stopped_by := ranks.largest([stop.received])[0]:
                 outcomes[name] = Outcome("stopped", signal=stopped_by)
                 break
-            log.info("[%d/%d] %s", number, len(planned.tasks), name)
+            log.info("[%d/%d] %s", number, len(tasks), name)
             with showing_progress() as listener:
-                outcome = outcomes[name] = launch(task, lambda: planned.dataset, ranks, stop, listener)
+                outcome = outcomes[name] = launch(task, partial(planned.dataset, task), ranks, stop, listener)
             log.info("  %s%s", "failed: " if outcome.kind == "failed" else "", outcome.detail)
             if outcome.kind == "stopped":
                 break

@@ -23,6 +23,7 @@ from dccbench.spec.presets import is_path
 from dccbench.spec.run import DataSpec, RunSpec
 from dccbench.spec.suite import Suite
 from dccbench.study.init import Init, find_inits
+from dccbench.study.stages import Stages
 from dccbench.training.setup import starting_model
 from dccbench.training.task import Task
 
@@ -31,8 +32,12 @@ MAX_RUNS = 1000
 
 @dataclass(frozen=True)
 class Plan:
-    tasks: list[Task]
-    dataset: Dataset
+    stages: Stages
+    # By fingerprint. A search's trials have one of their own.
+    datasets: dict[str, Dataset]
+
+    def dataset(self, task: Task) -> Dataset:
+        return self.datasets[task.spec.data.fingerprint]
 
 
 def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequence[str]) -> Plan:
@@ -82,7 +87,7 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
                     code=code,
                 )
             )
-    return Plan(tasks, dataset)
+    return Plan(Stages(out, {task.folder.name: task for task in tasks}), {dataset.spec.fingerprint: dataset})
 
 
 def _resolve_models(suite: Suite) -> dict[str, ModelSpec]:

@@ -31,6 +31,8 @@ def folder_status(run: StoredRun, progress: Progress | None, ended_job: str | No
     state, reason = folder_state(run, progress is not None, ended_job), None
     if state == "failed" and run.failure:
         reason = run.failure.cause
+    elif run.has_lost:
+        reason = "diverged, so this trial lost"
     elif state == "pending":
         reason = "not started"
     elif state == "stopped" and progress:

@@ -13,7 +13,7 @@ from dccbench.data.batches import HeldOutBatches
 from dccbench.runtime.hardware import autocast, gpu_arithmetic
 from dccbench.runtime.ranks import Ranks
 from dccbench.spec.budget import Precision
-from dccbench.training.task import RunFailedError
+from dccbench.training.task import DivergedError
 
 BATCH_IMAGES = 128
 
@@ -54,7 +54,7 @@ def evaluate(
     marks = ranks.add_up(marks).cpu()
     top1, top5, evaluated, not_finite = marks[:, :4].sum(dim=0).long().tolist()
     if not_finite:
-        raise RunFailedError(f"the logits are NaN or infinite for {not_finite} held-out images")
+        raise DivergedError(f"the logits are NaN or infinite for {not_finite} held-out images")
     correct, loss = marks[:, 0].bool().numpy(), marks[:, 4].mean().item()
     return Score(100 * top1 / evaluated, 100 * top5 / evaluated, evaluated, correct, loss)
 

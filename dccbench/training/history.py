@@ -10,7 +10,7 @@ from dccbench.records.formats import Epoch
 from dccbench.spec.run import RunSpec
 from dccbench.training.evaluation import Score
 from dccbench.training.step import StepResult
-from dccbench.training.task import RunFailedError
+from dccbench.training.task import DivergedError
 
 # Reading the loss makes the host wait for a GPU, so there it is read only this often.
 GPU_STEPS_PER_READING = 25
@@ -63,7 +63,7 @@ class History:
         """Wait for the device, and return the mean loss since the last reading."""
         loss_sum = self._sums[0].item()
         if not math.isfinite(loss_sum):
-            raise RunFailedError(f"the loss is NaN or infinite by step {self.step}. Try a lower lr")
+            raise DivergedError(f"the loss is NaN or infinite by step {self.step}. Try a lower lr")
         (last_step, last_sum), self._last_reading = self._last_reading, (self.step, loss_sum)
         return (loss_sum - last_sum) / (self.step - last_step)
 

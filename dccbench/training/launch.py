@@ -14,7 +14,7 @@ from dccbench.runtime.ranks import LostRankError, Ranks
 from dccbench.runtime.signals import StopSignals
 from dccbench.training.monitor import Listener
 from dccbench.training.setup import set_up
-from dccbench.training.task import BUSY, Outcome, RunFailedError, Task
+from dccbench.training.task import BUSY, DivergedError, Outcome, RunFailedError, Task
 
 
 def launch(
@@ -30,6 +30,8 @@ def launch(
             # The other ranks are waiting in a collective. Only this process's exit releases them.
             if ranks.count > 1 and not isinstance(error, RunFailedError):
                 raise
+            if isinstance(error, DivergedError) and task.spec.is_trial:
+                return Outcome("finished", "diverged, so this trial lost")
             return Outcome("failed", cause)
         finally:
             gc.collect()  # frees the device's memory and the loader's workers for the next run
@@ -50,6 +52,7 @@ def record_failure(task: Task, error: Exception) -> str:
                 cause=cause,
                 traceback="" if expected else traceback.format_exc(),
                 lost_a_rank=isinstance(error, LostRankError),
+                diverged=isinstance(error, DivergedError),
             ).write(task.folder)
     return cause
 

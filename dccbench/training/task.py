@@ -32,4 +32,8 @@ class Outcome:
 
 
 class RunFailedError(Exception):
-    """A failure that every rank finds at the same step, such as a loss that is no longer a number."""
+    """A failure that every rank finds at the same step, such as a time limit with nothing saved."""
+
+
+class DivergedError(RunFailedError):
+    """The loss or the logits are no longer numbers."""

@@ -1,0 +1,39 @@
+"""Which of a study's runs are due. This is plain data, so a SLURM job can be handed it and go on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dccbench.records.folder import read_run
+from dccbench.records.study import Arm, Choice, StudyRecord
+from dccbench.training.task import Task
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Train the `trials`, then the `finals`. Either may be asked for again, and holds finished runs too."""
+
+    out: Path
+    # By name and in training order: every trial, and the final runs of every setting.
+    tasks: dict[str, Task]
+    # With this launch's arms and seeds alone. None for a suite that has no key of a study.
+    study: StudyRecord | None = None
+
+    def store(self) -> None:
+        """Call this once, before the first run is trained or queued."""
+        if self.study:
+            self.study.store(self.out)
+
+    @property
+    def trials(self) -> list[Task]:
+        return [task for task in self.tasks.values() if task.spec.is_trial]
+
+    def choices(self) -> list[tuple[Arm, Choice]]:
+        arms = self.study.arms if self.study else ()
+        return [(arm, arm.choose(lambda name: read_run(self.tasks[name].folder))) for arm in arms]
+
+    def finals(self) -> list[Task]:
+        """Those of each arm whose search has ended, as the folders stand now."""
+        if not self.trials:
+            return list(self.tasks.values())
+        chosen = {name for _, each in self.choices() if each.setting for name in each.setting.runs.values()}
+        return [task for name, task in self.tasks.items() if name in chosen]
