@@ -46,7 +46,8 @@ def profile_model(spec: ModelSpec, image_size: int, num_classes: int) -> ModelCo
 
 
 def add_up(parts: dict[Part, Cost]) -> Cost:
-    return Cost(**{key: sum(getattr(cost, key) for cost in parts.values()) for key in Cost.model_fields})
+    sums = ("params", "macs", "macs_without_fft")
+    return Cost(**{key: sum(getattr(cost, key) for cost in parts.values()) for key in sums})
 
 
 def count_parts(model: nn.Module, name: str, image_size: int) -> dict[Part, Cost]:

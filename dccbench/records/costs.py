@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, get_args
 
-from dccbench.records.formats import Cost, Record, Stored
+from dccbench.records.formats import Cost, CountCaveats, Stored
 from dccbench.spec.model import ModelSpec
 from dccbench.spec.presets import presets_root
 
@@ -12,7 +12,7 @@ Part = Literal["embedding", "mixer", "mlp", "head", "other"]
 PARTS: tuple[Part, ...] = get_args(Part)
 
 
-class ModelCost(Record):
+class ModelCost(CountCaveats):
     model: str
     params: int
     macs: int

@@ -110,7 +110,30 @@ class Launch(Record):
         return {"data": given[-1] if given else None} | values
 
 
-class Cost(Record):
+class CountCaveats(Record):
+    """Why `macs` is not simply what was counted. A plain count stores none of these."""
+
+    # Operations with no formula, and modules whose work could not be seen.
+    uncounted: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    # The part of `macs` that modules stated for themselves. None if no module did.
+    declared_macs: int | None = Field(default=None, exclude_if=lambda macs: macs is None)
+    # The mixers' arithmetic that is no MAC, where there is too much of it to pass over.
+    elementwise_ops: int = Field(default=0, exclude_if=lambda count: not count)
+
+    @property
+    def macs_note(self) -> str:
+        """What must be said wherever the MACs are shown. Empty for a plain count."""
+        notes = []
+        if self.uncounted:
+            notes.append(f"incomplete, without {', '.join(self.uncounted)}")
+        if self.elementwise_ops:
+            notes.append(f"leaves out {self.elementwise_ops:,} elementwise operations")
+        if self.declared_macs is not None:
+            notes.append(f"{self.declared_macs:,} MACs are declared by the model, not counted")
+        return "; ".join(notes)
+
+
+class Cost(CountCaveats):
     """For one image. `macs_without_fft` leaves out transforms and filter products, as the papers do."""
 
     params: int
@@ -137,7 +160,7 @@ class Planned(Stored):
     spec: RunSpec
 
 
-class Result(Stored):
+class Result(CountCaveats, Stored):
     """Written last: its presence means that the run finished."""
 
     FILE_NAME = "result.json"
