@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from dccbench.analysis.class_order import choose_order
@@ -30,16 +29,10 @@ BATCH_IMAGES = 50
 log = logging.getLogger(__name__)
 
 
-class _Sample(Split):
+def _sample(split: Split, most: int) -> Split:
     """Evenly spaced, since a split may be stored class by class."""
-
-    def __init__(self, split: Split, most: int) -> None:
-        count = min(most, len(split))
-        self._split, self._rows = split, np.arange(count) * len(split) // count
-        self.labels = split.labels[self._rows]
-
-    def image(self, index: int) -> Image.Image:
-        return self._split.image(int(self._rows[index]))
+    count = min(most, len(split))
+    return split.subset(np.arange(count) * len(split) // count)
 
 
 def read_spectrum(
@@ -63,9 +56,9 @@ def read_spectrum(
         log.info("%s has no gate, so its filters are the same for every image.", result.model)
         shown = None
     elif data := data or _recorded_data(result):
-        source = open_held_out(data)
+        source = open_held_out(data, test=result.spec.data.scored_on_test)
         split = source.held_out.relabelled(choose_order(source, trained, data).outputs)
-        held_out = HeldOutBatches(_Sample(split, most_images), trained.preprocessing, device, workers=0)
+        held_out = HeldOutBatches(_sample(split, most_images), trained.preprocessing, device, workers=0)
         batches = functools.partial(held_out.share, BATCH_IMAGES, 0, 1)
         shown = shown or ("the first held-out image", next(batches())[0][:1])
         gates = measure_gates(model, batches)

@@ -24,26 +24,6 @@ class OrderedSplit(NamedTuple):
     pixel_keys: NDArray[np.int64] | None = None  # where they were: one for each image, in stored order
 
 
-class _Reordered(EncodedSplit):
-    def __init__(self, stored: EncodedSplit, order: NDArray[np.int64]) -> None:
-        self._stored, self._order = stored, order
-        self.labels = stored.labels[order]
-
-    def encoded(self, index: int) -> bytes:
-        return self._stored.encoded(int(self._order[index]))
-
-    def encoded_sizes(self) -> NDArray[np.int64]:
-        return self._stored.encoded_sizes()[self._order]
-
-    def stamp(self, rows: slice) -> str:
-        return digest(
-            [self._stored.stamp(slice(None)), hashlib.sha256(self._order[rows].tobytes()).hexdigest()]
-        )
-
-    def where(self, index: int) -> str:
-        return self._stored.where(int(self._order[index]))
-
-
 def in_content_order(split: Split) -> OrderedSplit:
     if isinstance(split, DecodedSplit):
         return _by_pixels(split)
@@ -51,11 +31,23 @@ def in_content_order(split: Split) -> OrderedSplit:
     files = split.with_random_access()
     if (decoded := _decode_if_small(files)) is not None:
         return _by_pixels(decoded)
-    stamp = digest([files.stamp(slice(None)), hashlib.sha256(files.labels.tobytes()).hexdigest()])
-    found = cached("order", stamp, lambda: _by_files(files))
-    return OrderedSplit(
-        _Reordered(files, found["order"]), str(found["fingerprint"]), int(found["file_bytes"])
-    )
+    found = cached("order", _stamp(files), lambda: _by_files(files))
+    return OrderedSplit(files.subset(found["order"]), str(found["fingerprint"]), int(found["file_bytes"]))
+
+
+def copy_keys(split: Split) -> NDArray[np.int64]:
+    """Return a key that only copies share. Files count as copies only within a class, which is cheap."""
+    if isinstance(split, DecodedSplit):
+        return np.array([content_key(image.tobytes()) for image in split.pixels], np.int64)
+    assert isinstance(split, EncodedSplit)
+    keys = cached("copies", _stamp(split), lambda: {"keys": _tie_breaks(split, split.encoded_sizes())})[
+        "keys"
+    ]
+    return np.where(keys, keys, -1 - np.arange(len(keys)))
+
+
+def _stamp(split: EncodedSplit) -> str:
+    return digest([split.stamp(slice(None)), hashlib.sha256(split.labels.tobytes()).hexdigest()])
 
 
 def _decode_if_small(split: EncodedSplit) -> DecodedSplit | None:
@@ -79,7 +71,7 @@ def _by_pixels(split: DecodedSplit) -> OrderedSplit:
     order = sorted(range(len(keys)), key=keys.__getitem__)
     content = hashlib.sha256(b"".join(keys[index] for index in order)).hexdigest()
     return OrderedSplit(
-        DecodedSplit(split.pixels[order], split.labels[order]),
+        split.subset(np.array(order)),
         digest([split.pixels.shape, content]),
         pixel_keys=np.frombuffer(b"".join(key[-8:] for key in keys), np.int64),
     )

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dccbench.data.classes import with_sorted_classes
-from dccbench.data.content_order import MAX_DECODED_BYTES, in_content_order
+from dccbench.data.content_order import MAX_DECODED_BYTES, OrderedSplit, in_content_order
 from dccbench.data.digits import open_digits
 from dccbench.data.flaws import glance, warn_of_sideways_images
 from dccbench.data.sources.recognise import open_path
-from dccbench.data.splits import EncodedSplit, Source, Split
+from dccbench.data.splits import EncodedSplit, Source, Split, Wanted
 from dccbench.errors import InputError
 from dccbench.records.formats import storable
 from dccbench.spec.files import digest
@@ -30,8 +30,9 @@ class Dataset:
     train: Split
     held_out: Split
     # For `warn_of_flaws`: the data in stored order, and what fingerprinting learnt of its pixels.
-    source: Source
-    pixel_keys: NDArray[np.int64] | None
+    # A slice of the training split has neither: its flaws are those of the whole.
+    source: Source | None = None
+    pixel_keys: NDArray[np.int64] | None = None
 
 
 def open_dataset(location: str) -> Dataset:
@@ -40,38 +41,49 @@ def open_dataset(location: str) -> Dataset:
 
 def warn_of_flaws(dataset: Dataset) -> None:
     """Call this once for a study, and not in each of its jobs."""
-    if not log.isEnabledFor(logging.WARNING):
-        return  # every rank plans, and only the first speaks
+    # Every rank plans, and only the first speaks.
+    if dataset.source is None or not log.isEnabledFor(logging.WARNING):
+        return
     for line in glance(dataset.source, dataset.pixel_keys):
         log.warning("%s", line)
 
 
-def open_held_out(location: str) -> Source:
+def open_held_out(location: str, *, test: bool = False) -> Source:
     """Open the held-out split alone, in the order in which a run scores it."""
-    source = open_source(location, with_train=False)
+    source = open_source(location, with_train=False, test=test)
     warn_of_sideways_images(source)
     split = source.held_out
     if isinstance(split, EncodedSplit) and split.sequential_bytes > MAX_DECODED_BYTES:
         return source  # that order is not worth gigabytes of memory
-    with _naming_files(location):
+    with naming_files(location):
         return replace(source, held_out=in_content_order(split).split)
 
 
-def open_source(location: str, *, with_train: bool = True) -> Source:
-    """Find the images and their labels, in stored order. No image is decoded."""
-    with _naming_files(location):
-        found = open_digits() if location == DIGITS else open_path(Path(location).expanduser(), with_train)
-        return with_sorted_classes(found)
+def open_source(location: str, *, with_train: bool = True, test: bool = False) -> Source:
+    """Find the images and their labels, in stored order. No image is decoded.
+
+    With `test`, the test split is held out even where there is a validation split.
+    """
+    with naming_files(location):
+        if location == DIGITS:
+            return with_sorted_classes(open_digits())
+        return with_sorted_classes(open_path(Path(location).expanduser(), Wanted(with_train, test)))
 
 
-def as_dataset(location: str, source: Source) -> Dataset:
+def training_split(location: str, source: Source) -> Split:
     if source.train is None:
         raise InputError(
             f"{location}: has no train split, so it serves eval alone. "
             "To train, point --data at a folder that holds train and val."
         )
-    with _naming_files(location):
-        train, held_out = in_content_order(source.train), in_content_order(source.held_out)
+    return source.train
+
+
+def as_dataset(location: str, source: Source, train: OrderedSplit | None = None) -> Dataset:
+    """`train` is the source's training split, if that has been ordered already."""
+    with naming_files(location):
+        train = train or in_content_order(training_split(location, source))
+        held_out = in_content_order(source.held_out)
     parts = [len(source.classes), train.fingerprint, held_out.fingerprint]
     fingerprint = digest([*parts, source.resized_to] if source.resized_to else parts)
     spec = describe(location, source, fingerprint, train.file_bytes, held_out.file_bytes)
@@ -100,7 +112,7 @@ def describe(
 
 
 @contextmanager
-def _naming_files(location: str) -> Iterator[None]:
+def naming_files(location: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

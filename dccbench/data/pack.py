@@ -20,16 +20,19 @@ from dccbench.data.check import WINDOW_IMAGES, OnProgress
 from dccbench.data.classes import standard_names
 from dccbench.data.dataset import open_source
 from dccbench.data.flaws import unused_splits
-from dccbench.data.sources.names import is_stray
+from dccbench.data.sources.names import TEST, is_stray
 from dccbench.data.sources.packed import (
     MANIFEST,
     SCHEMA,
     STORED_ORDER,
+    TEST_SPLIT,
     UNFINISHED,
     Manifest,
     Shard,
+    SpareTest,
     StoredOrder,
     read_manifest,
+    read_spare_test,
     shard_path,
 )
 from dccbench.data.splits import DecodedSplit, EncodedSplit, Source, Split
@@ -62,9 +65,9 @@ def pack(location: str, out: Path, short_side: int | None, workers: int, on_prog
     source = open_source(location)
     for line in unused_splits(source):
         log.warning("%s", line)
-    jobs = {name: list(_jobs(out, name, split, short_side)) for name, split in source.splits.items()}
-    every_job = [job for split_jobs in jobs.values() for job in split_jobs]
-    if finished := _finished(out, source, every_job):
+    splits = source.splits | _spare_test(location, source)
+    jobs = {name: list(_jobs(out, name, split, short_side)) for name, split in splits.items()}
+    if finished := _finished(out, source, jobs):
         if not (out / STORED_ORDER).exists():
             with suppress(OSError):  # the first release wrote none, and its packs may be read-only by now
                 _write_stored_order(out / STORED_ORDER, source.stored_order)
@@ -74,13 +77,23 @@ def pack(location: str, out: Path, short_side: int | None, workers: int, on_prog
         if not acquired:
             raise InputError(f"{out}: another process is packing into it. Wait for that one.")
         # That process may have ended since the look above.
-        if not (manifest := _finished(out, source, every_job)):
-            _write_shards(out, every_job, short_side, workers, on_progress)
+        if not (manifest := _finished(out, source, jobs)):
+            _write_shards(out, _of(jobs, *jobs), short_side, workers, on_progress)
             _write_stored_order(out / STORED_ORDER, source.stored_order)
-            manifest = _manifest(source, jobs, short_side, _stamp(source.classes, every_job))
+            _write_spare_test(out / TEST_SPLIT, _of(jobs, TEST))
+            manifest = _manifest(source, jobs, short_side)
             write_atomically(out / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
         (out / UNFINISHED).unlink(missing_ok=True)
     return manifest
+
+
+def _spare_test(location: str, source: Source) -> dict[str, Split]:
+    """Only a search needs it, so the rest is worth packing without it."""
+    try:
+        return {TEST: open_source(location, test=True).held_out} if source.has_spare_test else {}
+    except InputError as error:
+        log.warning("The test split is left out of the pack. %s", error)
+        return {}
 
 
 def _check_target(location: str, out: Path) -> None:
@@ -105,19 +118,25 @@ def _jobs(out: Path, name: str, split: Split, short_side: int | None) -> Iterato
         yield _Job(shard_path(out, name, number), split, range(len(split))[rows], stamp)
 
 
+def _of(jobs: dict[str, list[_Job]], *splits: str) -> list[_Job]:
+    return [job for name in splits for job in jobs.get(name, [])]
+
+
 def _stamp(classes: tuple[str, ...], jobs: list[_Job]) -> str:
     return digest([classes, [job.stamp for job in jobs]])
 
 
-def _finished(out: Path, source: Source, jobs: list[_Job]) -> Manifest | None:
+def _finished(out: Path, source: Source, jobs: dict[str, list[_Job]]) -> Manifest | None:
     if not (out / MANIFEST).exists():
         return None
-    manifest = read_manifest(out)
+    manifest, spare = read_manifest(out), read_spare_test(out)
     same_classes = standard_names(manifest.classes) == source.classes
-    if not same_classes or manifest.source_stamp != _stamp(manifest.classes, jobs):
+    same_images = manifest.source_stamp == _stamp(manifest.classes, _of(jobs, *source.splits))
+    if not (same_classes and same_images) or (spare and spare.source_stamp != _stamp((), _of(jobs, TEST))):
         # Jobs may be reading it, so it is never replaced.
         raise InputError(f"{out}: holds a pack of other data or another size. Remove it, or change --out.")
-    return manifest if all(map(_is_written, jobs)) else None
+    whole = all(map(_is_written, _of(jobs, *jobs))) and bool(spare) == (TEST in jobs)
+    return manifest if whole else None
 
 
 def _is_written(job: _Job) -> bool:
@@ -199,14 +218,23 @@ def _write_stored_order(path: Path, classes: tuple[str, ...] | None) -> None:
         path.unlink(missing_ok=True)  # an interrupted pack of other data may have left one
 
 
-def _manifest(source: Source, jobs: dict[str, list[_Job]], short_side: int | None, stamp: str) -> Manifest:
-    def shards(name: str) -> tuple[Shard, ...]:
-        return tuple(Shard(images=len(job.rows), bytes=job.path.stat().st_size) for job in jobs.get(name, []))
+def _write_spare_test(path: Path, jobs: list[_Job]) -> None:
+    if jobs:
+        spare = SpareTest(source_stamp=_stamp((), jobs), shards=_shards(jobs))
+        write_atomically(path, spare.model_dump_json(indent=1) + "\n")
+    else:
+        path.unlink(missing_ok=True)
 
+
+def _shards(jobs: list[_Job]) -> tuple[Shard, ...]:
+    return tuple(Shard(images=len(job.rows), bytes=job.path.stat().st_size) for job in jobs)
+
+
+def _manifest(source: Source, jobs: dict[str, list[_Job]], short_side: int | None) -> Manifest:
     return Manifest(
         resized_to=min(filter(None, (short_side, source.resized_to)), default=None),
-        source_stamp=stamp,
-        train=shards("train"),
-        held_out=shards("held-out"),
+        source_stamp=_stamp(source.classes, _of(jobs, *source.splits)),
+        train=_shards(_of(jobs, "train")),
+        held_out=_shards(jobs["held-out"]),
         classes=source.classes,
     )

@@ -1,10 +1,11 @@
 """What every source gives: labelled images with random access."""
 
 import copy
+import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from PIL import Image
 
 from dccbench.data.decode import MAX_FILE_BYTES, BadImageError, decode
 from dccbench.errors import InputError
+from dccbench.spec.files import digest
 
 
 class Split(ABC):
@@ -23,6 +25,10 @@ class Split(ABC):
     @abstractmethod
     def image(self, index: int) -> Image.Image:
         """Return one image in RGB."""
+
+    @abstractmethod
+    def subset(self, rows: NDArray[np.int64]) -> "Split":
+        """Return these images, in this order."""
 
     def where(self, index: int) -> str:
         """Name the file, and the place in it, for an error message."""
@@ -46,6 +52,9 @@ class DecodedSplit(Split):
     def image(self, index: int) -> Image.Image:
         return Image.fromarray(self.pixels[index])
 
+    def subset(self, rows: NDArray[np.int64]) -> "DecodedSplit":
+        return DecodedSplit(self.pixels[rows], self.labels[rows])
+
     def where(self, index: int) -> str:
         return f"{self._origin}, image {index}" if self._origin else super().where(index)
 
@@ -65,6 +74,9 @@ class EncodedSplit(Split):
     @abstractmethod
     def stamp(self, rows: slice) -> str:
         """Return a digest that changes when these rows' files do, without reading the images."""
+
+    def subset(self, rows: NDArray[np.int64]) -> "EncodedSplit":
+        return _Subset(self, rows)
 
     def with_random_access(self) -> "EncodedSplit":
         return self
@@ -86,6 +98,33 @@ class EncodedSplit(Split):
             raise self.unreadable(index, f"over the limit of {MAX_FILE_BYTES >> 20} MiB")
 
 
+class _Subset(EncodedSplit):
+    def __init__(self, stored: EncodedSplit, order: NDArray[np.int64]) -> None:
+        self._stored, self._order = stored, order
+        self.labels = stored.labels[order]
+
+    def encoded(self, index: int) -> bytes:
+        return self._stored.encoded(int(self._order[index]))
+
+    def encoded_sizes(self) -> NDArray[np.int64]:
+        return self._stored.encoded_sizes()[self._order]
+
+    def stamp(self, rows: slice) -> str:
+        return digest(
+            [self._stored.stamp(slice(None)), hashlib.sha256(self._order[rows].tobytes()).hexdigest()]
+        )
+
+    def where(self, index: int) -> str:
+        return self._stored.where(int(self._order[index]))
+
+
+class Wanted(NamedTuple):
+    """Which splits to open. With `test`, a test split is the held-out one even beside a validation split."""
+
+    train: bool
+    test: bool
+
+
 @dataclass(frozen=True)
 class Source:
     """`train` is None where the data has none, or where it was not asked for.
@@ -93,6 +132,7 @@ class Source:
     `stored_order[n]` names the class that the data's own files number `n`, spelt as in `classes`. It keeps
     a class that `classes` drops for having no training image. It is None where the files hold no numbers.
     `unused` has the folder, or the first shard, of each labelled split that is neither of the two.
+    `has_spare_test` says that the held-out split is a validation split, with a labelled test split beside it.
     """
 
     layout: str
@@ -102,6 +142,7 @@ class Source:
     resized_to: int | None = None
     stored_order: tuple[str, ...] | None = None
     unused: tuple[Path, ...] = ()
+    has_spare_test: bool = False
 
     @property
     def splits(self) -> dict[str, Split]:

@@ -31,6 +31,8 @@ class DataSpec(Spec):
     # For a search's trial, what stands in for the held-out split: this share of the training split,
     # or the data's own validation split.
     validation: float | Literal["own"] | None = Field(default=None, exclude_if=lambda value: value is None)
+    # For a search's final run: the held-out split is the test split, not the validation split beside it.
+    scored_on_test: bool = Field(default=False, exclude_if=lambda value: not value)
 
 
 class CheckpointSpec(Spec):
@@ -58,7 +60,7 @@ class RunSpec(Spec):
     @property
     def record_version(self) -> int:
         """The oldest format that can hold this spec, so that older releases read all that they can."""
-        if self.is_trial:
+        if self.is_trial or self.data.scored_on_test:
             return 3
         if isinstance(self.init, RunSpec):
             return self.init.record_version

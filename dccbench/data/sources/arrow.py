@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 from dccbench.data.sources.columns import Labels, find_columns, open_tables
 from dccbench.data.sources.ranges import RangeSplit, locate_values
 from dccbench.data.sources.shards import by_split, damaged_shard
-from dccbench.data.splits import Source
+from dccbench.data.splits import Source, Wanted
 from dccbench.errors import one_line
 
 # Arrow itself takes a stream that is cut between two batches for a whole one.
 _END_MARK = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-def open_arrow(root: Path, files: list[Path], with_train: bool) -> Source:
+def open_arrow(root: Path, files: list[Path], wanted: Wanted) -> Source:
     # `map` and `filter` leave their results beside the data.
-    shards = by_split(root, [file for file in files if not file.name.startswith("cache-")])
-    return open_tables("arrow", shards, with_train, _read_labels, _open_split)
+    shards = by_split(root, [file for file in files if not file.name.startswith("cache-")], wanted)
+    return open_tables("arrow", shards, wanted, _read_labels, _open_split)
 
 
 @contextmanager

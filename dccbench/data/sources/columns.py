@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dccbench.data.classes import MAX_CLASSES, classes_of_texts, numbered
+from dccbench.data.sources.names import TEST
 from dccbench.data.sources.shards import Shards, check_numbering
-from dccbench.data.splits import Source, Split
+from dccbench.data.splits import Source, Split, Wanted
 from dccbench.errors import InputError
 
 _BY_PREFERENCE = (("fine_label", "label", "labels"), ("class", "category"))
@@ -77,7 +78,7 @@ def _is_text(kind: pa.DataType) -> bool:
 def open_tables(
     layout: str,
     shards: Shards,
-    with_train: bool,
+    wanted: Wanted,
     read_labels: Callable[[Path], Labels],
     open_split: Callable[[Sequence[Path], NDArray[np.int64]], Split],
 ) -> Source:
@@ -87,7 +88,7 @@ def open_tables(
 
     held_out = read(shards.held_out)
     # Text lists no classes, so only the training labels show one that has no held-out image.
-    train = read(shards.train) if with_train or held_out[0].is_text else []
+    train = read(shards.train) if wanted.train or held_out[0].is_text else []
     classes, label_of = _classes(held_out + train)
 
     def split(parts: list[Labels]) -> Split:
@@ -96,13 +97,15 @@ def open_tables(
             raise InputError(f"{parts[0].file}: holds no rows. Download it again.")
         return open_split([part.file for part in parts], labels)
 
+    unused = {name: file for name, file in shards.unused.items() if _is_labelled(file, read_labels)}
     return Source(
         layout,
         classes,
-        split(train) if train and with_train else None,
+        split(train) if train and wanted.train else None,
         split(held_out),
         stored_order=classes if not label_of or classes == numbered(len(classes)) else None,
-        unused=tuple(file for file in shards.unused if _is_labelled(file, read_labels)),
+        unused=tuple(unused.values()),
+        has_spare_test=TEST in unused,
     )
 
 

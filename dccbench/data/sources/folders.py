@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from dccbench.data.sources.label_files import (
 from dccbench.data.sources.listing import (
     Listing,
     check_not_wrapped,
+    class_folders,
     devkit_wordnet_ids,
     is_flat,
     list_held_out,
@@ -26,9 +27,10 @@ from dccbench.data.sources.listing import (
 from dccbench.data.sources.metadata import METADATA_FILES
 from dccbench.data.sources.names import (
     SPLIT_NAMES,
+    TEST,
     held_out_name,
 )
-from dccbench.data.splits import EncodedSplit, Source
+from dccbench.data.splits import EncodedSplit, Source, Wanted
 from dccbench.errors import InputError
 from dccbench.records.formats import storable
 
@@ -81,12 +83,12 @@ def split_folders(root: Path) -> dict[str, Path]:
     return folders
 
 
-def open_folders(root: Path, folders: dict[str, Path], with_train: bool) -> Source:
-    held_out_folder, train_folder = folders[held_out_name(root, folders)], folders.get("train")
+def open_folders(root: Path, folders: dict[str, Path], wanted: Wanted) -> Source:
+    held_out_folder, train_folder = folders[held_out_name(root, folders, wanted.test)], folders.get("train")
     for folder in filter(None, (train_folder, held_out_folder)):
         check_not_wrapped(folder)
     held_out = list_held_out(held_out_folder)
-    train = list_train(train_folder) if train_folder and with_train else None
+    train = list_train(train_folder) if train_folder and wanted.train else None
     train_names = set(train.names) if train else train_classes(train_folder)
     if ids := devkit_wordnet_ids(held_out, held_out_folder):
         if train_names.isdisjoint(held_out.names):
@@ -125,4 +127,13 @@ def open_folders(root: Path, folders: dict[str, Path], with_train: bool) -> Sour
         split(held_out),
         stored_order=stored_order,
         unused=tuple(folder for folder in others if not is_flat(folder) or listed_labels(folder)),
+        has_spare_test=folders.get(TEST) in others and _has_labels(folders[TEST], label_of),
     )
+
+
+def _has_labels(folder: Path, known: Container[str]) -> bool:
+    """Competitions put unlabelled images in one folder, such as `unknown`, to suit ImageFolder."""
+    if is_flat(folder):
+        return bool(listed_labels(folder))
+    names = class_folders(folder)
+    return len(names) > 1 or names[0] in known

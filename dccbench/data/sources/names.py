@@ -6,8 +6,9 @@ from pathlib import Path
 
 from dccbench.errors import InputError
 
+TEST = "test"
 # In order of preference: where both exist, as in ImageNet, `test` has no labels.
-HELD_OUT_NAMES = ("val", "validation", "valid", "test")
+HELD_OUT_NAMES = ("val", "validation", "valid", TEST)
 SPLIT_NAMES = ("train", *HELD_OUT_NAMES)
 
 IMAGE_SUFFIXES = (
@@ -47,8 +48,8 @@ def resembles_split(name: str) -> bool:
     return bool(re.search(r"(?<![a-z])(train|test|val|valid|validation|eval)(ing)?(?![a-z])", name.lower()))
 
 
-def held_out_name(root: Path, split_names: Collection[str]) -> str:
-    for name in HELD_OUT_NAMES:
+def held_out_name(root: Path, split_names: Collection[str], prefer_test: bool) -> str:
+    for name in (TEST, *HELD_OUT_NAMES) if prefer_test else HELD_OUT_NAMES:
         if name in split_names:
             return name
     raise InputError(f"{root}: has no held-out split. Add one named val, validation or test.")

@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from dccbench.data.sources.label_files import read_text
+from dccbench.data.sources.names import TEST
 from dccbench.data.sources.ranges import RangeSplit, locate_values
-from dccbench.data.splits import Source
+from dccbench.data.splits import Source, Wanted
 from dccbench.errors import InputError, one_line
 from dccbench.spec.files import Items, Spec, validate
 
 PACK_VERSION = 1
 MANIFEST = "pack.json"
-# A file of its own, so that a release which does not know it still reads the pack.
+# Files of their own, so that a release which does not know them still reads the pack.
 STORED_ORDER = "stored-order.json"
+TEST_SPLIT = "test-split.json"
 # The packer's lock. It stays behind when packing is interrupted.
 UNFINISHED = "pack.unfinished"
 SCHEMA = pa.schema([("image", pa.large_binary()), ("label", pa.int64())])
@@ -51,6 +53,14 @@ class StoredOrder(Spec):
     classes: Items[str]
 
 
+class SpareTest(Spec):
+    """The source's labelled test split, where the held-out one is its validation split."""
+
+    format_version: int = PACK_VERSION
+    source_stamp: str
+    shards: Annotated[Items[Shard], Field(min_length=1)]
+
+
 def shard_path(root: Path, split_name: str, number: int) -> Path:
     return root / f"{split_name}-{number:05}.arrow"
 
@@ -61,6 +71,12 @@ def read_manifest(root: Path) -> Manifest:
             raise InputError(f"{root}: this pack is unfinished. Run the same `dccbench data pack` again.")
         raise InputError(f"{root / MANIFEST}: is missing. {_AGAIN}")
     return _read(Manifest, root / MANIFEST)
+
+
+def read_spare_test(root: Path) -> SpareTest | None:
+    if (root / TEST_SPLIT).exists():
+        return _read(SpareTest, root / TEST_SPLIT)
+    return None
 
 
 def _read(kind: type[_Part], path: Path) -> _Part:
@@ -76,13 +92,21 @@ def _read(kind: type[_Part], path: Path) -> _Part:
     return validate(kind, values, path)
 
 
-def open_packed(root: Path, with_train: bool) -> Source:
+def open_packed(root: Path, wanted: Wanted) -> Source:
     manifest = read_manifest(root)
     class_count = len(manifest.classes)
-    train = _open_split(root, "train", manifest.train, class_count) if with_train and manifest.train else None
-    held_out = _open_split(root, "held-out", manifest.held_out, class_count)
+    train = (
+        _open_split(root, "train", manifest.train, class_count) if wanted.train and manifest.train else None
+    )
+    spare = read_spare_test(root)
+    if spare and wanted.test:
+        held_out, spare = _open_split(root, TEST, spare.shards, class_count), None
+    else:
+        held_out = _open_split(root, "held-out", manifest.held_out, class_count)
     order = _read(StoredOrder, root / STORED_ORDER).classes if (root / STORED_ORDER).exists() else None
-    return Source("packed", manifest.classes, train, held_out, manifest.resized_to, order)
+    return Source(
+        "packed", manifest.classes, train, held_out, manifest.resized_to, order, has_spare_test=bool(spare)
+    )
 
 
 def _open_split(root: Path, name: str, shards: Sequence[Shard], class_count: int) -> RangeSplit:

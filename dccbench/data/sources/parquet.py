@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from dccbench.data.cache import file_stamp
 from dccbench.data.sources.columns import Labels, find_columns, open_tables
 from dccbench.data.sources.shards import by_split, damaged_shard
-from dccbench.data.splits import EncodedSplit, Source
+from dccbench.data.splits import EncodedSplit, Source, Wanted
 from dccbench.errors import InputError, one_line
 from dccbench.spec.files import digest
 
@@ -95,8 +95,8 @@ class ParquetSplit(EncodedSplit):
         return loaded
 
 
-def open_parquet(root: Path, files: list[Path], with_train: bool) -> Source:
-    return open_tables("parquet", by_split(root, files), with_train, _read_labels, ParquetSplit)
+def open_parquet(root: Path, files: list[Path], wanted: Wanted) -> Source:
+    return open_tables("parquet", by_split(root, files, wanted), wanted, _read_labels, ParquetSplit)
 
 
 @contextmanager

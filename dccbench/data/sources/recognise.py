@@ -17,28 +17,28 @@ from dccbench.data.sources.packed import MANIFEST, UNFINISHED, open_packed, shar
 from dccbench.data.sources.parquet import open_parquet
 from dccbench.data.sources.shards import find_shards
 from dccbench.data.sources.webdataset import open_webdataset
-from dccbench.data.splits import Source
+from dccbench.data.splits import Source, Wanted
 from dccbench.errors import InputError
 
 
-def open_path(path: Path, with_train: bool) -> Source:
+def open_path(path: Path, wanted: Wanted) -> Source:
     if not path.exists():
         raise InputError(f"the data {path} does not exist. Point --data at a folder, or use --data digits.")
     root = path.absolute()
     if root.is_dir():
-        return _open_folder(root, with_train)
+        return _open_folder(root, wanted)
     is_archive = root.name.lower().endswith(ARCHIVE_SUFFIXES)
     if is_archive and not split_named_in(root.name) and advice.holds_cifar(root):
-        return open_cifar(root, with_train)
+        return open_cifar(root, wanted.train)
     raise advice.about_file(root)
 
 
-def _open_folder(root: Path, with_train: bool) -> Source:
+def _open_folder(root: Path, wanted: Wanted) -> Source:
     if any(path.exists() for path in (root / MANIFEST, root / UNFINISHED, shard_path(root, "held-out", 0))):
-        return open_packed(root, with_train)
+        return open_packed(root, wanted)
     for depth in range(len(KAGGLE_NESTING)):
         if (nested := root.joinpath(*KAGGLE_NESTING[depth:])).is_dir():
-            return open_folders(nested, split_folders(nested), with_train)
+            return open_folders(nested, split_folders(nested), wanted)
 
     folders = split_folders(root)
     if root.name.lower() in HELD_OUT_NAMES and not folders.keys() & HELD_OUT_NAMES and _is_one_split(root):
@@ -49,24 +49,24 @@ def _open_folder(root: Path, with_train: bool) -> Source:
     # Asked early, so that a million class-folder images are not searched for shards.
     has_images = bool(folders) and not any(map(_holds_shards, folders.values()))
     if has_images and (not has_tars or ("train" in folders and len(folders) > 1)):
-        return open_folders(root, folders, with_train)
+        return open_folders(root, folders, wanted)
     if "train" in folders and not (root / HELD_OUT_TAR).exists():
         _check_no_class_tars(folders["train"])
     if has_tars:
-        return open_ilsvrc(root, with_train)
+        return open_ilsvrc(root, wanted.train)
     if cifar := find_cifar(root):
-        return open_cifar(cifar, with_train)
+        return open_cifar(cifar, wanted.train)
     for suffix, open_shards in (
         (".parquet", open_parquet),
         (".tar", open_webdataset),
         (".arrow", open_arrow),
     ):
         if files := find_shards(root, suffix):
-            return open_shards(root, files, with_train)
-    return _open_without_splits(root, with_train)
+            return open_shards(root, files, wanted)
+    return _open_without_splits(root, wanted)
 
 
-def _open_without_splits(root: Path, with_train: bool) -> Source:
+def _open_without_splits(root: Path, wanted: Wanted) -> Source:
     is_listed = is_flat(root) and (find_metadata(root) or (holds_images(root) and is_labelled(root)))
     if is_listed or _holds_classes(root):
         if root.name.lower() == "train":
@@ -74,11 +74,11 @@ def _open_without_splits(root: Path, with_train: bool) -> Source:
                 f"{root}: has no train or val folder, and is itself a training split, which is never scored. "
                 "Point --data at the folder above."
             )
-        return open_folders(root, {HELD_OUT_NAMES[0]: root}, with_train)
+        return open_folders(root, {HELD_OUT_NAMES[0]: root}, wanted)
     inner = class_folders(root)
     # Unpacking adds a folder. One that may be a training split must not be scored.
     if len(inner) == 1 and not (resembles_split(inner[0]) and "train" in inner[0].lower()):
-        return _open_folder(root / inner[0], with_train)
+        return _open_folder(root / inner[0], wanted)
     raise advice.about_folder(root)
 
 

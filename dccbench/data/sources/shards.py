@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dccbench.data.sources.names import HELD_OUT_NAMES, held_out_name, is_stray, split_named_in
+from dccbench.data.splits import Wanted
 from dccbench.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
 class Shards(NamedTuple):
-    """`train` may be empty. `unused` has the first shard of each other held-out split."""
+    """`train` may be empty. `unused` has the first shard of each other held-out split, by its name."""
 
     train: list[Path]
     held_out: list[Path]
-    unused: list[Path]
+    unused: dict[str, Path]
 
 
 def find_shards(root: Path, suffix: str | tuple[str, ...]) -> list[Path]:
@@ -30,7 +31,7 @@ def find_shards(root: Path, suffix: str | tuple[str, ...]) -> list[Path]:
     return []
 
 
-def by_split(root: Path, files: list[Path]) -> Shards:
+def by_split(root: Path, files: list[Path], wanted: Wanted) -> Shards:
     """Shards that all name no split are a held-out one."""
     splits: dict[str | None, list[Path]] = defaultdict(list)
     for file in files:
@@ -39,14 +40,15 @@ def by_split(root: Path, files: list[Path]) -> Shards:
         splits[HELD_OUT_NAMES[0]] = splits.pop(None)
     for file in splits.pop(None, [])[:1]:
         log.warning("%s: left out, with any others whose names give no split.", file)
-    held_out = splits.pop(held_out_name(root, [name for name in splits if name]))
+    held_out = splits.pop(held_out_name(root, [name for name in splits if name], wanted.test))
     for shards in (splits["train"], held_out):
         if len({file.parent for file in shards}) > 1:
             raise InputError(
                 f"{shards[0].parent} and {shards[-1].parent} both hold this split. "
                 "Point --data at one data set, with the splits named train and val."
             )
-    return Shards(splits.pop("train"), held_out, [shards[0] for shards in splits.values()])
+    train = splits.pop("train")
+    return Shards(train, held_out, {name: shards[0] for name, shards in splits.items() if name})
 
 
 def check_numbering(files: list[Path]) -> None:

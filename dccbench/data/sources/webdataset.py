@@ -9,10 +9,10 @@ import numpy as np
 
 from dccbench.data.classes import MAX_CLASSES, WORDNET_ID, imagenet_names, numbered
 from dccbench.data.sources.label_files import read_text
-from dccbench.data.sources.names import is_image, split_named_in
+from dccbench.data.sources.names import TEST, is_image, split_named_in
 from dccbench.data.sources.shards import by_split, check_numbering, missing_shard
 from dccbench.data.sources.tar import Entry, Tar, TarSplit, index_tars
-from dccbench.data.splits import Source
+from dccbench.data.splits import Source, Wanted
 from dccbench.errors import InputError, one_line
 from dccbench.spec.model import IMAGENET_CLASSES
 
@@ -24,10 +24,10 @@ _MAX_JSON_BYTES = 2**20
 _SEPARATOR = "\n"
 
 
-def open_webdataset(root: Path, files: list[Path], with_train: bool) -> Source:
-    train_files, held_out_files, unused = by_split(root, files)
+def open_webdataset(root: Path, files: list[Path], wanted: Wanted) -> Source:
+    train_files, held_out_files, others = by_split(root, files, wanted)
     indexed = []
-    for shards in [held_out_files, train_files] if train_files and with_train else [held_out_files]:
+    for shards in [held_out_files, train_files] if train_files and wanted.train else [held_out_files]:
         _check_complete(root, shards)
         indexed.append(index_tars("webdataset", shards, _samples))
     labels = {text.partition(_SEPARATOR)[0] for _, texts in indexed for text in texts}
@@ -38,14 +38,24 @@ def open_webdataset(root: Path, files: list[Path], with_train: bool) -> Source:
         classes, stored_order = tuple(sorted(labels)), None
         label_of = {label: number for number, label in enumerate(classes)}
     held_out, *train = (_labelled(split, texts, label_of, classes) for split, texts in indexed)
+    unused = {name: shard for name, shard in others.items() if _is_labelled(shard)}
     return Source(
         "webdataset",
         classes,
         train[0] if train else None,
         held_out,
         stored_order=stored_order,
-        unused=tuple(unused),
+        unused=tuple(unused.values()),
+        has_spare_test=TEST in unused,
     )
+
+
+def _is_labelled(shard: Path) -> bool:
+    try:
+        _, texts = index_tars("webdataset", [shard], _samples)
+    except InputError:
+        return False
+    return not all(re.match(r"-[0-9]", text) for text in texts)
 
 
 def _check_complete(root: Path, shards: list[Path]) -> None:
