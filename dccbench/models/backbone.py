@@ -1,15 +1,14 @@
-"""DCCNet, GFNet, and the backbone that they share. It takes any token mixer."""
+"""The backbone that DCCNet, GFNet and their rivals share. It takes any token mixer."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from timm.layers import DropPath, Mlp, PatchEmbed
 from timm.models import checkpoint
 from torch import Tensor, nn
 
-from dccbench.kernels.choice import Backend
 from dccbench.models.classifier import (
     Classifier,
     Size,
@@ -18,14 +17,19 @@ from dccbench.models.classifier import (
     init_linear,
     learned_tokens,
 )
-from dccbench.models.mixers.fourier import DynamicCircularConv, Gate, GlobalFilter, Squeeze
 
-# Called with the width and the token grid; its module maps (B, H, W, C) to the same shape.
-MixerFactory = Callable[[int, Size], nn.Module | None]
+# Called as `mixer_at` does. Its module maps (B, H, W, C) to the same shape.
+MixerFactory = Callable[..., nn.Module | None]
 # Blocks by their places, or a count of the last ones.
 Indices = int | Sequence[int]
 
 NORM_EPS = 1e-6
+
+
+def mixer_at(factory: MixerFactory, dim: int, grid: Size, layer_index: int) -> nn.Module | None:
+    """A mixer is given its width and its grid, and its block's place only if it asks."""
+    asks = "layer_index" in inspect.signature(factory).parameters
+    return factory(dim, grid, layer_index=layer_index) if asks else factory(dim, grid)
 
 
 class Block(nn.Module):
@@ -83,9 +87,11 @@ class MixerNet(Classifier):
         self.embed_dim = embed_dim
         self.patch_embed = PatchEmbed(img_size, patch_size, in_chans, embed_dim, output_fmt="NHWC")
         self.pos_embed = learned_tokens(math.prod(grid), embed_dim)
-        rates = drop_path_rates(drop_path_rate, depth)
         self.blocks = nn.Sequential(
-            *(Block(mixer(embed_dim, grid), embed_dim, mlp_ratio, residuals, rate) for rate in rates)
+            *(
+                Block(mixer_at(mixer, embed_dim, grid, index), embed_dim, mlp_ratio, residuals, rate)
+                for index, rate in enumerate(drop_path_rates(drop_path_rate, depth))
+            )
         )
         self.norm: nn.Module = nn.LayerNorm(embed_dim, eps=NORM_EPS)
         self.head_drop = nn.Dropout(drop_rate)
@@ -168,24 +174,3 @@ class MixerNet(Classifier):
     def pool(self, tokens: Tensor) -> Tensor:
         pooled: Tensor = self.head_drop(tokens.mean(dim=1))
         return pooled
-
-
-def dccnet(
-    *,
-    reduction: int = 16,
-    gate: Gate = "alpha",
-    squeeze: Squeeze = "spectrum",
-    backend: Backend = "auto",
-    **backbone: Any,
-) -> MixerNet:
-    mixer = partial(DynamicCircularConv, reduction=reduction, gate=gate, squeeze=squeeze, backend=backend)
-    return MixerNet(mixer, **backbone)
-
-
-def gfnet(*, residuals: int = 1, backend: Backend = "auto", **backbone: Any) -> MixerNet:
-    return MixerNet(partial(GlobalFilter, backend=backend), residuals=residuals, **backbone)
-
-
-def no_mixer(**backbone: Any) -> MixerNet:
-    """The control: tokens meet only in the final mean."""
-    return MixerNet(lambda dim, grid: None, **backbone)

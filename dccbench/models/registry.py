@@ -16,22 +16,20 @@ from timm.models import PretrainedCfg, build_model_with_cfg, register_model
 from torch import nn
 
 from dccbench.errors import InputError, one_line, suggest
-from dccbench.models.backbone import MixerNet, dccnet, gfnet, no_mixer
+from dccbench.models.backbone import MixerNet
 from dccbench.models.baselines.localvit import LocalViT
 from dccbench.models.baselines.pvt import PVT
 from dccbench.models.baselines.t2t_vit import T2TViT
 from dccbench.models.baselines.vitae import ViTAE
-from dccbench.models.mixers.own import own_mixer_net
+from dccbench.models.mixers.own import tried_once
+from dccbench.models.mixers.registry import MIXERS, mixer_factory, mixer_keywords
 from dccbench.models.weights import build_with_checkpoint
 from dccbench.spec.model import IMAGENET_CLASSES, ModelSpec, load_model
 from dccbench.spec.presets import bundled, is_path
 
-# A model file's `architecture` is one of these, or a timm name.
-ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
-    "dccnet": dccnet,
-    "gfnet": gfnet,
+# A model file's `architecture` is one of these, one of MIXERS, or a timm name.
+BASELINES: dict[str, Callable[..., nn.Module]] = {
     "localvit": LocalViT,
-    "no_mixer": no_mixer,
     "pvt": PVT,
     "t2t_vit": T2TViT,
     "vitae": ViTAE,
@@ -50,7 +48,7 @@ def _with_features_only(create: Creator) -> Creator:
     @wraps(create)
     def create_or_cut(name: str, **arguments: Any) -> nn.Module:
         spec = resolve_model(str(name), max(to_2tuple(arguments.get("img_size") or 224)))
-        if not (spec.mixer or ARCHITECTURES.get(spec.architecture) in (dccnet, gfnet, no_mixer)):
+        if not spec.has_shared_backbone:
             return create(name, **arguments)
         features_only, out_indices = arguments.pop("features_only", False), arguments.pop("out_indices", None)
         model = cast(MixerNet, create(name, **arguments))
@@ -119,8 +117,8 @@ def build_model(
     if isinstance(patch_size := arguments.get("patch_size"), int):
         _check_patches(spec, img_size, patch_size)
     try:
-        if spec.mixer or spec.architecture in ARCHITECTURES:
-            model = _build_own(spec, {"img_size": img_size, **arguments})
+        if is_written_here(spec):
+            model = _build_here(spec, {"img_size": img_size, **arguments})
         else:
             model = _build_with_timm(spec.architecture, img_size, arguments)
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
@@ -131,17 +129,31 @@ def build_model(
     return model
 
 
-def _build_own(spec: ModelSpec, arguments: dict[str, Any]) -> nn.Module:
-    builder = MixerNet if spec.mixer else ARCHITECTURES[spec.architecture]
-    known = _keywords(builder) if inspect.isclass(builder) else _keywords(builder, MixerNet)
+def is_written_here(spec: ModelSpec) -> bool:
+    return spec.has_shared_backbone or spec.architecture in BASELINES
+
+
+def _build_here(spec: ModelSpec, arguments: dict[str, Any]) -> nn.Module:
+    if not spec.has_shared_backbone:
+        _check_known(spec, arguments, _keywords(BASELINES[spec.architecture]))
+        return BASELINES[spec.architecture](**arguments)
+    of_backbone = _keywords(MixerNet) - {"mixer"}
+    _check_known(spec, arguments, of_backbone | mixer_keywords(spec))
+    factory = mixer_factory(spec, **arguments)
+    backbone: dict[str, Any] = {"residuals": 1 if spec.architecture == "gfnet" else 2}
+    backbone |= {key: value for key, value in arguments.items() if key in of_backbone}
+    return MixerNet(tried_once(factory, spec.mixer) if spec.mixer else factory, **backbone)
+
+
+def _check_known(spec: ModelSpec, arguments: dict[str, Any], known: set[str]) -> None:
     if unknown := [key for key in arguments if key not in known]:
         raise _no_such_argument(spec.architecture, unknown[0], known)
-    return own_mixer_net(spec.mixer, **arguments) if spec.mixer else builder(**arguments)
 
 
 def _build_with_timm(name: str, img_size: int | tuple[int, int], arguments: dict[str, Any]) -> nn.Module:
     if not timm.is_model(name):
-        fix = suggest(name, [*ARCHITECTURES, *timm.list_models()], "Use a timm name, or see docs/models.md.")
+        names = [*MIXERS, *BASELINES, *timm.list_models()]
+        fix = suggest(name, names, "Use a timm name, or see docs/models.md.")
         raise InputError(f"unknown architecture {name!r}. {fix}")
     # Some, such as Swin, default to a drop path of their own, and regularisation is the suite's to set.
     arguments = {"drop_path_rate": 0.0, **arguments, "img_size": img_size}

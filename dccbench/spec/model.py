@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, JsonValue
 
-from dccbench.errors import InputError
+from dccbench.errors import InputError, suggest
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import Spec, SpecFile, read_toml, validate
 from dccbench.spec.mixer import MixerSpec, read_mixer
@@ -15,6 +15,11 @@ Arguments = dict[str, JsonValue]
 
 OWN_MIXER = "own_mixer"
 IMAGENET_CLASSES = 1000
+# What a model file's `mixer` may name, and the architecture that puts it in the shared backbone.
+BUNDLED_MIXERS = {"dcc": "dccnet", "global_filter": "gfnet"} | {
+    name: name
+    for name in ("attention", "linear_attention", "pooling", "depthwise", "token_mlp", "fnet", "afno")
+}
 
 # Beside the budget's own keys: what timm's builders call the data's shape and the starting weights.
 _SUITE_KEYS = {*Budget.model_fields, "budget", "data", "seed", "seeds", "img_size", "in_chans", "num_classes"}
@@ -29,6 +34,10 @@ class ModelSpec(Spec):
     architecture: str
     arguments: Arguments = Field(default_factory=dict)
     mixer: MixerSpec | None = None
+
+    @property
+    def has_shared_backbone(self) -> bool:
+        return self.architecture in (OWN_MIXER, "no_mixer", *BUNDLED_MIXERS.values())
 
     def identity(self) -> dict[str, Any]:
         """What decides the network. Its label and its mixer's file name do not."""
@@ -64,12 +73,26 @@ def load_model(reference: str, image_size: int) -> ModelSpec:
     file = read_model_file(path)
     covering = [size for size in file.up_to_size if image_size <= int(size)]
     for_size = file.up_to_size[min(covering, key=int)] if covering else {}
+    architecture, mixer, arguments = file.architecture or OWN_MIXER, None, file.arguments | for_size
+    if file.mixer in BUNDLED_MIXERS:
+        architecture, arguments = BUNDLED_MIXERS[file.mixer], file.mixer_arguments | arguments
+        if architecture == "gfnet":
+            arguments.setdefault("residuals", 2)  # as every other mixer has, though GFNet has one
+    elif file.mixer is not None:
+        if ":" not in file.mixer:
+            forms = (
+                f'Write "my_mixer.py:MyMixer", "package.module:Class" or one of {", ".join(BUNDLED_MIXERS)}.'
+            )
+            raise InputError(
+                f"{path}: unknown mixer {file.mixer!r}. {suggest(file.mixer, BUNDLED_MIXERS, forms)}"
+            )
+        mixer = read_mixer(path, file.mixer, file.mixer_arguments)
     return ModelSpec(
         name=path.stem,
         label=file.label or path.stem,
-        architecture=file.architecture or OWN_MIXER,
-        mixer=None if file.mixer is None else read_mixer(path, file.mixer, file.mixer_arguments),
-        arguments=file.arguments | for_size,
+        architecture=architecture,
+        mixer=mixer,
+        arguments=arguments,
     )
 
 

@@ -1,32 +1,57 @@
 """A researcher's token mixer, loaded from the one Python file that a model file names."""
 
+import inspect
 import sys
 import traceback
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
 
 from dccbench.errors import InputError, one_line, suggest
-from dccbench.models.backbone import MixerNet
+from dccbench.models.backbone import MixerFactory, mixer_at
+from dccbench.models.classifier import Size
 from dccbench.spec.mixer import MixerSpec
 
 
-def own_mixer_net(spec: MixerSpec, **backbone: Any) -> MixerNet:
+class MixerError(InputError):
+    """The user's code raised this. On another machine it might not: it may need a GPU."""
+
+
+def own_factory(spec: MixerSpec) -> MixerFactory:
     module = _load(spec)
-    if not callable(factory := getattr(module, spec.name, None)):
+    if not callable(named := getattr(module, spec.name, None)):
         fix = suggest(spec.name, vars(module), "Name the mixer's class after the colon.")
         raise InputError(f"{spec.file} defines no {spec.name!r}. {fix}")
 
-    def mixer(dim: int, grid: tuple[int, int]) -> nn.Module:
+    def with_arguments(*given: Any, **index: int) -> nn.Module:
+        built: nn.Module = named(*given, **index | spec.arguments)
+        return built
+
+    with_arguments.__signature__ = inspect.signature(named)  # type: ignore[attr-defined]
+
+    def factory(dim: int, grid: Size, layer_index: int = 0) -> nn.Module:
         try:
-            built: nn.Module = factory(dim, grid, **spec.arguments)
-            tokens = torch.zeros(2, *grid, dim)
+            built = mixer_at(with_arguments, dim, grid, layer_index)
+        except Exception as error:
+            raise MixerError(f"{_where(spec, error)}: {spec.name}(dim, grid): {one_line(error)}") from error
+        if not isinstance(built, nn.Module):
+            raise InputError(f"{spec.file}: {spec.name}(dim, grid) must give an nn.Module.")
+        return built
+
+    return factory
+
+
+def tried_once(factory: MixerFactory, spec: MixerSpec) -> MixerFactory:
+    def tried(dim: int, grid: Size, layer_index: int) -> nn.Module:
+        built = cast(nn.Module, factory(dim, grid, layer_index))
+        tokens = torch.zeros(2, *grid, dim)
+        try:
             with torch.no_grad():
                 shape = built.eval()(tokens).shape
         except Exception as error:
-            raise InputError(f"{_where(spec, error)}: {spec.name}(dim, grid): {one_line(error)}") from error
+            raise MixerError(f"{_where(spec, error)}: {spec.name}(dim, grid): {one_line(error)}") from error
         # The residual sum would broadcast some wrong shapes without a word.
         if shape != tokens.shape:
             raise InputError(
@@ -35,7 +60,7 @@ def own_mixer_net(spec: MixerSpec, **backbone: Any) -> MixerNet:
             )
         return built.train()
 
-    return MixerNet(mixer, **backbone)
+    return tried
 
 
 def _load(spec: MixerSpec) -> ModuleType:
