@@ -59,6 +59,7 @@ gpu-results: $(INSTALLED)
 	$(BIN)/dccbench run cifar100 $(ON_GPU) --models dccnet_ti_r8,dccnet_ti_r32
 	$(BIN)/dccbench run cifar100 $(ON_GPU) --models pvt_t,swin_t
 	$(BIN)/dccbench run cifar100-transfer $(ON_GPU)
+	$(BIN)/dccbench run cifar100-tuned $(ON_GPU)
 	$(MAKE) results
 
 setup: $(INSTALLED)

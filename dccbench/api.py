@@ -35,6 +35,8 @@ class RunOptions(TypedDict, total=False):
     models: Location | Iterable[Location] | None
     seeds: int | str | Iterable[int] | None
     budget: Settings | None
+    grid: Settings | None
+    search: Settings | None
     init: Location | None
     device: DeviceType | None
     workers: int | None

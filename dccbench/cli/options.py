@@ -50,6 +50,14 @@ _RUN_OPTIONS = {
     "budget": Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change the budget for every model.")
     ],
+    "grid": Annotated[
+        list[str] | None,
+        Option(metavar="KEY=V1,V2", help="Run every model at each value of a budget key or model argument."),
+    ],
+    "search": Annotated[
+        list[str] | None,
+        Option(metavar="lr=V1,V2", help="Give every model these trials, and train its best on validation."),
+    ],
     "init": Annotated[
         str | None,
         Option(

@@ -53,7 +53,7 @@ _CIFAR = DataFacts("CIFAR-100", 100, 50_000)
 _MEANT_FOR = {
     "imagenet": DataFacts("ImageNet-1k", 1000, 1_281_167),
     **dict.fromkeys(("cifar100", "cifar100-finetune", "cifar100-transfer"), _CIFAR),
-    **dict.fromkeys(("ablation", "ablation-nano"), _CIFAR),
+    **dict.fromkeys(("cifar100-tuned", "ablation", "ablation-nano", "ablation-tuned", "mixers-nano"), _CIFAR),
 }
 
 

@@ -38,8 +38,8 @@ class Rule(Record):
     grid: Axes = Field(default_factory=dict)
     search: Search | None = None
     match: Match | None = None
-    # The count that `match` aims for.
-    match_count: int | None = None
+    # A hash of the network that the others are matched to.
+    match_network: str | None = None
 
     def identity(self) -> dict[str, Any]:
         own = self.model_dump(mode="json", exclude={"budget", "data"}, exclude_defaults=True)
@@ -76,7 +76,7 @@ class Choice:
     # None until every trial has ended, and if all of them diverged.
     setting: Setting | None
     is_waiting: bool = False
-    # The searched keys whose chosen value is their lowest or their highest.
+    # The searched keys whose chosen value is their lowest or their highest. Nothing lies below 0.
     edges: tuple[str, ...] = ()
 
 
@@ -86,6 +86,8 @@ class Arm(Record):
     # As trained: with its entry's arguments, the grid's, and the width that `match` found.
     model: ModelSpec
     cost: Cost
+    # The count that `match` aimed for, which is its model's at this point of the grid.
+    match_count: int | None = None
     values: Point = Field(default_factory=dict)
     # Whether the model is the user's own, and not a bundled or timm model or a variant of one.
     is_own: bool = False
@@ -110,9 +112,8 @@ class Arm(Record):
             return Choice(None)
         _, best = max(scored, key=lambda each: each[0])
         first, last = self.settings[0].values, self.settings[-1].values
-        return Choice(
-            best, edges=tuple(k for k, value in best.values.items() if value in (first[k], last[k]))
-        )
+        edges = (key for key, value in best.values.items() if value and value in (first[key], last[key]))
+        return Choice(best, edges=tuple(edges))
 
     def with_seeds_of(self, other: "Arm") -> Self:
         settings = tuple(

@@ -1,12 +1,12 @@
 """The budget: every setting that could favour one model over another."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from dccbench.errors import InputError
-from dccbench.spec.files import Items, Spec, parse_settings, validate
+from dccbench.spec.files import Items, Spec, validate
 
 Precision = Literal["fp32", "bf16", "fp16"]
 Positive = Annotated[float, Field(gt=0)]
@@ -15,6 +15,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 ProperShare = Annotated[float, Field(ge=0, lt=1)]
 
 MAX_IMAGE_SIZE = 4096
+_FOLLOW_THE_PEAK = ("min_lr", "warmup_lr")
 _RIVAL_KEYS = {
     "epochs": "steps",
     "steps": "epochs",
@@ -88,12 +89,20 @@ class Budget(Spec):
     def total_warmup_steps(self, train_images: int) -> int:
         return self.warmup_steps or round((self.warmup_epochs or 0) * self.steps_per_epoch(train_images))
 
-    def with_settings(self, settings: Sequence[str]) -> "Budget":
-        """Apply `--set KEY=VALUE` flags. A new length alone keeps the warm-up's share of the run."""
-        changes = _parse_settings(settings)
+    def at(self, point: Mapping[str, Any], origin: object) -> "Budget":
+        """Return the budget at a point of a grid or a search, where the other rates follow the peak."""
+        peak = point.get("lr")
+        if not isinstance(peak, int | float) or not 0 < peak < math.inf or peak == self.lr:
+            return self.changed(point, origin)
+        # Rounded, so that the last bit of a quotient cannot rename a run.
+        followers = {key: float(f"{getattr(self, key) * peak / self.lr:.12g}") for key in _FOLLOW_THE_PEAK}
+        return self.changed({**followers, **point}, origin)
+
+    def changed(self, changes: Mapping[str, Any], origin: object) -> "Budget":
+        """A new length alone keeps the warm-up's share of the run."""
         replaced = {_RIVAL_KEYS[key] for key in changes if key in _RIVAL_KEYS}
         kept = {key: value for key, value in self.identity().items() if key not in replaced}
-        changed = validate(Budget, kept | changes, "--set")
+        changed = validate(Budget, {**kept, **changes}, origin)
         warmup, length = (self.warmup_steps, self.steps) if self.steps else (self.warmup_epochs, self.epochs)
         same_length = (changed.epochs, changed.steps) == (self.epochs, self.steps)
         if same_length or not warmup or not length or changes.keys() & {"warmup_epochs", "warmup_steps"}:
@@ -104,10 +113,3 @@ class Budget(Spec):
                 "warmup_steps": changed.steps and int(changed.steps * warmup / length),
             }
         )
-
-
-def _parse_settings(settings: Sequence[str]) -> dict[str, Any]:
-    changes = {key.removeprefix("budget."): value for key, value in parse_settings("--set", settings).items()}
-    for key in changes.keys() & {"data", "models", "seeds"}:
-        raise InputError(f"--set {key}: use --{key} for this.")
-    return changes

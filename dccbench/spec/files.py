@@ -3,7 +3,7 @@
 import hashlib
 import json
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -83,20 +83,25 @@ def _parse_toml(text: str, origin: object) -> dict[str, Any]:
 
 
 def parse_settings(flag: str, settings: Sequence[str]) -> dict[str, Any]:
-    """Read KEY=VALUE flags. A value is TOML, and text needs no quotes."""
-    values = {}
+    """Read KEY=VALUE flags. The last one for a key wins."""
+    return {key: parse_value(text, f"{flag} {key}") for key, text in split_settings(flag, settings)}
+
+
+def split_settings(flag: str, settings: Sequence[str]) -> Iterator[tuple[str, str]]:
     for setting in settings:
         key, equals, text = (part.strip() for part in setting.partition("="))
         if not equals:
             raise InputError(f"{flag} {setting}: write it as KEY=VALUE.")
-        try:
-            # TOML wants a digit before the point, and people type lr=.001.
-            values[key] = _parse_toml(
-                f"value = {'0' if text.startswith('.') else ''}{text}", f"{flag} {key}"
-            )["value"]
-        except tomllib.TOMLDecodeError:
-            values[key] = text
-    return values
+        yield key, text
+
+
+def parse_value(text: str, origin: str) -> Any:
+    """A value is TOML, and text needs no quotes."""
+    try:
+        # TOML wants a digit before the point, and people type lr=.001.
+        return _parse_toml(f"value = {'0' if text.startswith('.') else ''}{text}", origin)["value"]
+    except tomllib.TOMLDecodeError:
+        return text
 
 
 def validate(spec_type: type[SpecT], values: Mapping[str, Any], origin: object) -> SpecT:

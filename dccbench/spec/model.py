@@ -56,14 +56,14 @@ class ModelFile(SpecFile):
 
 def read_model_file(path: Path) -> ModelFile:
     values = read_toml(path)
-    _refuse_suite_keys(path, values)
+    refuse_suite_keys(path, values)
     file = validate(ModelFile, values, path)
     if (file.architecture is None) == (file.mixer is None):
         raise InputError(f"{path}: give exactly one of the keys 'architecture' and 'mixer'.")
     if file.mixer_arguments and not file.mixer:
         raise InputError(f"{path}: mixer_arguments needs a 'mixer'. Move these keys to arguments.")
     for arguments in (file.arguments, file.mixer_arguments, *file.up_to_size.values()):
-        _refuse_suite_keys(path, arguments)
+        refuse_suite_keys(path, arguments)
     return file
 
 
@@ -96,10 +96,10 @@ def load_model(reference: str, image_size: int) -> ModelSpec:
     )
 
 
-def _refuse_suite_keys(path: Path, values: dict[str, Any]) -> None:
+def refuse_suite_keys(origin: object, values: dict[str, Any]) -> None:
     for key in values:
         if key in _SUITE_KEYS or key.startswith(_SUITE_PREFIXES) or "drop" in key:
             raise InputError(
-                f"{path}: {key!r} could favour this model, so a model file cannot set it. "
+                f"{origin}: {key!r} could favour this model, so a model cannot set it. "
                 "Remove it: the suite sets the data, the training and the regularisation for all models."
             )

@@ -65,6 +65,8 @@ class Request(Spec):
     models: Items[str] | None = None
     seeds: str | None = None
     budget: Annotated[Items[str], BeforeValidator(as_settings)] = ()
+    grid: Annotated[Items[str], BeforeValidator(as_settings)] = ()
+    search: Annotated[Items[str], BeforeValidator(as_settings)] = ()
     init: str | None = None
     device: DeviceType | None = None
     workers: int | None = Field(default=None, ge=0, le=256)
@@ -103,6 +105,8 @@ class Request(Spec):
             models=self.models,
             seeds=self.seeds,
             settings=self.budget,
+            grid=self.grid,
+            search=self.search,
             init=self.init,
         )
 
@@ -118,9 +122,9 @@ class Request(Spec):
         """Return the command line that asks for the same, for the runs' records."""
         words = ["dccbench", name, self.suite, *own_flags]
         for key, value in self.model_dump(exclude={"suite"}, exclude_defaults=True).items():
-            flag = key.replace("_", "-")
-            if key == "budget":
-                words += [word for setting in value for word in ("--set", setting)]
+            flag = "set" if key == "budget" else key.replace("_", "-")
+            if key in ("budget", "grid", "search"):
+                words += [word for setting in value for word in (f"--{flag}", setting)]
             elif isinstance(value, bool):
                 words.append(f"--{flag}" if value else f"--no-{flag}")
             else:

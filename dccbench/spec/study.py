@@ -1,5 +1,6 @@
 """The keys that make a suite a study. docs/studies.md describes them."""
 
+import itertools
 from typing import Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
@@ -12,10 +13,15 @@ Axes = dict[str, Items[JsonValue]]
 Point = dict[str, JsonValue]
 
 
+def points(axes: Axes) -> list[Point]:
+    """With no axes there is one point, which changes nothing."""
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
 class Search(Spec):
     """Every model's trials: each combination of these budget values, which are in rising order."""
 
-    axes: dict[str, Items[int | float]]
+    axes: Axes
     # The share of the training split that scores them, where the data has no split of its own for that.
     validation: float = Field(default=0.1, gt=0, le=0.5)
 

@@ -1,34 +1,32 @@
 """A suite: one data set, one budget, and the models and seeds to run under it."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
-
-from pydantic import Field
 
 from dccbench.errors import InputError
+from dccbench.spec.axes import budget_part, check_grid, check_search, read_axis_flags, read_settings
 from dccbench.spec.budget import Budget
-from dccbench.spec.files import Items, SpecFile, read_toml, validate
-from dccbench.spec.presets import is_path, locate
+from dccbench.spec.presets import locate
+from dccbench.spec.study import Axes, Match, Point, Questions, Search, points
+from dccbench.spec.suite_file import (
+    DIGITS,
+    PRETRAINED,
+    Entry,
+    SuiteFile,
+    absolute,
+    data_under,
+    init_under,
+    read_suite_file,
+)
 
-DIGITS = "digits"
-PRETRAINED = "pretrained"
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
+__all__ = ["DIGITS", "PRETRAINED", "Suite", "load_suite"]
+
+MAX_RUNS = 1000
 
 log = logging.getLogger(__name__)
-
-
-class SuiteFile(SpecFile):
-    description: str = ""
-    data: str | None = None
-    models: Items[str] = Field(min_length=1)
-    seeds: Items[Seed] = Field(default=(0,), min_length=1)
-    init: str | None = None
-    init_suite: str | None = None
-    cpu_threads: int | None = Field(default=None, ge=1, le=1024)
-    budget: Budget
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Suite:
     path: Path
     description: str
     data: str | None
-    models: tuple[str, ...]
+    entries: tuple[Entry, ...]
     # The file or flag that named the models, for error messages.
     models_origin: str
     seeds: tuple[int, ...]
@@ -47,7 +45,29 @@ class Suite:
     init: str | None
     init_suite: str | None
     cpu_threads: int | None
+    # Before the grid and the search change it.
     budget: Budget
+    grid: Axes
+    search: Search | None
+    match: Match | None
+    # The model that `match` names, which need not be among this launch's.
+    match_entry: Entry | None
+    questions: Questions
+    # Whether it uses a key of a study, and so keeps a study's record.
+    is_study: bool
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """The names and files that the entries are made from."""
+        return tuple(dict.fromkeys(entry.model for entry in self.entries))
+
+    @property
+    def settings(self) -> list[Point]:
+        """With no search there is one, which changes nothing."""
+        return points(self.search.axes if self.search else {})
+
+    def budget_at(self, point: Point) -> Budget:
+        return self.budget.at(budget_part(point), f"{self.path}, at {point}")
 
 
 def load_suite(
@@ -57,36 +77,74 @@ def load_suite(
     models: Sequence[str] | None = None,
     seeds: str | None = None,
     settings: Sequence[str] = (),
+    grid: Sequence[str] = (),
+    search: Sequence[str] = (),
     init: str | None = None,
 ) -> Suite:
     """Read a suite. Paths in the file are relative to the file; those in flags, to the working folder."""
     path = locate("suite", reference)
-    file = validate(SuiteFile, read_toml(path), path)
-    if file.init and file.init_suite:
-        raise InputError(f"{path}: give only one of init and init_suite.")
-    data, data_base = (file.data, path.parent) if data is None else (data, Path.cwd())
-    names, base = (file.models, path.parent) if models is None else (_filled("--models", models), Path.cwd())
-    return Suite(
+    file = read_suite_file(path)
+    named = file.models if models is None else [_entry(name, file) for name in _filled("--models", models)]
+    entries = tuple({entry.model_dump_json(): entry for entry in named}.values())
+    budget, axes, trials = _with_flags(file, path, settings, grid, search)
+    questions = Questions.model_validate(file.model_dump(include=set(Questions.model_fields)))
+    has_arms = any(entry != Entry(model=entry.model) for entry in file.models)
+    suite = Suite(
         name=path.stem,
         path=path,
         description=file.description,
-        data=data if not data or data == DIGITS else _absolute(data, data_base),
-        models=tuple(dict.fromkeys(_absolute(name, base) if is_path(name) else name for name in names)),
+        data=file.data if data is None else data_under(data, Path.cwd()),
+        entries=entries,
         models_origin=f"{path}: models" if models is None else "--models",
         seeds=tuple(dict.fromkeys(file.seeds if seeds is None else _parse_seeds(seeds))),
-        init=_init_flag(init) if init else _init_key(file.init, path.parent),
+        init=_init_flag(init) if init else file.init,
         init_suite=None if init else file.init_suite,
         cpu_threads=file.cpu_threads,
-        budget=file.budget.with_settings(settings),
+        budget=budget,
+        grid=axes,
+        search=trials,
+        match=file.match,
+        match_entry=_entry(file.match.model, file, entries) if file.match else None,
+        questions=questions,
+        is_study=bool(has_arms or axes or trials or file.match or questions != Questions()),
     )
+    _check_size(suite)
+    return suite
 
 
-def _absolute(path: str, base: Path) -> str:
-    return str((base / Path(path).expanduser()).absolute())
+def _entry(name: str, file: SuiteFile, more: Sequence[Entry] = ()) -> Entry:
+    """A name that the file gives to one of its models means that model."""
+    known = (entry for entry in (*file.models, *more) if entry.known_as == name)
+    return next(known, Entry(model=name).under(Path.cwd()))
 
 
-def _init_key(init: str | None, base: Path) -> str | None:
-    return init if not init or init == PRETRAINED else _absolute(init, base)
+def _with_flags(
+    file: SuiteFile, path: Path, settings: Sequence[str], grid: Sequence[str], search: Sequence[str]
+) -> tuple[Budget, Axes, Search | None]:
+    """A key that one of the three flags names leaves the file's grid and search."""
+    fixed = read_settings(settings)
+    budget = file.budget.changed(fixed, "--set")
+    own_grid = check_grid(read_axis_flags("--grid", grid), budget, "--grid")
+    own_search = check_search(read_axis_flags("--search", search), budget, "--search")
+    taken = [*fixed, *own_grid, *own_search]
+    if twice := [key for key in taken if taken.count(key) > 1]:
+        raise InputError(f"{twice[0]} is in more than one of --set, --grid and --search. Keep it in one.")
+    if both := sorted(file.grid.keys() & file.search.keys()):
+        raise InputError(f"{path}: {both[0]} is in both the grid and the search. Keep it in one.")
+    axes = {key: values for key, values in file.grid.items() if key not in taken} | own_grid
+    searched = {key: values for key, values in file.search.items() if key not in taken} | own_search
+    share = {"validation": searched.pop("validation")} if "validation" in searched else {}
+    if own_search and not searched:
+        raise InputError("--search names nothing to search. Add --search lr=V1,V2.")
+    return budget, axes, Search(axes=dict(sorted(searched.items())), **share) if searched else None
+
+
+def _check_size(suite: Suite) -> None:
+    trials = math.prod(map(len, suite.search.axes.values())) if suite.search else 0
+    arms = len(suite.entries) * math.prod(map(len, suite.grid.values()))
+    if (count := arms * (trials + len(suite.seeds))) > MAX_RUNS:
+        fewer = "seeds or values" if suite.grid or suite.search else "seeds"
+        raise InputError(f"{suite.path}: {count} runs is over the limit of {MAX_RUNS}. Use fewer {fewer}.")
 
 
 def _init_flag(init: str) -> str | None:
@@ -96,8 +154,8 @@ def _init_flag(init: str) -> str | None:
             '--init %s names the path ./%s here. For published weights, put init = "%s" in the suite.',
             *[init] * 3,
         )
-        return _absolute(init, Path.cwd())
-    return _init_key(init, Path.cwd())
+        return absolute(init, Path.cwd())
+    return init_under(init, Path.cwd())
 
 
 def _filled(flag: str, values: Sequence[str]) -> tuple[str, ...]:

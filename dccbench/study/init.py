@@ -1,6 +1,7 @@
 """Find the weights that a fine-tuning run starts from."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +24,7 @@ class Init:
     ready: bool = True
 
 
-def find_inits(suite: Suite, model: ModelSpec, out: Path) -> dict[int, Init]:
+def find_inits(suite: Suite, model: ModelSpec, seeds: Collection[int], out: Path) -> dict[int, Init]:
     """Return a model's starting weights by seed, or none for a suite that trains from scratch.
 
     A path is a checkpoint file, a run folder, or an output folder with a run of this model and each seed.
@@ -31,16 +32,11 @@ def find_inits(suite: Suite, model: ModelSpec, out: Path) -> dict[int, Init]:
     if not suite.init and not suite.init_suite:
         return {}
     if suite.init == PRETRAINED:
-        return dict.fromkeys(suite.seeds, _published(model, suite.budget))
+        return dict.fromkeys(seeds, _published(model, suite.budget))
     place = Path(suite.init or out)
     if place.is_file():
-        return dict.fromkeys(
-            suite.seeds, Init(CheckpointSpec(name=place.name, sha256=file_sha256(place)), place)
-        )
-    runs = {
-        seed: read_run(place) or _only_match(place, suite.init_suite, model.name, seed)
-        for seed in suite.seeds
-    }
+        return dict.fromkeys(seeds, Init(CheckpointSpec(name=place.name, sha256=file_sha256(place)), place))
+    runs = {seed: read_run(place) or _only_match(place, suite.init_suite, model.name, seed) for seed in seeds}
     return {
         seed: Init(run.spec, run.folder / WEIGHTS, ready=run.result is not None) for seed, run in runs.items()
     }
@@ -65,6 +61,7 @@ def _only_match(out: Path, suite: str | None, model: str, seed: int) -> StoredRu
         run
         for run in (read_runs(out) if out.exists() else [])
         if (run.spec.model.name, run.spec.seed) == (model, seed)
+        and not run.spec.is_trial
         and (run.spec.suite == suite if suite else run.spec.init is None)
     ]
     wanted = f"{suite + ' ' if suite else ''}run of {model} with seed {seed}"

@@ -1,9 +1,9 @@
 """Turn a suite into tasks, finding every mistake that can be found before training."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,23 +11,29 @@ import torch
 from dccbench.cost.count import add_up, count_parts
 from dccbench.data.dataset import Dataset, open_dataset, warn_of_flaws
 from dccbench.data.draws import rank_positions
+from dccbench.data.validation import open_for_search
 from dccbench.errors import InputError
-from dccbench.models.registry import resolve_model
 from dccbench.models.weights import load_checkpoint
 from dccbench.records.folder import run_folder
 from dccbench.records.formats import Cost, Result, storable
 from dccbench.records.provenance import current_code
-from dccbench.spec.model import ModelSpec
+from dccbench.records.study import Arm, Rule, Setting, StudyRecord
+from dccbench.spec.budget import Budget
+from dccbench.spec.files import digest
 from dccbench.spec.options import Options
 from dccbench.spec.presets import is_path
 from dccbench.spec.run import DataSpec, RunSpec
+from dccbench.spec.study import Match, Point, Search
 from dccbench.spec.suite import Suite
+from dccbench.study.expand import PlannedArm, expand
 from dccbench.study.init import Init, find_inits
+from dccbench.study.match import matched, reference_at
 from dccbench.study.stages import Stages
 from dccbench.training.setup import starting_model
 from dccbench.training.task import Task
 
-MAX_RUNS = 1000
+# Not the suite's first seed, so that adding seeds repeats no trial.
+TRIAL_SEED = 0
 
 
 @dataclass(frozen=True)
@@ -41,87 +47,128 @@ class Plan:
 
 
 def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequence[str]) -> Plan:
-    """Nothing is written. Tasks go seed by seed, so that the first results already compare all models."""
+    """Nothing is written. Final runs go seed by seed, so that the first results already compare all arms."""
     if not suite.data:
         raise InputError(f"{suite.path}: names no data. Give --data PATH.")
-    if (count := len(suite.models) * len(suite.seeds)) > MAX_RUNS:
-        raise InputError(f"{suite.path}: {count} runs is over the limit of {MAX_RUNS}. Use fewer seeds.")
-    if suite.budget.batch_size < 2 * ranks and ranks > 1:
-        raise InputError(f"{suite.path}: {ranks} ranks need a batch_size of {2 * ranks} or more. Raise it.")
     if options.cuda_graph and options.device != "cuda":
         raise InputError("--cuda-graph needs a GPU, and these runs are on a CPU. Leave it out.")
-    models = _resolve_models(suite)
-    inits = {model.name: find_inits(suite, model, out) for model in models.values()}
-    dataset = open_dataset(suite.data)
-    _check_budget_fits(suite, dataset.spec)
-    warn_of_flaws(dataset)
+    arms = expand(suite)
+    if ranks > 1 and any(arm.budget.batch_size < 2 * ranks for arm in arms):
+        raise InputError(f"{suite.path}: {ranks} ranks need a batch_size of {2 * ranks} or more. Raise it.")
+    seeds = {*suite.seeds, TRIAL_SEED} if suite.search else suite.seeds
+    inits = {arm.model.name: find_inits(suite, arm.model, seeds, out) for arm in arms}
+    trial_data, data = _open_data(suite.data, suite.search)
+    for arm in arms:
+        for dataset in filter(None, (data, trial_data)):
+            _check_budget_fits(suite, arm.budget, dataset.spec)
+    warn_of_flaws(data)
 
-    tasks, code = [], current_code()
+    make_task = partial(
+        Task, data=suite.data, options=options, command=tuple(map(storable, command)), code=current_code()
+    )
+    tasks: list[Task] = []
+    recorded = []
     costs: dict[str, Cost] = {}
-    for seed in suite.seeds:
-        for reference, model in models.items():
-            start = inits[model.name].get(seed)
-            spec = RunSpec(
-                suite=suite.name,
-                model=model,
-                seed=seed,
-                budget=suite.budget,
-                data=dataset.spec,
-                init=start.spec if start else None,
-            )
+    for arm in matched(suite, arms, len(data.spec.classes)):
+        starts = inits[arm.model.name]
+        settings, specs = _runs_of(suite, arm, starts, data.spec, trial_data.spec if trial_data else None)
+        first = specs[0]
+        with arm.naming_its_file():
+            # Nothing else in a budget changes how a model is built.
+            if (
+                network := digest([arm.model.identity(), arm.budget.image_size, arm.budget.drop_path])
+            ) not in costs:
+                costs[network] = _recorded_cost(out, specs) or _try_model(first, starts.get(first.seed))
+            _check_lone_image(first, options.micro_batch, ranks)
+        for spec in specs:
             _check_same_network(spec)
-            folder = run_folder(out, spec)
-            if model.name not in costs:
-                with _naming_its_file(reference):
-                    costs[model.name] = _recorded_cost(folder) or _try_model(spec, start)
-                    _check_lone_image(spec, options.micro_batch, ranks)
+            weights = starts[spec.seed].weights if starts else None
             tasks.append(
-                Task(
-                    spec=spec,
-                    cost=costs[model.name],
-                    folder=folder,
-                    data=suite.data,
-                    init_weights=start.weights if start else None,
-                    options=options,
-                    command=tuple(map(storable, command)),
-                    code=code,
-                )
+                make_task(spec=spec, cost=costs[network], folder=run_folder(out, spec), init_weights=weights)
             )
-    return Plan(Stages(out, {task.folder.name: task for task in tasks}), {dataset.spec.fingerprint: dataset})
+        recorded.append(
+            Arm(
+                model=arm.model,
+                cost=costs[network],
+                match_count=arm.match_count,
+                values=arm.values,
+                is_own=is_path(arm.entry.model),
+                settings=settings,
+            )
+        )
+    study = _record(suite, recorded, tasks, data.spec) if suite.is_study else None
+    if study and (suite.grid or suite.search):
+        tasks = [task.model_copy(update={"study": study.name}) for task in tasks]
+    tasks.sort(key=lambda task: -1 if task.spec.is_trial else suite.seeds.index(task.spec.seed))
+    return Plan(
+        Stages(out, {task.folder.name: task for task in tasks}, study),
+        {dataset.spec.fingerprint: dataset for dataset in (data, trial_data) if dataset},
+    )
 
 
-def _resolve_models(suite: Suite) -> dict[str, ModelSpec]:
-    """Return each model by the name or path that it was given as."""
-    models: dict[str, ModelSpec] = {}
-    for reference in suite.models:
-        try:
-            model = resolve_model(reference, suite.budget.image_size)
-        except InputError as error:
-            raise error if is_path(reference) else InputError(f"{suite.models_origin}: {error}") from None
-        if model.name in (other.name for other in models.values()):
-            raise InputError(f"{suite.models_origin}: two models are named {model.name!r}. Rename one file.")
-        models[reference] = model
-    return models
+def _open_data(location: str, search: Search | None) -> tuple[Dataset | None, Dataset]:
+    return open_for_search(location, search.validation) if search else (None, open_dataset(location))
 
 
-@contextmanager
-def _naming_its_file(reference: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{reference}: {error}") if is_path(reference) else error from None
+def _runs_of(
+    suite: Suite, arm: PlannedArm, starts: dict[int, Init], data: DataSpec, trial_data: DataSpec | None
+) -> tuple[tuple[Setting, ...], list[RunSpec]]:
+    """Return every run that the arm could need, whichever setting its search chooses."""
+    settings, specs = [], []
+
+    def run(values: Point, seed: int, on: DataSpec) -> str:
+        budget, init = suite.budget_at(arm.values | values), starts[seed].spec if starts else None
+        specs.append(RunSpec(suite=suite.name, model=arm.model, seed=seed, budget=budget, data=on, init=init))
+        return specs[-1].name
+
+    for values in suite.settings:
+        runs = {seed: run(values, seed, data) for seed in suite.seeds}
+        trial = run(values, TRIAL_SEED, trial_data) if trial_data else None
+        settings.append(Setting(values=values, trial=trial, runs=runs))
+    return tuple(settings), specs
 
 
-def _check_budget_fits(suite: Suite, data: DataSpec) -> None:
-    budget, images = suite.budget, data.train_images
+def _record(suite: Suite, arms: list[Arm], tasks: list[Task], data: DataSpec) -> StudyRecord | None:
+    inits = {task.spec.init_id for task in tasks}
+    if len(inits) > 1 and not (suite.grid or suite.search or suite.match):
+        return None  # the report keeps such runs apart, by their budgets
+    if len(inits) > 1:
+        raise InputError(
+            f"{suite.path}: its runs would start from weights that had different budgets, so they could not "
+            "be compared. Give --init runs of one budget."
+        )
+    rule = Rule(
+        budget=suite.budget,
+        data=data,
+        init=inits.pop(),
+        grid=suite.grid,
+        search=suite.search,
+        match=suite.match and Match(**{suite.match.quantity: reference_at(suite, {}).name}),
+        match_network=digest(reference_at(suite, {}).identity())[:12] if suite.match else None,
+    )
+    return StudyRecord(
+        suite=suite.name,
+        description=suite.description,
+        rule=rule,
+        questions=suite.questions,
+        arms=tuple(arms),
+    )
+
+
+def _check_budget_fits(suite: Suite, budget: Budget, data: DataSpec) -> None:
+    images = data.train_images
     if budget.batch_size > images:
         raise InputError(
-            f"{suite.path}: batch_size is {budget.batch_size}, but {data.name} has {images} training images. "
-            f"Use --set batch_size={images} or less."
+            f"{suite.path}: batch_size is {budget.batch_size}, but {data.name} has {images} training images"
+            f"{' for a trial' if data.validation else ''}. Use --set batch_size={images} or less."
         )
-    if (warmup := budget.total_warmup_steps(images)) > (steps := budget.total_steps(images)):
-        key = "warmup_steps" if budget.warmup_steps else "warmup_epochs"
-        raise InputError(f"{suite.path}: {key} gives {warmup} steps, more than the run's {steps}. Lower it.")
+    for values in suite.settings:
+        tried = budget.at(values, "search")
+        if (warmup := tried.total_warmup_steps(images)) > (steps := tried.total_steps(images)):
+            key = "warmup_steps" if tried.warmup_steps else "warmup_epochs"
+            raise InputError(
+                f"{suite.path}: {key} gives {warmup} steps, more than the run's {steps}. Lower it."
+            )
 
 
 def _check_same_network(spec: RunSpec) -> None:
@@ -153,8 +200,8 @@ def _check_lone_image(spec: RunSpec, micro_batch: int | None, ranks: int) -> Non
         ) from None
 
 
-def _recorded_cost(folder: Path) -> Cost | None:
-    result = Result.read(folder)
+def _recorded_cost(out: Path, specs: list[RunSpec]) -> Cost | None:
+    result = next(filter(None, (Result.read(run_folder(out, spec)) for spec in specs)), None)
     return Cost.model_validate(result, from_attributes=True) if result else None
 
 

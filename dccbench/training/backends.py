@@ -16,6 +16,7 @@ from dccbench.records.doctor import Machine, StudyBackends, TritonCase, Verdict
 from dccbench.records.folder import LOCK, read_run
 from dccbench.records.formats import Progress
 from dccbench.records.provenance import source_sha256
+from dccbench.records.study import STUDIES
 from dccbench.runtime import hardware
 from dccbench.runtime.ranks import Ranks
 from dccbench.spec.budget import Precision
@@ -65,13 +66,13 @@ def follow_the_study(task: Task, model: nn.Module, precision: Precision, ranks: 
 
 
 def _settle(task: Task, found: tuple[TritonCase, ...]) -> tuple[TritonCase, ...]:
-    out, budget_id = task.folder.parents[1], task.spec.budget_id
-    folder = out / "studies" / budget_id
+    out = task.folder.parents[1]
+    folder = out / STUDIES / (task.study or task.spec.budget_id)
     folder.mkdir(parents=True, exist_ok=True)
     with lock.hold(folder / LOCK, wait=True):
         if not (chosen := StudyBackends.read(folder)):
             # Runs that began with no such file, under an older release or on a CPU, had the defaults.
-            has_begun = found and any(_has_begun(run, budget_id) for run in out.glob("runs/*/"))
+            has_begun = found and any(_has_begun(run, task.spec.budget_id) for run in out.glob("runs/*/"))
             chosen = StudyBackends(triton=() if has_begun else found)
             chosen.write(folder)
     return chosen.triton

@@ -22,6 +22,8 @@ class Task(Spec):
     command: tuple[str, ...]
     code: Code
     job_id: str | None = None
+    # The name of its study, if that has several budgets.
+    study: str | None = None
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def nothing_is_written(tmp_path, monkeypatch):
         ("run demo --set epochs=many", ["epochs should be a valid number", "'many'"]),
         ("run demo --set epochs=0", ["epochs should be greater than 0"]),
         ("run demo --set lr=nan", ["lr should be a finite number"]),
-        ("run demo --set lr=0,001", ["lr should be a valid number"]),
+        ("run demo --set lr=0,001", ["a point for decimals"]),
         ("run demo --set lr=1e-9", ["min_lr", "Lower"]),
         ("run demo --set epochs=2 --set steps=2", ["exactly one"]),
         ("run demo --set seeds=1", ["--seeds"]),

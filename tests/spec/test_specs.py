@@ -120,7 +120,7 @@ def test_paths_in_a_file_are_relative_to_it_and_those_in_flags_to_the_working_fo
 def test_a_model_file_cannot_touch_the_budget(tmp_path, lines):
     path = tmp_path / "net.toml"
     path.write_text(f'architecture = "dccnet"\n{lines}\n')
-    with pytest.raises(InputError, match=r"net\.toml.*a model file cannot set it"):
+    with pytest.raises(InputError, match=r"net\.toml.*a model cannot set it"):
         load_model(str(path), 224)
 
 

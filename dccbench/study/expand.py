@@ -1,0 +1,67 @@
+"""A suite's arms: each of its models at each point of its grid."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from dccbench.errors import InputError
+from dccbench.models.registry import resolve_model
+from dccbench.spec.axes import budget_part
+from dccbench.spec.budget import Budget
+from dccbench.spec.model import Arguments, ModelSpec
+from dccbench.spec.presets import is_path
+from dccbench.spec.study import Point, points
+from dccbench.spec.suite import Suite
+from dccbench.spec.suite_file import Entry
+
+
+@dataclass(frozen=True)
+class PlannedArm:
+    entry: Entry
+    model: ModelSpec
+    values: Point
+    # Before the search changes it.
+    budget: Budget
+    match_count: int | None = None
+
+    @contextmanager
+    def naming_its_file(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.entry.model}: {error}") if is_path(self.entry.model) else error from None
+
+
+def expand(suite: Suite) -> list[PlannedArm]:
+    """Nothing is built or opened but the models' files. `match` has yet to set the widths."""
+    names = [entry.known_as for entry in suite.entries]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{suite.models_origin}: two models are named {twice[0]!r}. Rename one.")
+    return [arm_of(suite, entry, point) for point in points(suite.grid) for entry in suite.entries]
+
+
+def arm_of(suite: Suite, entry: Entry, point: Point) -> PlannedArm:
+    budget = suite.budget_at(point)
+    try:
+        model = resolve_model(entry.model, budget.image_size)
+    except InputError as error:
+        raise error if is_path(entry.model) else InputError(f"{suite.models_origin}: {error}") from None
+    if entry.mixer_arguments and not model.mixer:
+        raise InputError(
+            f"{suite.models_origin}: {model.name} has no mixer to take mixer_arguments. Use arguments."
+        )
+    changes = (f"{key} {value}" for key, value in entry.changes.items())
+    label = entry.label or entry.name or ", ".join([model.label, *changes])
+    model = model.model_copy(update={"name": entry.known_as, "label": label})
+    model = with_arguments(model, entry.arguments, entry.mixer_arguments)
+    # A key of the grid is the mixer's if the model already gives its mixer that key.
+    varied = {key: value for key, value in point.items() if key not in budget_part(point)}
+    for_mixer = {key: varied.pop(key) for key in list(varied) if model.mixer and key in model.mixer.arguments}
+    return PlannedArm(entry, with_arguments(model, varied, for_mixer), point, budget)
+
+
+def with_arguments(model: ModelSpec, arguments: Arguments, for_mixer: Arguments | None = None) -> ModelSpec:
+    mixer = model.mixer
+    if mixer and for_mixer:
+        mixer = mixer.model_copy(update={"arguments": mixer.arguments | for_mixer})
+    return model.model_copy(update={"arguments": model.arguments | arguments, "mixer": mixer})
