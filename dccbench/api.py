@@ -139,11 +139,11 @@ def profile(
     from dccbench.runtime.state import apart_from_the_caller
 
     specs = [resolve_model(name, asked.size) for name in asked.models]
-    with apart_from_the_caller():
+    with showing_log(), apart_from_the_caller():
         costs = [profile_model(spec, asked.size, asked.classes) for spec in specs]
     if asked.out:
         store_costs(Path(asked.out).expanduser(), costs)
-    return pd.DataFrame([cost.model_dump(mode="json") for cost in costs])
+    return pd.DataFrame([cost.as_row() for cost in costs])
 
 
 def load_results(*folders: Location) -> "Results":

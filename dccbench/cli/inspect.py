@@ -41,6 +41,8 @@ def profile(
     as_json: o.Json = False,
 ) -> None:
     """Count parameters and multiply-accumulates for one image, part by part."""
+    from dccbench.records.formats import Cost
+
     costs = dccbench.profile(models, size=size, classes=classes, out=out).to_dict("records")
     if as_json:
         print_json(costs)
@@ -50,6 +52,11 @@ def profile(
     for cost in costs:
         parts = {f"  {name}": part for name, part in cost["parts"].items() if any(part.values())}
         for name, counts in ({cost["model"]: cost} | parts).items():
-            rows.append([name, *(f"{counts[key]:,}" for key in ("params", "macs", "macs_without_fft"))])
+            mark = "*" if (cost["macs_note"] if counts is cost else Cost(**counts).macs_note) else ""
+            macs = (f"{mark}{counts[key]:,}" for key in ("macs", "macs_without_fft"))
+            rows.append([name, f"{counts['params']:,}", *macs])
     print_grid(["Model", *numeric], rows, numeric)
     print(f"\nFor one {size} px image and {classes:,} classes. The papers' GFLOPs are MACs without FFTs.")
+    for cost in costs:
+        if cost["macs_note"]:
+            print(f"* {cost['model']}: {cost['macs_note']}.")

@@ -1,23 +1,26 @@
 """Count a model's parameters and multiply-accumulates for one image, part by part."""
 
-import copy
+import logging
+import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Collection
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from dccbench.cost.handlers import FFT, FILTER, analyse
-from dccbench.cost.light_operations import is_light
+from dccbench.cost.formulas import DENSE
+from dccbench.cost.watch import Work, work_by_module
 from dccbench.errors import InputError, one_line
-from dccbench.kernels.choice import FourierFilter
 from dccbench.models.registry import build_model
 from dccbench.records.costs import PARTS, ModelCost, Part
 from dccbench.records.formats import Cost
+from dccbench.runtime.hardware import autocast, choose_device, choose_precision
 from dccbench.spec.model import ModelSpec
 
 # The first pattern that matches a module's or parameter's dotted name gives its part.
 _PART_PATTERNS: tuple[tuple[Part, str], ...] = (
+    ("mixer", r"^blocks\.\d+\.mixer(\.|$)"),
     ("embedding", r"(^|\.)(patch_embed|pixel_embed|stem|pos_embed|cls_token)(\.|$)"),
     (
         "embedding",
@@ -30,14 +33,22 @@ _PART_PATTERNS: tuple[tuple[Part, str], ...] = (
     ("mixer", r"^blocks\.\d+\.(conv|proj|norm[12]_proj)(\.|$)"),
     ("mlp", r"\.(mlp\w*|norm2|norm_mlp\w*|norm)(\.|$)"),
 )
+# The share of a model's MACs beyond which its mixers' elementwise work is shown beside them.
+_NOTABLE_SHARE = 0.03
+
+log = logging.getLogger(__name__)
 
 
 def profile_model(spec: ModelSpec, image_size: int, num_classes: int) -> ModelCost:
     model = build_model(spec, num_classes=num_classes, img_size=image_size)
-    parts = _count_in_place(model, spec.name, image_size)
+    # A mixer may run only on a GPU, and there only in half precision.
+    device = torch.device(choose_device(None) if spec.mixer else "cpu")
+    with autocast(choose_precision("auto" if device.type == "cuda" else "fp32", device), device):
+        parts = count_parts(model.to(device), spec.name, image_size)
+    warn_of_caveats(spec.name, total := add_up(parts))
     return ModelCost(
         model=spec.name,
-        **add_up(parts).model_dump(),
+        **total.model_dump(),
         image_size=image_size,
         num_classes=num_classes,
         parts=parts,
@@ -45,58 +56,65 @@ def profile_model(spec: ModelSpec, image_size: int, num_classes: int) -> ModelCo
     )
 
 
-def add_up(parts: dict[Part, Cost]) -> Cost:
-    sums = ("params", "macs", "macs_without_fft")
-    return Cost(**{key: sum(getattr(cost, key) for cost in parts.values()) for key in sums})
+def warn_of_caveats(name: str, cost: Cost) -> None:
+    if cost.uncounted or cost.elementwise_ops:
+        log.warning(
+            "%s's MAC count: %s. Its mixer can set declared_macs (docs/costs.md).", name, cost.macs_note
+        )
 
 
 def count_parts(model: nn.Module, name: str, image_size: int) -> dict[Part, Cost]:
-    """The model is left as it was: a copy is traced, on the CPU and in eval mode."""
-    return _count_in_place(copy.deepcopy(model), name, image_size)
-
-
-def _count_in_place(model: nn.Module, name: str, image_size: int) -> dict[Part, Cost]:
-    traced = model.cpu().float().eval()
+    """The model runs once, on its own device and under the caller's autocast, and is left as it was."""
+    # Not zeros, which would make a linear system singular.
+    image = torch.randn(1, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
     try:
-        by_module = macs_by_module(traced, torch.zeros(1, 3, image_size, image_size))
+        by_module = work_by_module(model, image.to(next(model.parameters(), image).device))
     except InputError as error:
         raise InputError(f"model {name}: {error}") from error
     except Exception as error:
         raise InputError(f"model {name}: fails on one {image_size} px image: {one_line(error)}") from error
 
-    # fvcore's counts include a module's children.
-    own: dict[str, Counter[str]] = {module: Counter(counts) for module, counts in by_module.items()}
-    for module, counts in by_module.items():
-        if module:
-            own[module.rpartition(".")[0]].subtract(counts)
-    macs: dict[Part, Counter[str]] = defaultdict(Counter)
-    for module, counts in own.items():
-        macs[_part_of(module)].update(counts)
     params: Counter[Part] = Counter()
-    for key, parameter in traced.named_parameters():
+    for key, parameter in model.named_parameters():
         params[_part_of(key)] += parameter.numel() * (2 if parameter.is_complex() else 1)
+    work: dict[Part, list[Work]] = {part: [] for part in PARTS}
+    for module, own in by_module.items():
+        work[_part_of(module)].append(own)
+    notable = _NOTABLE_SHARE * cost_of(by_module.values()).macs
     return {
-        part: Cost(
-            params=params[part],
-            macs=round(macs[part].total()),
-            macs_without_fft=round(macs[part].total() - macs[part][FFT] - macs[part][FILTER]),
-        )
-        for part in PARTS
+        part: cost_of(work[part], params[part], notable if part == "mixer" else math.inf) for part in PARTS
     }
 
 
-def macs_by_module(model: nn.Module, inputs: Tensor) -> dict[str, Counter[str]]:
-    """The count belongs to the architecture, so every back end is first set to the FFT, for good."""
-    for module in model.modules():
-        if isinstance(module, FourierFilter):
-            module.requested = "fft"
-    by_module, uncounted = analyse(model, inputs)
-    if unknown := sorted(op for op in uncounted if not is_light(op)):
-        raise InputError(
-            f"no MAC formula for {', '.join(unknown)}, so its cost would be too low. "
-            "Write it with the operations listed in docs/costs.md."
-        )
-    return by_module
+def cost_of(work: Collection[Work], params: int = 0, notable_elementwise: float = math.inf) -> Cost:
+    elementwise_ops = sum(own.elementwise_ops for own in work)
+    declared = _total([own.declared_macs for own in work])
+    return Cost(
+        params=params,
+        macs=sum(own.macs.total() for own in work) + (declared or 0),
+        macs_without_fft=sum(own.macs[DENSE] for own in work) + (declared or 0),
+        uncounted=tuple(sorted({name for own in work for name in own.uncounted})),
+        declared_macs=declared,
+        elementwise_ops=elementwise_ops if elementwise_ops > notable_elementwise else 0,
+    )
+
+
+def add_up(parts: dict[Part, Cost]) -> Cost:
+    costs = parts.values()
+    return Cost(
+        params=sum(cost.params for cost in costs),
+        macs=sum(cost.macs for cost in costs),
+        macs_without_fft=sum(cost.macs_without_fft for cost in costs),
+        uncounted=tuple(sorted({name for cost in costs for name in cost.uncounted})),
+        declared_macs=_total([cost.declared_macs for cost in costs]),
+        elementwise_ops=sum(cost.elementwise_ops for cost in costs),
+    )
+
+
+def _total(declared: list[int | None]) -> int | None:
+    """A declared cost of 0 is still a declaration."""
+    stated = [macs for macs in declared if macs is not None]
+    return sum(stated) if stated else None
 
 
 def _part_of(name: str) -> Part:

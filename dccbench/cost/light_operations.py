@@ -1,33 +1,46 @@
-"""Operations that count as no MACs: those that move data, or do a fixed amount of work for each element."""
+"""Operators that count as no MACs: those that move data, or do a fixed amount of work for each element."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
 
 import torch
+from torch import Tensor
 
 _MOVE_DATA = """
-    _conj as_strided broadcast_to cat channel_shuffle clone col2im complex concat conj conj_physical
-    embedding empty_like expand_as eye fft_fftfreq fft_fftshift fft_ifftshift fft_rfftfreq fill flip im2col
-    imag index_copy index_put index_select lift_fresh linspace masked_fill meshgrid moveaxis movedim new_ones
-    numpy_T ones_like pad pixel_shuffle pixel_unshuffle real repeat repeat_interleave reshape_as resolve_conj
-    resolve_neg rot90 scalar_tensor scatter slice_scatter sort swapaxes tensor_split tile topk tril triu
-    unflatten unfold view_as view_as_complex view_as_real zero mT argsort alias broadcast_tensors
+    _conj_physical _local_scalar_dense _linalg_check_errors _to_copy _unsafe_index _unsafe_view block_diag cat
+    channel_shuffle clone complex constant_pad_nd copy diag_embed diagonal_scatter embedding fill flip gather
+    im2col index index_copy index_fill index_put index_select lift_fresh lift_fresh_copy masked_fill
+    masked_scatter masked_select nonzero pixel_shuffle pixel_unshuffle repeat repeat_interleave resize roll
+    rot90 scatter select_scatter set slice_scatter squeeze stack t take transpose tril triu unsafe_split
+    unsafe_split_with_sizes unsqueeze zero
 """
 _PER_ELEMENT = """
-    adaptive_avg_pool1d adaptive_max_pool2d alpha_dropout amax amin argmax avg_pool1d avg_pool2d bernoulli
-    cumsum dropout elu feature_dropout gelu glu hardsigmoid hardswish hardtanh leaky_relu linalg_norm
-    linalg_vector_norm log_sigmoid log_softmax logsumexp max_pool1d max_pool2d max_pool2d_with_indices mean
-    min mish norm polar prelu rand rand_like randn randn_like relu6 rms_norm rsub silu softmax softplus
-    softshrink std std_mean sum var var_mean where upsample_bicubic2d
+    _fused_rms_norm _log_softmax _prelu_kernel _safe_softmax _softmax _thnn_fused_gru_cell
+    _thnn_fused_lstm_cell _weight_norm_interface all amax amin aminmax any argmax argmin bernoulli bucketize
+    col2im cummax cummin cumprod cumsum elu exponential floor_divide gelu glu hardshrink hardsigmoid hardswish
+    hardtanh index_add leaky_relu linalg_vector_norm log_sigmoid_forward logcumsumexp logsumexp max mean
+    median min mish native_dropout norm normal polar prod scatter_add scatter_reduce softplus softshrink sort
+    std std_mean sum threshold topk trace uniform var var_mean
 """
-_LISTED = {*_MOVE_DATA.split(), *_PER_ELEMENT.split()}
+_MOVES = re.compile(rf"{'|'.join(_MOVE_DATA.split())}|new_\w+|\w+_like|(reflection|replication)_pad\dd")
+_COMPUTES = re.compile(rf"{'|'.join(_PER_ELEMENT.split())}|_?(adaptive_\w+_pool|upsample_)\w+")
+_POOLS = re.compile(r"(?:avg|max)_pool(\d)d(?:_with_indices)?")
 
 
-def is_light(operation: str) -> bool:
-    """Anything unknown is heavy, so that a new kind of work is an error and never a zero."""
-    namespace, _, name = operation.partition("::")
-    if namespace != "aten":
-        return False
-    if name.removesuffix("_") in _LISTED:
-        return True
-    packet = getattr(torch.ops.aten, name.removesuffix("_"), None)
-    return packet is not None and any(
+def elementwise_work(
+    operator: Any, name: str, args: Sequence[Any], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> int | None:
+    """Return None for anything unknown, so that a new kind of work is named and never a zero."""
+    if operator.is_view or not inputs or _MOVES.fullmatch(name):
+        return 0
+    if pool := _POOLS.fullmatch(name):
+        window = args[1] if len(args[1]) > 1 else args[1] * int(pool[1])
+        return outputs[0].numel() * int(math.prod(window))
+    packet = operator.overloadpacket
+    if _COMPUTES.fullmatch(name) or any(
         torch.Tag.pointwise in getattr(packet, overload).tags for overload in packet.overloads()
-    )
+    ):
+        return max(tensor.numel() for tensor in (*inputs, *outputs))
+    return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from dccbench.records.formats import Cost, CountCaveats, Stored
 from dccbench.spec.model import ModelSpec
@@ -21,6 +21,14 @@ class ModelCost(CountCaveats):
     num_classes: int
     parts: dict[Part, Cost]
     spec: ModelSpec
+
+    def as_row(self) -> dict[str, Any]:
+        """Every model has the same keys here, though a plain count is stored without its caveats."""
+        stored = self.model_dump(mode="json", exclude=set(CountCaveats.model_fields))
+        caveats = {key: getattr(self, key) for key in ("macs_note", "elementwise_ops")}
+        return (
+            stored | caveats | {"uncounted": list(self.uncounted), "declared_macs": self.declared_macs or 0}
+        )
 
     def describes(self, spec: ModelSpec, image_size: int, num_classes: int) -> bool:
         same_shape = (self.image_size, self.num_classes) == (image_size, num_classes)

@@ -6,7 +6,8 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from dccbench.cost.count import macs_by_module
+from dccbench.cost.count import cost_of
+from dccbench.cost.watch import work_by_module
 from dccbench.kernels.constant import Constant
 from dccbench.models import DynamicCircularConv, GlobalFilter
 from dccbench.models.backbone import MixerNet
@@ -53,10 +54,7 @@ def _count_on_meta(mixer: Mixer, scope: Scope, side: int, network: Network) -> i
     with torch.device("meta"):
         module = build_module(mixer, scope, side, network).eval()
         one_image = torch.empty(1, *_input_shape(scope, side, network))
-    if isinstance(module, MixerNet):
-        # The same as no padding, but the only form of convolution that the tracer sees on that device.
-        module.patch_embed.proj.padding = "valid"
-    return round(macs_by_module(module, one_image)[""].total())
+    return cost_of(work_by_module(module, one_image).values()).macs
 
 
 def _input_shape(scope: Scope, side: int, network: Network) -> tuple[int, int, int]:

@@ -1,5 +1,6 @@
 import json
 import math
+from functools import partial
 
 import pytest
 import timm.layers
@@ -7,9 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from dccbench.cost.count import add_up, count_parts, profile_model
-from dccbench.cost.handlers import analyse
-from dccbench.errors import InputError
+from dccbench.cost.count import add_up, cost_of, count_parts, profile_model
+from dccbench.cost.watch import work_by_module
 from dccbench.models import create_model
 from dccbench.records.costs import read_costs
 from dccbench.spec.model import load_model
@@ -37,12 +37,13 @@ class Calls(nn.Module):
         self.function = function
 
     def forward(self, *inputs):
-        output = self.function(*inputs)
-        return torch.view_as_real(output) if output.is_complex() else output
+        return self.function(*inputs)
 
 
 def macs(function, *inputs):
-    return analyse(Calls(function), *inputs)[0][""].total()
+    counted = cost_of(work_by_module(Calls(function), *inputs).values())
+    assert not counted.uncounted
+    return counted.macs
 
 
 def real(*shape):
@@ -69,6 +70,18 @@ def cost(name, size=224, **arguments):
         (torch.mul, [complex_(3, 5, 7), complex_(7)], 4 * 105),
         (torch.mul, [real(3, 5), real(3, 5)], 0),
         (lambda x, w: (x[:, None] * w).sum(2), [real(3, 5), real(7, 5)], 105),
+        (lambda x, w: (x * w).transpose(0, 1).sum(0), [real(3, 5), real(5)], 15),
+        (lambda x, w: (x * w).relu().sum(1), [real(3, 5), real(5)], 0),
+        (lambda x: (x * x).mean(1), [real(3, 5)], 0),
+        (lambda *xs: torch.einsum("ij,jk,kl->il", *xs), [real(2, 3), real(3, 5), real(5, 7)], 30 + 70),
+        (lambda a, b: torch.tensordot(a, b, 2), [real(2, 3, 5), real(3, 5, 7)], 210),
+        (torch.cdist, [real(2, 3, 5), real(2, 7, 5)], 210),
+        (torch.cdist, [real(30, 5), real(40, 5)], 6000),
+        (torch.linalg.solve, [torch.eye(6).repeat(2, 1, 1), real(2, 6, 5)], 2 * (72 + 36 * 5)),
+        (partial(torch.linalg.solve_triangular, upper=True), [torch.eye(6), real(6, 5)], 90),
+        (torch.linalg.inv, [torch.eye(6)], 216),
+        (torch.linalg.cholesky, [torch.eye(6)], 36),
+        (lambda x: x.cumprod(1).logcumsumexp(1), [real(3, 5)], 0),
         (nn.Conv2d(4, 6, 3, padding="same", groups=2), [real(1, 4, 5, 5)], 6 * 25 * 2 * 9),
         (lambda x: x * 2, [complex_(3, 5)], 0),
         (
@@ -169,19 +182,28 @@ def test_counting_leaves_batch_norm_and_the_mode_alone():
     assert model[1].num_batches_tracked == 0
 
 
-class OwnKernel(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x @ x
-
-
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "function",
-    [lambda x: torch.cdist(x, x), OwnKernel.apply, lambda x: torch.einsum("...ij,...jk,...kl", x, x, x)],
+    "layer",
+    [
+        nn.ConvTranspose2d(4, 6, 3, stride=2, groups=2),
+        nn.BatchNorm2d(4),
+        nn.BatchNorm2d(4, affine=False),
+        nn.InstanceNorm2d(4),
+        nn.GroupNorm(2, 4),
+        nn.LayerNorm(6, elementwise_affine=False),
+        nn.AdaptiveAvgPool2d(1),
+        nn.AdaptiveAvgPool2d(2),
+        nn.Upsample(scale_factor=2),
+        nn.Upsample(scale_factor=2, mode="bilinear"),
+    ],
+    ids=str,
 )
-def test_heavy_work_without_a_formula_is_an_error(function):
-    with pytest.raises(InputError, match=r"cdist|OwnKernel|einsum"):
-        count_parts(Calls(function), "net", 8)
+def test_fvcores_rules_are_kept(layer):
+    from fvcore.nn import FlopCountAnalysis
+
+    images = real(1, 4, 6, 6)
+    assert macs(layer, images) == FlopCountAnalysis(layer.eval(), images).total() > 0
 
 
 @pytest.mark.slow

@@ -73,12 +73,6 @@ def test_editing_the_mixer_makes_a_new_run_and_saving_it_on_windows_does_not(mod
         ("pool_mixer.py", "class PoolMixer(", "class PoolMixer((", "SyntaxError"),
         ("pool_mixer.py", ".permute(0, 2, 3, 1) - x", ".mean(dim=(2, 3))[:, None, None]", "input's shape"),
         ("pool_mixer.py", " - x", " - x.matrix_exp()", "pool_mixer.py, line 12"),
-        (
-            "pool_mixer.py",
-            " - x",
-            " - x[..., :2].matrix_exp().sum()",
-            "no MAC formula for aten::linalg_matrix_exp",
-        ),
     ],
 )
 def test_mistakes_are_named_before_training(model, tmp_path, file, old, new, message):
