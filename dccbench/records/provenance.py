@@ -10,7 +10,7 @@ from dccbench import __version__
 from dccbench.records.formats import Code
 from dccbench.spec.presets import PACKAGE_FOLDER
 
-_LIBRARIES = ("torch", "timm", "numpy", "pillow", "simplejpeg", "fvcore")
+_LIBRARIES = ("torch", "timm", "numpy", "pillow", "simplejpeg")
 
 
 def source_sha256(package: str = "") -> str:
