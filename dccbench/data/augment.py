@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dccbench.data.draws import Draws, Mix
+from dccbench.data.erasing import erase
 from dccbench.data.randaugment import apply_operations
 from dccbench.runtime.hardware import upload
 from dccbench.spec.budget import Budget
@@ -44,7 +45,9 @@ class Augmenter:
         ):
             one_hot = own_labels[:, None] == self._classes
             targets = one_hot * (1 - smoothing) + smoothing / len(self._classes)
-            yield _mix(self._normalise(own_images), targets, draws.mix)
+            inputs = self._normalise(own_images)
+            erase(inputs, draws.erasures, draws.noise_seed)
+            yield _mix(inputs, targets, draws.mix)
 
     def _change_each_image(self, images: Tensor, steps: Sequence[Draws]) -> Tensor:
         """No image here depends on another, so several steps can share each kernel and each upload."""

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dccbench.data.crops import CROP_DRAWS
+from dccbench.data.erasing import draw_erasures
 from dccbench.data.randaugment import MAX_MAGNITUDE, OPERATIONS, SKIP
 from dccbench.spec.budget import Budget
 
-_ORDER_STREAM, _AUGMENT_STREAM = 0, 1
+# A new kind of draw gets a new stream, which leaves the others as they were.
+_ORDER_STREAM, _AUGMENT_STREAM, _ERASING_STREAM, _REPEATS_STREAM = range(4)
 
 
 @dataclass(frozen=True)
@@ -32,31 +34,37 @@ class Draws:
     operations: NDArray[np.int64]
     levels: NDArray[np.float64]  # from −1 to 1: an operation's strength and direction
     mix: Mix
+    erasures: NDArray[np.int64]  # with no columns where erasing is off
+    noise_seed: int
 
     def rows(self, positions: NDArray[np.int64]) -> "Draws":
-        arrays = {name: value[positions] for name, value in vars(self).items() if name != "mix"}
+        arrays = {
+            name: value[positions] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
         return replace(self, **arrays)
 
     def to_bytes(self) -> bytes:
-        arrays = (self.indices, self.crops, self.flips, self.operations, self.levels)
+        arrays = (self.indices, self.crops, self.flips, self.operations, self.levels, self.erasures)
         return b"".join(array.tobytes() for array in arrays) + repr(self.mix).encode()
 
 
 def draw(budget: Budget, train_images: int, seed: int, step: int) -> Draws:
     size = budget.batch_size
-    epoch, batch = divmod(step, budget.steps_per_epoch(train_images))
     rng = np.random.default_rng([seed, _AUGMENT_STREAM, step])
     shape = (size, budget.randaugment_ops)
     magnitudes = rng.normal(budget.randaugment_magnitude, budget.randaugment_std, shape).clip(
         0, MAX_MAGNITUDE
     )
+    erasures, noise_seed = _draw_erasing(budget, seed, step)
     return Draws(
-        indices=_epoch_order(train_images, seed, epoch)[batch * size : (batch + 1) * size],
+        indices=_indices(budget, train_images, seed, step),
         crops=rng.random((size, CROP_DRAWS[budget.crop])),
         flips=rng.random(size) < budget.flip,
         operations=np.where(rng.random(shape) < 0.5, rng.integers(len(OPERATIONS), size=shape), SKIP),
         levels=magnitudes / MAX_MAGNITUDE * np.where(rng.random(shape) < 0.5, -1, 1),
         mix=_draw_mix(budget, rng),
+        erasures=erasures,
+        noise_seed=noise_seed,
     )
 
 
@@ -64,6 +72,24 @@ def rank_positions(batch_size: int, rank: int, rank_count: int) -> NDArray[np.in
     """Return one rank's rows of the global batch. Mixing partners stay together, still mirrored."""
     first = np.array_split(np.arange((batch_size + 1) // 2), rank_count)[rank]
     return np.union1d(first, batch_size - 1 - first)
+
+
+def _indices(budget: Budget, train_images: int, seed: int, step: int) -> NDArray[np.int64]:
+    """With repeated augmentation an epoch keeps its length, and so reaches only some of the images."""
+    epoch, batch = divmod(step, budget.steps_per_epoch(train_images))
+    places = batch * budget.batch_size + np.arange(budget.batch_size)
+    if budget.repeated_augmentation > 1:
+        # Side by side, an image's copies would all be mixed with the same partner.
+        places = np.random.default_rng([seed, _REPEATS_STREAM, step]).permutation(places)
+    return _epoch_order(train_images, seed, epoch)[places // budget.repeated_augmentation]
+
+
+def _draw_erasing(budget: Budget, seed: int, step: int) -> tuple[NDArray[np.int64], int]:
+    if not budget.random_erasing:
+        return np.zeros((budget.batch_size, 0), np.int64), 0
+    rng = np.random.default_rng([seed, _ERASING_STREAM, step])
+    erasures = draw_erasures(budget.batch_size, budget.image_size, budget.random_erasing, rng)
+    return erasures, int(rng.integers(2**63))
 
 
 # Two entries, because the loader draws ahead of the loop across the end of an epoch.

@@ -51,7 +51,7 @@ class Timed(NamedTuple):
 
 _CIFAR = DataFacts("CIFAR-100", 100, 50_000)
 _MEANT_FOR = {
-    "imagenet": DataFacts("ImageNet-1k", 1000, 1_281_167),
+    **dict.fromkeys(("imagenet", "imagenet-deit"), DataFacts("ImageNet-1k", 1000, 1_281_167)),
     **dict.fromkeys(("cifar100", "cifar100-finetune", "cifar100-transfer"), _CIFAR),
     **dict.fromkeys(("cifar100-tuned", "ablation", "ablation-nano", "ablation-tuned", "mixers-nano"), _CIFAR),
 }
@@ -144,8 +144,8 @@ def add_up(suite: Suite, data: DataFacts, timings: list[Timed], cores: int | Non
         # A GPU's loader works beside the step. A CPU's takes turns with it.
         image_s = step_s + load_s if cores else max(step_s, load_s)
         hours = seeds * steps * budget.batch_size * image_s * (cores or 1) / 3600 if steps else None
-        # A checkpoint holds the weights and two moments, and one is written before the oldest goes.
-        disk = seeds * (3 * (KEPT + 1) * timed.weight_bytes + MIB)
+        # A checkpoint holds the weights, two moments and any average. One is written before the oldest goes.
+        disk = seeds * ((3 + bool(budget.ema_decay)) * (KEPT + 1) * timed.weight_bytes + MIB)
         models.append(
             ModelEstimate(model=timed.model, images_per_second=1 / image_s, hours=hours, disk_bytes=disk)
         )

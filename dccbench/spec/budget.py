@@ -49,6 +49,7 @@ class Budget(Spec):
     clip_norm: NonNegative = 0.0
     label_smoothing: ProperShare = 0.0
     drop_path: ProperShare = 0.0
+    ema_decay: ProperShare = Field(default=0.0, exclude_if=lambda decay: not decay)
 
     crop: Literal["none", "pad", "random_resized"] = "none"
     crop_padding: int = Field(default=4, ge=0, le=MAX_IMAGE_SIZE)
@@ -59,6 +60,8 @@ class Budget(Spec):
     randaugment_std: NonNegative = 0.5
     mixup: NonNegative = 0.0
     cutmix: NonNegative = 0.0
+    random_erasing: Share = Field(default=0.0, exclude_if=lambda chance: not chance)
+    repeated_augmentation: int = Field(default=1, ge=1, le=64, exclude_if=lambda copies: copies == 1)
     eval_crop: float = Field(default=1.0, gt=0, le=1)
     mean: Items[Share] = (0.485, 0.456, 0.406)
     std: Items[Positive] = (0.229, 0.224, 0.225)
@@ -75,6 +78,11 @@ class Budget(Spec):
         if len(self.mean) != 3 or len(self.std) != 3:
             raise ValueError("mean and std each take three values: red, green and blue")
         return self
+
+    @property
+    def needs_version_3(self) -> bool:
+        """These keys are stored only where they are set, since the first release refuses them."""
+        return bool(self.ema_decay or self.random_erasing or self.repeated_augmentation > 1)
 
     def identity(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)

@@ -60,7 +60,7 @@ class RunSpec(Spec):
     @property
     def record_version(self) -> int:
         """The oldest format that can hold this spec, so that older releases read all that they can."""
-        if self.is_trial or self.data.scored_on_test:
+        if self.is_trial or self.data.scored_on_test or self.budget.needs_version_3:
             return 3
         if isinstance(self.init, RunSpec):
             return self.init.record_version

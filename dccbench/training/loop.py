@@ -42,6 +42,7 @@ class Training:
         return {
             "model": self.stepper.model,
             "optimiser": Moments(self.stepper.optimiser),
+            "average": self.stepper.average,
             "scaler": self.stepper.scaler,
             "stepper": self.stepper,
             "fingerprint": self.fingerprint,
@@ -88,7 +89,8 @@ class Training:
     def _evaluate(self) -> Score:
         stepper = self.stepper
         micro_batch = -self.ranks.largest([-stepper.micro_batch])[0]  # the smallest: ranks must cut alike
-        return evaluate(stepper.model, self.held_out, stepper.precision, self.ranks, micro_batch)
+        with stepper.average.in_the_model():
+            return evaluate(stepper.model, self.held_out, stepper.precision, self.ranks, micro_batch)
 
     def _save(self) -> bool:
         # On every rank, since the fingerprint adds up their checksums.
@@ -112,7 +114,8 @@ class Training:
         spec, folder, model = self.task.spec, self.task.folder, self.stepper.model
         pixel_checksum = self.fingerprint.pixel_checksum()
         if self.ranks.is_first:
-            weights_sha256 = checkpoints.save_weights(folder, model)
+            with self.stepper.average.in_the_model():
+                weights_sha256 = checkpoints.save_weights(folder, model)
             Correct.of(score.correct).write(folder)
             self.monitor.finish(self.history)
             Result(

@@ -35,6 +35,7 @@ from dccbench.training.task import Task
 
 # Small images make short kernels, which a GPU finishes before Python has launched the next.
 CUDA_GRAPH_UP_TO_SIZE = 64
+MAX_STARTING_SHARE = 0.01
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +94,8 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
     if checkpoint:
         checkpoint.restore(training.parts)
         log.info("  resuming from step %d", training.history.step)
+    else:
+        _warn_of_a_slow_average(spec)
     training.launches.begin_at(training.history.step)
     with closing(monitor), hardware.gpu_arithmetic(chosen.precision, device):
         monitor.begin(training.history)
@@ -116,6 +119,19 @@ def choose(options: Options, budget: Budget, model: nn.Module, precision: str, r
 
 def _fast_path(asked: bool | None, by_default: bool) -> FastPath:
     return "if it works" if asked is None and by_default else bool(asked)
+
+
+def _warn_of_a_slow_average(spec: RunSpec) -> None:
+    """Published decays suit hundreds of thousands of steps, and ruin a short run from scratch."""
+    share = spec.budget.ema_decay**spec.steps
+    if share > MAX_STARTING_SHARE and not spec.init:
+        log.warning(
+            "With ema_decay = %s, the untrained weights still make up %.0f%% of the average that is scored "
+            "after %d steps. A lower decay would forget them.",
+            spec.budget.ema_decay,
+            100 * share,
+            spec.steps,
+        )
 
 
 def _check_unchanged(spec: RunSpec, weights: Path) -> None:

@@ -16,6 +16,7 @@ from dccbench.runtime.hardware import autocast
 from dccbench.runtime.memory import is_out_of_memory
 from dccbench.runtime.ranks import Ranks
 from dccbench.spec.budget import Budget, Precision
+from dccbench.training.average import WeightAverage
 from dccbench.training.graph import CaptureError, GraphedPasses
 from dccbench.training.optimiser import make_optimiser
 
@@ -52,6 +53,7 @@ class Stepper:
         self.micro_batch = micro_batch
         self.optimiser = make_optimiser(model, budget)
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=precision == "fp16")
+        self.average = WeightAverage(model, budget.ema_decay)
         self._budget = budget
         self._ranks = ranks
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -97,6 +99,7 @@ class Stepper:
             group["lr"] = lr
         self.scaler.step(self.optimiser)
         self.scaler.update()
+        self.average.update()
         return StepResult(loss, grad_norm)
 
     def _gradients(self) -> list[Tensor]:

@@ -14,6 +14,7 @@ from tests.support import TINY
 
 CPU = torch.device("cpu")
 SIZE = 71
+USUAL = (f"batch_size={SIZE}", "image_size=12", "random_erasing=0.5", "repeated_augmentation=2")
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,7 @@ def digits():
 
 
 def budget(*settings):
-    return load_suite(str(TINY), settings=[f"batch_size={SIZE}", "image_size=12", *settings]).budget
+    return load_suite(str(TINY), settings=[*USUAL, *settings]).budget
 
 
 def batches(digits, *settings, workers=0, positions=None, steps=range(18, 22)):

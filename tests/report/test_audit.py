@@ -136,6 +136,21 @@ def test_a_fine_tuned_baseline_shows_what_the_protocol_gives(tmp_path, top1, mea
     assert rows[claim.format("Swin-T")]["measured"] == rows["Table 2, DeiT-T: top-1"]["measured"] == ""
 
 
+def test_deits_own_recipe_is_checked_apart_from_the_shared_budget(tmp_path):
+    for model in (row.model for row in load_paper().tables[0].rows if not row.added):
+        store(tmp_path, spec("imagenet", model), 75 if model == "dccnet_ti" else 74)
+    store(tmp_path, spec("imagenet-deit", "deit_ti"), 72.3)
+
+    rows = audit(Evidence([tmp_path]).runs)
+    succeed("tables", tmp_path)
+
+    assert rows["Table 1, DeiT-Ti: top-1"]["verdict"] == "differs"
+    assert rows["Table 1, DeiT-Ti, outside the shared budget: top-1"]["verdict"] == "agrees"
+    assert rows["Table 1: DCCNet's top-1 is above every other row"]["measured"] == "by 1.00"
+    shown = [row for row in read_csv(tmp_path / "tables" / "table1.csv") if row["model"] == "deit_ti"]
+    assert [(row["top1"], row["paper_top1"]) for row in shown] == [("74.0", "72.2"), ("72.3", "72.2")]
+
+
 @pytest.mark.parametrize(
     ("sweep", "growth", "against_attention", "speed"),
     [

@@ -15,6 +15,7 @@ from dccbench.training.graph import WARM_UP_STEPS, GraphedPasses
 from dccbench.training.setup import starting_model
 from dccbench.training.step import Stepper
 from tests.support import TINY, refused, results, run_folders, succeed
+from tests.training.test_recipes import WITH_RECIPE
 
 
 @pytest.fixture
@@ -150,6 +151,7 @@ def test_a_stale_batch_is_far_outside_the_gap_and_rounding_is_inside_it(tmp_path
 )
 def test_a_graphed_run_follows_the_plain_one(tmp_path, model, precision, compiled):
     common = (*SHORT, "--models", model, "--set", f"precision={precision}", compiled, "--device", "cuda")
+    common += WITH_RECIPE
     graphed, plain = (tmp_path / flag for flag in ("--cuda-graph", "--no-cuda-graph"))
     for out in (graphed, plain):
         succeed(*common, "--out", out, out.name)

@@ -28,6 +28,7 @@ from tests.support import (
     succeed,
     wait_until,
 )
+from tests.training.test_recipes import WITH_RECIPE
 
 RUN = ("run", TINY, "--models", BRAKED, "--set", "crop=random_resized")
 EVERY_STEP = ("--checkpoint-minutes", "0")
@@ -99,9 +100,14 @@ def test_stopping_mid_epoch_and_at_an_epochs_end(tmp_path, unbroken, during_step
 
 
 @pytest.mark.parametrize(
-    "flags", [("--set", "precision=fp16"), ("--models", "test_resnet", "--set", "drop_path=0.2")]
+    "flags",
+    [
+        ("--set", "precision=fp16"),
+        ("--models", "test_resnet", "--set", "drop_path=0.2"),
+        ("--models", "test_resnet", "--eval-every", "0.02", *WITH_RECIPE),
+    ],
 )
-def test_the_loss_scale_and_batch_norm_resume_too(tmp_path, during_step, flags):
+def test_the_loss_scale_batch_norm_and_the_average_resume_too(tmp_path, during_step, flags):
     during_step[5] = ctrl_c
     short = (*RUN, *flags, "--set", "steps=9", "--set", "batch_size=16")
     assert cli(*short, "--out", tmp_path / "broken").code == 130
@@ -269,7 +275,8 @@ def test_starting_weights_that_changed_after_planning_fail_the_run(tmp_path, dur
 
 @pytest.mark.slow
 def test_two_ranks_under_torchrun_train_as_one_does_and_resume_its_run(tmp_path, during_step):
-    flags = ("run", TINY, "--set", "batch_size=127", "--models", "gfnet_nano,dccnet_nano,deit_nano", "--out")
+    models = ("--models", "gfnet_nano,dccnet_nano,deit_nano")
+    flags = ("run", TINY, "--set", "batch_size=127", *WITH_RECIPE, *models, "--out")
     during_step[7] = ctrl_c
     assert cli(*flags, tmp_path / "two").code == 130
     process = start(*flags, tmp_path / "two", launcher=TORCHRUN)

@@ -20,12 +20,13 @@ from dccbench.training.history import History
 from dccbench.training.optimiser import make_optimiser
 from dccbench.training.step import CPU_ACTIVATION_BYTES, Stepper, cpu_micro_batch
 from tests.support import TINY, results, succeed
+from tests.training.test_recipes import RECIPE, WITH_RECIPE
 
 CPU = torch.device("cpu")
 
 
-def budget(*settings):
-    return load_suite(str(TINY), settings=["batch_size=10", *settings]).budget
+def budget(*settings, batch_size=10):
+    return load_suite(str(TINY), settings=settings).budget.changed({"batch_size": batch_size}, "test")
 
 
 def nano(name="dccnet_nano", **arguments):
@@ -286,7 +287,7 @@ def test_a_cpus_default_precision(monkeypatch, flags, expected):
 @pytest.mark.parametrize("name", ["dccnet_nano", "deit_nano"])
 def test_no_value_is_read_back_from_the_device_in_a_step(name, monkeypatch):
     """Meta tensors hold no values, so anything that would wait for a GPU raises on them."""
-    meta, settings = torch.device("meta"), budget("batch_size=200")
+    meta, settings = torch.device("meta"), budget(*RECIPE, batch_size=200)
     monkeypatch.setattr(
         sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda parameter: None
     )
@@ -324,7 +325,7 @@ def test_a_compiled_run_follows_the_eager_one(tmp_path):
         'architecture = "dccnet"\narguments = { depth = 1, embed_dim = 32, patch_size = 4 }'
     )
     for flag in ("--compile", "--no-compile"):
-        succeed("run", TINY, "--models", tmp_path / "net.toml", "--out", tmp_path / flag, flag)
+        succeed("run", TINY, "--models", tmp_path / "net.toml", "--out", tmp_path / flag, flag, *WITH_RECIPE)
 
     (compiled,), (eager,) = results(tmp_path / "--compile"), results(tmp_path / "--no-compile")
     assert [result["launches"][0]["compiled"] for result in (compiled, eager)] == [True, False]

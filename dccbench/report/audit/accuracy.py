@@ -67,7 +67,7 @@ def _rankings(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
     paper = protocol_runs.paper
     ours, others = (
         paper.row(1, "dccnet_ti"),
-        [row for row in paper.tables[0].rows if row.model != "dccnet_ti"],
+        [row for row in paper.tables[0].rows if row.model != "dccnet_ti" and not row.added],
     )
     for name, rivals in (("GFNet-Ti", [paper.row(1, "gfnet_ti")]), ("every other row", others)):
         claim = f"Table 1: DCCNet's top-1 is above {name}"
@@ -114,7 +114,14 @@ def _leads_under_one_protocol(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
 
 
 def _accuracy_cells(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
-    for place, row in protocol_runs.paper.printed_rows():
+    # An added row with a printed score repeats a baseline under the recipe that its score came from.
+    repeated = [
+        (f"Table {table.number}, {row.method}", row)
+        for table in protocol_runs.paper.tables
+        for row in table.rows
+        if row.added and protocol_runs.group(row.suite, row.model)
+    ]
+    for place, row in [*protocol_runs.paper.printed_rows(), *repeated]:
         group = protocol_runs.group(row.suite, row.model)
         images = protocol_runs.paper.protocols[row.suite].data.held_out_images
         for key, name in (("top1", "top-1"), ("top5", "top-5")):
