@@ -1,9 +1,10 @@
 """A suite's TOML file, with what it extends filled in and its paths made absolute."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from dccbench.errors import InputError, suggest
 from dccbench.spec.axes import check_grid, check_search
@@ -23,10 +24,19 @@ class Entry(Spec):
     """One of a suite's models: a bundled name, a timm name or a model file, and any changes to it."""
 
     model: str
-    name: str | None = Field(default=None, pattern=r"^[^\s,/]([^,/\n]*[^\s,/])?$", max_length=80)
+    name: str | None = None
     label: str | None = None
     arguments: Arguments = Field(default_factory=dict)
     mixer_arguments: Arguments = Field(default_factory=dict)
+
+    @field_validator("name")
+    @classmethod
+    def _fits_the_flag(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[^\s,/]{1,80}", name):
+            raise ValueError(
+                "give up to 80 characters, with no comma, slash or space. A label may be any text"
+            )
+        return name
 
     @property
     def changes(self) -> Arguments:

@@ -46,7 +46,7 @@ def arm_of(suite: Suite, entry: Entry, point: Point) -> PlannedArm:
         model = resolve_model(entry.model, budget.image_size)
     except InputError as error:
         raise error if is_path(entry.model) else InputError(f"{suite.models_origin}: {error}") from None
-    if entry.mixer_arguments and not model.mixer:
+    if entry.mixer_arguments and not model.has_shared_backbone:
         raise InputError(
             f"{suite.models_origin}: {model.name} has no mixer to take mixer_arguments. Use arguments."
         )
@@ -61,7 +61,8 @@ def arm_of(suite: Suite, entry: Entry, point: Point) -> PlannedArm:
 
 
 def with_arguments(model: ModelSpec, arguments: Arguments, for_mixer: Arguments | None = None) -> ModelSpec:
-    mixer = model.mixer
-    if mixer and for_mixer:
-        mixer = mixer.model_copy(update={"arguments": mixer.arguments | for_mixer})
+    """A bundled mixer takes its arguments among the backbone's."""
+    if not model.mixer:
+        return model.model_copy(update={"arguments": model.arguments | arguments | (for_mixer or {})})
+    mixer = model.mixer.model_copy(update={"arguments": model.mixer.arguments | (for_mixer or {})})
     return model.model_copy(update={"arguments": model.arguments | arguments, "mixer": mixer})

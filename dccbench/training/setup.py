@@ -103,18 +103,30 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
 
 
 def choose(options: Options, budget: Budget, model: nn.Module, precision: str, ranks: Ranks) -> Choices:
+    """This also puts the model's attention on its faster path, which decides how many images fit."""
     device = ranks.device
     on_gpu = device.type == "cuda"
+    settled = hardware.choose_precision(
+        ranks.from_first(hardware.choose_precision(precision, device)), device
+    )
+    if hardware.has_slow_fused_attention(settled, device):
+        unfuse_attention(model)
     share = len(rank_positions(budget.batch_size, ranks.rank, ranks.count))
     fitting = options.micro_batch or (share if on_gpu else cpu_micro_batch(model, budget.image_size))
-    first_ranks_precision = ranks.from_first(hardware.choose_precision(precision, device))
     return Choices(
-        precision=hardware.choose_precision(first_ranks_precision, device),
+        precision=settled,
         workers=hardware.default_workers(device) if options.workers is None else options.workers,
         micro_batch=min(fitting, share),
         compiled=_fast_path(options.compile, on_gpu),
         cuda_graph=_fast_path(options.cuda_graph, on_gpu and budget.image_size <= CUDA_GRAPH_UP_TO_SIZE),
     )
+
+
+def unfuse_attention(model: nn.Module) -> None:
+    """timm's attention layers have this switch, and so has ours."""
+    for module in model.modules():
+        if "fused_attn" in vars(module):
+            vars(module)["fused_attn"] = False
 
 
 def _fast_path(asked: bool | None, by_default: bool) -> FastPath:

@@ -19,8 +19,10 @@ from dccbench.data.fingerprint import BatchFingerprint
 from dccbench.models import create_model
 from dccbench.runtime import hardware
 from dccbench.runtime.ranks import Ranks
+from dccbench.spec.options import Options
 from dccbench.spec.suite import load_suite
 from dccbench.training.graph import WARM_UP_STEPS
+from dccbench.training.setup import choose, unfuse_attention
 from dccbench.training.step import Stepper
 from tests.perf.plain import plain_step
 from tests.perf.race import DEVICE, ON_GPU, PRECISION, report
@@ -34,19 +36,21 @@ def budget_of(suite, gpu_batch, cpu_batch):
     return load_suite(suite, settings=[f"batch_size={gpu_batch if ON_GPU else cpu_batch}"]).budget
 
 
-def our_step(name, budget, classes, **arguments):
+def our_step(name, budget, classes, after_choosing=lambda model: None, **arguments):
     """With the defaults of `dccbench run`."""
-    model = create_model(name, img_size=budget.image_size, num_classes=classes, **arguments).to(DEVICE)
+    model = create_model(name, img_size=budget.image_size, num_classes=classes, **arguments)
+    chosen = choose(Options(device=DEVICE.type), budget, model, PRECISION, Ranks(DEVICE))
+    after_choosing(model)
     stepper = Stepper(
-        model,
+        model.to(DEVICE),
         budget,
         PRECISION,
         Ranks(DEVICE),
         micro_batch=budget.batch_size,
-        compiled=ON_GPU,
-        cuda_graph=hardware.default_cuda_graph(DEVICE, budget.image_size),
+        compiled=bool(chosen.compiled),
+        cuda_graph=bool(chosen.cuda_graph),
     )
-    return partial(stepper, lr=1e-4)
+    return lambda inputs, targets: stepper(inputs, targets, 1e-4).loss
 
 
 def our_steps(budget, classes):
@@ -56,9 +60,9 @@ def our_steps(budget, classes):
     return steps
 
 
-def made_up_batch(budget):
+def made_up_batch(budget, classes=1000):
     count, size = budget.batch_size, budget.image_size
-    return torch.randn(count, 3, size, size, device=DEVICE), torch.eye(count, 1000, device=DEVICE)
+    return torch.randn(count, 3, size, size, device=DEVICE), torch.eye(count, classes, device=DEVICE)
 
 
 def test_a_step_at_224_px(benchmark):
@@ -74,9 +78,32 @@ def test_a_step_at_224_px(benchmark):
     assert all(case().isfinite() for case in cases.values())
 
 
-def test_profile_a_step():
-    budget = budget_of("imagenet", 256, 16)
-    step = partial(our_step("dccnet_ti", budget, 1000), *made_up_batch(budget))
+def fuse_attention(model):
+    for module in model.modules():
+        if hasattr(module, "fused_attn"):
+            module.fused_attn = True
+
+
+def test_a_nano_step(benchmark):
+    budget = load_suite("ablation-nano").budget
+    steps = {
+        "deit_nano, fused attention": our_step("deit_nano", budget, 100, fuse_attention),
+        "deit_nano, unfused attention": our_step("deit_nano", budget, 100, unfuse_attention),
+        **{name: our_step(name, budget, 100) for name in ("deit_nano", "dccnet_nano", "nomixer_nano")},
+    }
+    batch = made_up_batch(budget, 100)
+    cases = {name: partial(step, *batch) for name, step in steps.items()}
+    report(benchmark, f"A step of {budget.batch_size} at 32 px", cases, 15, WARM_UPS)
+    assert all(case().isfinite() for case in cases.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "suite", "batches"),
+    [("dccnet_ti", "imagenet", (256, 16)), ("dccnet_nano", "ablation-nano", (128, 128))],
+)
+def test_profile_a_step(name, suite, batches):
+    budget = budget_of(suite, *batches)
+    step = partial(our_step(name, budget, 100), *made_up_batch(budget, 100))
     for _ in range(WARM_UPS):
         step()
     with torch.profiler.profile() as profile:
@@ -87,9 +114,9 @@ def test_profile_a_step():
         for event in profile.key_averages()
         if event.device_type == kind
     }
-    print("\ndccnet_ti, shares of a step at 224 px")
-    for name in sorted(times, key=times.get, reverse=True)[:12]:
-        print(f"  {times[name] / sum(times.values()):6.1%}  {name[:90]}")
+    print(f"\n{name}, shares of a step at {budget.image_size} px")
+    for key in sorted(times, key=times.get, reverse=True)[:12]:
+        print(f"  {times[key] / sum(times.values()):6.1%}  {key[:90]}")
 
 
 class Pictures(torch.utils.data.Dataset):

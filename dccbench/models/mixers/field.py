@@ -19,6 +19,7 @@ class Attention(nn.Module):
         super().__init__()
         _check_divides(dim, heads=heads)
         self.heads = heads
+        self.fused_attn = True
         self.qkv = nn.Linear(dim, 3 * dim)
         self.proj = nn.Linear(dim, dim)
         self.apply(init_linear)
@@ -30,7 +31,9 @@ class Attention(nn.Module):
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Each is (B, heads, N, C / heads)."""
-        return F.scaled_dot_product_attention(query, key, value)
+        if self.fused_attn:
+            return F.scaled_dot_product_attention(query, key, value)
+        return (query * query.shape[-1] ** -0.5 @ key.transpose(-2, -1)).softmax(dim=-1) @ value
 
 
 class LinearAttention(Attention):
