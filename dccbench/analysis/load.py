@@ -21,6 +21,7 @@ from dccbench.models.weights.same_network import run_beside
 from dccbench.records.folder import WEIGHTS, read_run
 from dccbench.spec.budget import Precision
 from dccbench.spec.model import ModelSpec
+from dccbench.spec.run import DataSpec
 from dccbench.spec.suite import load_suite
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class TrainedModel:
     other_weights: tuple[str, ...] = ()
     classes: tuple[str, ...] | None = None
     precision: Precision = "fp32"
+    data: DataSpec | None = None  # of its run
 
 
 def load_model(folder: Path, model_file: str | None = None) -> nn.Module:
@@ -78,7 +80,7 @@ def from_run(folder: Path, model_file: str | None) -> TrainedModel:
     if model_spec.identity() != spec.model.identity():
         raise InputError(f"{model_file}: not the model that {folder.name} trained. Give that one, unedited.")
     trained = _load(model_spec, Preprocessing.of(spec.budget), spec.data.classes, folder / WEIGHTS, None)
-    return replace(trained, weights=WEIGHTS, precision=run.result.precision)
+    return replace(trained, weights=WEIGHTS, precision=run.result.precision, data=spec.data)
 
 
 def from_checkpoint(

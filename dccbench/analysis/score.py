@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -19,6 +19,7 @@ from dccbench.data.splits import Source
 from dccbench.errors import InputError
 from dccbench.runtime import hardware
 from dccbench.runtime.ranks import Ranks
+from dccbench.spec.run import DataSpec
 from dccbench.training.evaluation import Score, evaluate
 from dccbench.training.task import RunFailedError
 
@@ -39,8 +40,21 @@ class Scorer:
     workers: int
 
     @classmethod
-    def open(cls, data: str, class_order: str | None, device: torch.device, workers: int | None) -> Self:
-        source = open_held_out(data)
+    def open(
+        cls,
+        data: str,
+        class_order: str | None,
+        device: torch.device,
+        workers: int | None,
+        trained_on: Sequence[DataSpec] = (),
+    ) -> Self:
+        """`trained_on` has the data of the runs that will be scored."""
+        source = open_held_out(data, test=any(spec.scored_on_test for spec in trained_on))
+        if any(isinstance(spec.validation, float) for spec in trained_on):
+            log.warning(
+                "This run is a search's trial: its recorded score is on a slice of the training split. "
+                "Choosing among trials by this one would bias the result."
+            )
         if size := source.resized_to:
             log.warning("%s was resized to %d px, so the originals may score differently.", data, size)
         workers = hardware.default_workers(device) if workers is None else workers

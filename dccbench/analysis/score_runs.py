@@ -37,8 +37,11 @@ class ScoredRun:
 
 
 def finished_runs(out: Path) -> list[StoredRun]:
-    if not (runs := [run for run in read_runs(out) if run.result]):
-        raise InputError(f"{out}: has no finished run. See `dccbench status`, or give another folder.")
+    """A search's trials are left out: scoring them would invite a choice by test scores."""
+    if not (runs := [run for run in read_runs(out) if run.result and not run.spec.is_trial]):
+        raise InputError(
+            f"{out}: has no finished run, trials aside. See `dccbench status`, or give another folder."
+        )
     return runs
 
 

@@ -78,13 +78,15 @@ def evaluate(
     elif not Path(subject, "runs").is_dir():
         trained = load.from_run(Path(subject), model[-1] if model else None)
     else:
-        runs, scorer = finished_runs(Path(subject)), Scorer.open(data, class_order, chosen, workers)
+        runs = finished_runs(Path(subject))
+        scorer = Scorer.open(data, class_order, chosen, workers, [run.spec.data for run in runs])
         with counting("images scored") as on_progress:
             scored = score_runs(runs, scorer, model or (), command_line(), on_progress)
         _print_runs(subject, scored, as_json)
         return
+    scorer = Scorer.open(data, class_order, chosen, workers, [trained.data] if trained.data else [])
     with counting("images scored") as on_progress:
-        score, order = Scorer.open(data, class_order, chosen, workers).score(trained, on_progress)
+        score, order = scorer.score(trained, on_progress)
     _print_score(trained, score, order, as_json)
 
 

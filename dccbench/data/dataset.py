@@ -49,8 +49,14 @@ def warn_of_flaws(dataset: Dataset) -> None:
 
 
 def open_held_out(location: str, *, test: bool = False) -> Source:
-    """Open the held-out split alone, in the order in which a run scores it."""
-    source = open_source(location, with_train=False, test=test)
+    """Open the held-out split alone, in the order in which a run scores it.
+
+    With `test`, that is a labelled test split where one lies beside the validation split.
+    """
+    source = open_source(location, with_train=False)
+    if test and source.has_spare_test:
+        log.info("Using the test split of %s, as a search's final runs do.", location)
+        source = open_source(location, with_train=False, test=True)
     warn_of_sideways_images(source)
     split = source.held_out
     if isinstance(split, EncodedSplit) and split.sequential_bytes > MAX_DECODED_BYTES:

@@ -1,5 +1,6 @@
 """A search's trials see validation images alone, and the same ones in every layout."""
 
+import json
 import shutil
 from collections import Counter
 
@@ -10,10 +11,11 @@ from dccbench.data.dataset import open_dataset, warn_of_flaws
 from dccbench.data.pack import pack
 from dccbench.data.validation import open_for_search, reopen
 from dccbench.errors import InputError
+from dccbench.records.folder import read_runs
 from tests.data import layouts
 from tests.data.layouts import IDS, Pictures, encode, made_up, picture, write
 from tests.data.test_layouts import assert_same, contents, expected
-from tests.support import FIXTURES
+from tests.support import FIXTURES, succeed
 
 PICTURES = made_up(train=30)
 TEST = made_up(train=40, val=9).val
@@ -164,3 +166,33 @@ def test_a_version_1_test_split_still_opens(tmp_path):
     shutil.copytree(FIXTURES / "test-split-v1", root, dirs_exist_ok=True)
     trial, final = search(root)
     assert (trial.spec.validation, final.held_out.labels.tolist()) == ("own", [0, 1, 2])
+
+
+def searched(tmp_path, data):
+    """Return a finished search's first trial, and its final run."""
+    budget = ("--set", "steps=2", "--set", "batch_size=8", "--search", "lr=1e-3,2e-3")
+    suite = FIXTURES / "v1" / "runs-and-files" / "suite.toml"
+    succeed("run", suite, "--seeds", 0, "--data", data, *budget, "--out", tmp_path / "out")
+    runs = read_runs(tmp_path / "out")
+    return (next(run for run in runs if run.spec.is_trial == wanted) for wanted in (True, False))
+
+
+@pytest.mark.slow
+def test_readers_of_a_final_run_take_the_test_split_and_pass_over_trials(tmp_path):
+    root = three_splits(tmp_path, layouts.folders)
+    trial, final = searched(tmp_path, root)
+    assert (trial.result.evaluated, final.result.evaluated, final.result.format_version) == (6, 9, 3)
+    for run in (trial, final):
+        scored = json.loads(succeed("eval", run.folder, "--data", root, "--json").out)
+        assert (scored["evaluated"], scored["top1"]) == (run.result.evaluated, run.result.top1)
+    (row,) = json.loads(succeed("eval", tmp_path / "out", "--data", root, "--json").out)
+    assert (row["run"], row["evaluated"]) == (final.folder.name, 9)
+    unlabelled_test = layouts.tiny_imagenet(tmp_path / "tiny", PICTURES)
+    assert "on 6 images" in succeed("eval", final.folder, "--data", unlabelled_test).out
+
+
+@pytest.mark.slow
+def test_eval_says_that_a_trial_was_scored_on_other_images(tmp_path):
+    trial, final = searched(tmp_path, "digits")
+    assert "is a search's trial" in succeed("eval", trial.folder, "--data", "digits").err
+    assert "trial" not in succeed("eval", final.folder, "--data", "digits").err
