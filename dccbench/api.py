@@ -39,6 +39,7 @@ class RunOptions(TypedDict, total=False):
     search: Settings | None
     init: Location | None
     device: DeviceType | None
+    jobs: int | None
     workers: int | None
     threads: int | None
     micro_batch: int | None
@@ -49,7 +50,10 @@ class RunOptions(TypedDict, total=False):
 
 
 class RunsFailedError(RuntimeError):
-    """`causes` says why each run did not finish, by name, and `results` holds those that did as well."""
+    """`causes` says why each run did not finish, by name, and `results` holds those that did as well.
+
+    An arm whose trials all diverged has no run to name, and is there under its own name.
+    """
 
     def __init__(self, causes: dict[str, str], results: "Results") -> None:
         super().__init__(causes, results)
@@ -72,17 +76,16 @@ def run(suite: Location, **options: Unpack[RunOptions]) -> "Results":
     from dccbench.study.driver import train_here
 
     with showing_log():
-        outcomes = train_here(request, loaded)
-        *_, last = outcomes.values()
-        if last.kind == "stopped":
-            raise Stopped(last.signal)
-        results = Results([request.folder], outcomes.keys())
+        trained = train_here(request, loaded)
+        if trained.is_cut_short:
+            raise Stopped(trained.signal)
+        results = Results([request.folder], trained.outcomes.keys())
         if is_first_rank():
             results.evidence.write_tables(request.folder)
-    if causes := {name: each.detail for name, each in outcomes.items() if each.kind in ("failed", "busy")}:
+    if causes := trained.causes:
         raise RunsFailedError(causes, results)
-    if last.signal:
-        raise Stopped(last.signal, results)
+    if trained.signal:
+        raise Stopped(trained.signal, results)
     return results
 
 

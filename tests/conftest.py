@@ -47,6 +47,14 @@ def _spare_the_users_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _train_in_this_process():
+    """Many tests watch a run's steps, which a fork would hide. `--jobs 1` gives the product's default."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dccbench.spec.options.DEFAULT_JOBS", 0)
+        yield
+
+
 @pytest.fixture(scope="session")
 def digit_folders(tmp_path_factory):
     """Real digits as class folders: 150 to train on and 45 held out."""

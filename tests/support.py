@@ -26,6 +26,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 SHARED = ROOT.parent / "shared"
 TINY = FIXTURES / "tiny" / "tiny.toml"
 BRAKED = FIXTURES / "tiny" / "braked.toml"
+FAULTY = FIXTURES / "tiny" / "faulty.toml"
 
 TORCHRUN = (
     "-m",

@@ -67,6 +67,12 @@ _RUN_OPTIONS = {
         ),
     ],
     "device": Device,
+    "jobs": Annotated[
+        int | None,
+        Option(
+            metavar="N", help="Runs at once, each in its own process. By default, 1. With 0, in this process."
+        ),
+    ],
     "workers": Workers,
     "threads": Annotated[int | None, Option(metavar="N", help="CPU threads for each rank.")],
     "micro_batch": Annotated[

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 @o.with_run_options
 def run(suite: o.SuiteName, **options: Any) -> None:
     """Train a suite here and write its tables. Finished runs are skipped, and stopped ones resume."""
+    from dccbench.study.choices import ALL_DIVERGED
     from dccbench.training.task import BUSY
 
     out, causes = Path(options["out"]), {}
@@ -36,11 +37,12 @@ def run(suite: o.SuiteName, **options: Any) -> None:
     if not is_first_rank():
         return
     print_summary(results.evidence.summary, [out], out)
-    if failed := sum(cause != BUSY for cause in causes.values()):
-        folder = shlex.quote(str(out))
-        log.info(
-            "%d of %d runs failed. `dccbench status %s` gives the causes.", failed, len(results.runs), folder
-        )
+    if failed := [name for name, cause in causes.items() if cause != BUSY]:
+        arms = [name for name in failed if causes[name] == ALL_DIVERGED]
+        for name in arms:
+            log.info("%s: %s.", name, ALL_DIVERGED)
+        if count := len(failed) - len(arms):
+            log.info("%d run(s) failed. `dccbench status %s` gives the causes.", count, shlex.quote(str(out)))
         raise typer.Exit(1)
     if causes:
         raise InputError(f"another process is training {len(causes)} of these runs. Wait for it, or stop it.")

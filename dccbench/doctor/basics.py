@@ -1,5 +1,6 @@
 """What a first run trips on. Each check returns what it saw, or raises."""
 
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -12,7 +13,7 @@ from pathlib import Path
 import submitit
 import torch
 
-from dccbench.doctor.isolation import FORK, CheckError, started
+from dccbench.doctor.isolation import CheckError, started
 from dccbench.records import lock
 from dccbench.records.doctor import Machine
 from dccbench.records.folder import LOCK
@@ -103,7 +104,7 @@ def _add_up(device: DeviceType, meeting: str) -> str:
 
 
 def check_locks(out: Path) -> str:
-    is_taken = FORK.Event()
+    is_taken = multiprocessing.get_context("fork").Event()
 
     def rival(path: Path) -> bool:
         is_taken.wait()

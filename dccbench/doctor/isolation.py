@@ -1,25 +1,22 @@
-"""Run a call in a forked process with a time limit, so that a crash or a hang costs that call alone.
+"""Run a check in a forked process with a time limit, so that a crash or a hang costs that check alone.
 
-Neither CUDA nor OpenMP's threads survive a fork. So the caller may import torch, but must compute nothing.
+CUDA does not survive a fork. So the caller may import torch, but must compute nothing.
 """
 
-import multiprocessing
+import logging
 import os
 import signal
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 
 from dccbench.errors import InputError, one_line
+from dccbench.runtime import processes
 
 T = TypeVar("T")
-
-FORK = multiprocessing.get_context("fork")
-POLL_S = 0.1
-# A child whose parent was killed ends itself this long after its limit.
-ORPHAN_S = 10
 
 
 class CheckError(Exception):
@@ -46,46 +43,35 @@ def isolated(call: Callable[[], T], limit_s: int) -> T:
 @contextmanager
 def started(call: Callable[[], T], limit_s: int) -> Iterator[Callable[[], T]]:
     """Yield a function that waits for the call's value, or raises `CheckError`."""
-    reader, writer = FORK.Pipe(duplex=False)
     deadline = time.monotonic() + limit_s
 
-    def child() -> None:
+    def check(tell: processes.Tell) -> T:
         # A group of its own, so that its compilers and loader workers end with it.
         os.setpgid(0, 0)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(limit_s + ORPHAN_S)
         for stream in (1, 2):
             os.dup2(output.fileno(), stream)
+        logging.getLogger("dccbench").handlers = [logging.NullHandler()]
+        sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, closefd=False)
         try:
-            writer.send(call())
+            return call()
         except Exception as error:
-            writer.send(CheckError.of(error))
+            raise CheckError.of(error) from None
 
     def answer() -> T:
-        while not reader.poll(POLL_S) and process.is_alive():
+        while not child.has_ended():
             if time.monotonic() > deadline:
                 raise CheckError(f"gave no answer in {limit_s} s")
-        if not reader.poll():
+            processes.wait([child])
+        try:
+            return child.value()
+        except processes.CrashError as error:
             output.seek(0)
             last_lines = output.read().decode(errors="replace").strip().splitlines()[-1:]
-            raise CheckError(": ".join([_ending(process.exitcode or 0), *last_lines]))
-        value: T | CheckError = reader.recv()
-        if isinstance(value, CheckError):
-            raise value
-        return value
+            raise CheckError(": ".join([str(error), *last_lines])) from None
 
-    with reader, writer, tempfile.TemporaryFile() as output:
-        process = FORK.Process(target=child)
-        process.start()
-        assert process.pid
+    with tempfile.TemporaryFile() as output, closing(processes.fork(check)) as child:
         try:
             yield answer
         finally:
-            process.kill()
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.join(ORPHAN_S)
-
-
-def _ending(code: int) -> str:
-    return f"crashed ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+                os.killpg(child.process_id, signal.SIGKILL)

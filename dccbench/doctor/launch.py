@@ -1,6 +1,5 @@
 """Import torch once, for every check to inherit. That it cannot be imported is a finding too."""
 
-import os
 from contextlib import suppress
 from functools import partial
 
@@ -8,8 +7,7 @@ from dccbench.doctor.isolation import isolated
 from dccbench.doctor.request import Request
 from dccbench.errors import one_line
 from dccbench.records.doctor import Diagnosis, Finding
-
-_ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
+from dccbench.runtime.processes import leaving_cuda_alone
 
 
 def diagnose(request: Request) -> Diagnosis:
@@ -33,9 +31,5 @@ def assist(request: Request) -> None:
 
 
 def _import_checks() -> None:
-    # A library that asks for a GPU as it is imported would otherwise start CUDA, and spoil it for a fork.
-    os.environ[_ASK_NVML] = "1"
-    try:
+    with leaving_cuda_alone():
         import dccbench.doctor.examination  # noqa: F401
-    finally:
-        del os.environ[_ASK_NVML]

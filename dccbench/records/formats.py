@@ -101,6 +101,8 @@ class Launch(Record):
     backends: tuple[str, ...] = ()
     # Where the data was read, before any staging.
     data: str | None = None
+    # With more than one, the run's speed is that of a shared machine.
+    runs_at_once: int = Field(default=1, exclude_if=lambda count: count == 1)
 
     @model_validator(mode="before")
     @classmethod

@@ -22,6 +22,8 @@ from dccbench.spec.options import DeviceType
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 MAX_DEFAULT_WORKERS = 16
 _FIRST_BF16_GPU = (8, 0)
+# The rest is for each process's CUDA context, which PyTorch's cap does not count.
+_SHARED_GPU_MEMORY = 0.8
 
 
 def choose_device(requested: DeviceType | None) -> DeviceType:
@@ -97,9 +99,20 @@ def own_cores() -> int:
     return max(1, cores // sharing)
 
 
-def default_workers(device: torch.device) -> int:
+def default_workers(device: torch.device, runs_at_once: int = 1) -> int:
     """On a CPU the cores are better spent on the model."""
-    return min(own_cores() - 1, MAX_DEFAULT_WORKERS) if device.type == "cuda" else 0
+    cores = max(1, own_cores() // runs_at_once)
+    return min(cores - 1, MAX_DEFAULT_WORKERS) if device.type == "cuda" else 0
+
+
+def take_a_gpu(place: int, runs_at_once: int) -> torch.device:
+    """Runs that share a GPU get equal parts of its memory, or one's micro-batch would depend on the rest."""
+    gpus = torch.cuda.device_count()
+    device = torch.device("cuda", place % gpus)
+    torch.cuda.set_device(device)
+    if (sharing := len(range(device.index, runs_at_once, gpus))) > 1:
+        torch.cuda.set_per_process_memory_fraction(_SHARED_GPU_MEMORY / sharing, device)
+    return device
 
 
 def gpu_libraries(device: torch.device) -> dict[str, str]:

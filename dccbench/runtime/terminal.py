@@ -42,7 +42,14 @@ def showing_log(*, always: bool = False) -> Iterator[None]:
         yield
 
 
-def make_bars() -> Bars:
+def make_bars(*, auto_refresh: bool = True) -> Bars:
     columns = (BarColumn(16), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
     shown = errors.is_terminal and _logger.isEnabledFor(logging.INFO)
-    return Bars(*columns, console=errors, transient=True, refresh_per_second=4, disable=not shown)
+    return Bars(
+        *columns,
+        console=errors,
+        transient=True,
+        auto_refresh=auto_refresh,
+        refresh_per_second=4,
+        disable=not shown,
+    )

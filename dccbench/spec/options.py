@@ -6,6 +6,7 @@ from dccbench.spec.files import Spec
 
 DeviceType = Literal["cpu", "cuda"]
 DEFAULT_CHECKPOINT_MINUTES = 10.0
+DEFAULT_JOBS = 1
 
 
 class Options(Spec):
@@ -20,3 +21,5 @@ class Options(Spec):
     checkpoint_minutes: float = DEFAULT_CHECKPOINT_MINUTES
     # In epochs.
     eval_every: float = 1.0
+    # This one included, on the same machine or in the same job.
+    runs_at_once: int = 1

@@ -69,6 +69,7 @@ class Request(Spec):
     search: Annotated[Items[str], BeforeValidator(as_settings)] = ()
     init: str | None = None
     device: DeviceType | None = None
+    jobs: int | None = Field(default=None, ge=0, le=256)
     workers: int | None = Field(default=None, ge=0, le=256)
     threads: int | None = Field(default=None, ge=1, le=1024)
     micro_batch: int | None = Field(default=None, ge=1)

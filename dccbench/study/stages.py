@@ -1,11 +1,15 @@
 """Which of a study's runs are due. This is plain data, so a SLURM job can be handed it and go on."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 from dccbench.records.folder import read_run
 from dccbench.records.study import Arm, Choice, StudyRecord
+from dccbench.study.choices import ALL_DIVERGED, arm_text, choice_text
 from dccbench.training.task import Task
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,19 @@ class Stages:
     def choices(self) -> list[tuple[Arm, Choice]]:
         arms = self.study.arms if self.study else ()
         return [(arm, arm.choose(lambda name: read_run(self.tasks[name].folder))) for arm in arms]
+
+    def log_choices(self) -> None:
+        for arm, choice in self.choices() if self.trials else ():
+            is_settled = choice.setting and not choice.edges
+            log.log(logging.INFO if is_settled else logging.WARNING, "%s", choice_text(arm, choice))
+
+    def dead_ends(self) -> dict[str, str]:
+        """Say, by arm, why there is no choice although every trial has ended."""
+        return {
+            arm_text(arm): ALL_DIVERGED
+            for arm, each in self.choices()
+            if not (each.setting or each.is_waiting)
+        }
 
     def finals(self) -> list[Task]:
         """Those of each arm whose search has ended, as the folders stand now."""

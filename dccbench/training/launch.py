@@ -12,33 +12,37 @@ from dccbench.records.folder import LOCK, is_finished, prepare
 from dccbench.records.formats import Failure
 from dccbench.runtime.ranks import LostRankError, Ranks
 from dccbench.runtime.signals import StopSignals
-from dccbench.training.monitor import Listener
+from dccbench.training.checkpoints import remove_checkpoints
+from dccbench.training.progress import Show
 from dccbench.training.setup import set_up
-from dccbench.training.task import BUSY, DivergedError, Outcome, RunFailedError, Task
+from dccbench.training.task import BUSY, SKIPPED, DivergedError, Outcome, RunFailedError, Task
 
 
 def launch(
-    task: Task, open_data: Callable[[], Dataset], ranks: Ranks, stop: StopSignals, listener: Listener
+    task: Task, open_data: Callable[[], Dataset], ranks: Ranks, stop: StopSignals, show: Show
 ) -> Outcome:
     with _claim(task, ranks) as refusal:
         if refusal:
             return refusal
         try:
-            return _train(task, open_data(), ranks, stop, listener)
+            return _train(task, open_data(), ranks, stop, show)
         except Exception as error:
             cause = record_failure(task, error)
             # The other ranks are waiting in a collective. Only this process's exit releases them.
             if ranks.count > 1 and not isinstance(error, RunFailedError):
                 raise
-            if isinstance(error, DivergedError) and task.spec.is_trial:
+            if isinstance(error, DivergedError) and is_finished(task.folder):
+                if ranks.is_first:
+                    remove_checkpoints(task.folder)
                 return Outcome("finished", "diverged, so this trial lost")
             return Outcome("failed", cause)
         finally:
+            show(task.folder.name, None)
             gc.collect()  # frees the device's memory and the loader's workers for the next run
 
 
-def _train(task: Task, dataset: Dataset, ranks: Ranks, stop: StopSignals, listener: Listener) -> Outcome:
-    with set_up(task, dataset, ranks, listener) as training:
+def _train(task: Task, dataset: Dataset, ranks: Ranks, stop: StopSignals, show: Show) -> Outcome:
+    with set_up(task, dataset, ranks, lambda _, progress: show(task.folder.name, progress)) as training:
         return training.run(stop)
 
 
@@ -68,7 +72,7 @@ def _claim(task: Task, ranks: Ranks) -> Iterator[Outcome | None]:
                 refusal = Outcome("busy", BUSY)
         # Asked again, since the lock's last owner may just have finished the run.
         if ranks.is_first and is_finished(task.folder):
-            refusal = Outcome("skipped", "already finished")
+            refusal = SKIPPED
         if ranks.is_first and not refusal:
             prepare(task.folder, task.spec)
             Failure.remove(task.folder)

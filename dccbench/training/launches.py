@@ -23,6 +23,7 @@ class Launches:
             "libraries": library_versions() | hardware.gpu_libraries(ranks.device),
             "hardware": hardware.describe_hardware(ranks),
             "workers": workers,
+            "runs_at_once": task.options.runs_at_once,
         }
 
     def begin_at(self, step: int) -> None:

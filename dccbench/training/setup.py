@@ -113,9 +113,10 @@ def choose(options: Options, budget: Budget, model: nn.Module, precision: str, r
         unfuse_attention(model)
     share = len(rank_positions(budget.batch_size, ranks.rank, ranks.count))
     fitting = options.micro_batch or (share if on_gpu else cpu_micro_batch(model, budget.image_size))
+    workers = hardware.default_workers(device, options.runs_at_once)
     return Choices(
         precision=settled,
-        workers=hardware.default_workers(device) if options.workers is None else options.workers,
+        workers=workers if options.workers is None else options.workers,
         micro_batch=min(fitting, share),
         compiled=_fast_path(options.compile, on_gpu),
         cuda_graph=_fast_path(options.cuda_graph, on_gpu and budget.image_size <= CUDA_GRAPH_UP_TO_SIZE),

@@ -32,6 +32,12 @@ class Outcome:
     detail: str = ""
     signal: int = 0
 
+    def __str__(self) -> str:
+        return f"failed: {self.detail}" if self.kind == "failed" else self.detail
+
+
+SKIPPED = Outcome("skipped", "already finished")
+
 
 class RunFailedError(Exception):
     """A failure that every rank finds at the same step, such as a time limit with nothing saved."""

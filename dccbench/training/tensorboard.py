@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,12 +16,23 @@ FLUSH_EVERY_S = 10
 log = logging.getLogger(__name__)
 
 
+def preload() -> None:
+    """Import it once, for the process of every run to inherit. Each run reports an error for itself."""
+    if _is_installed():
+        with suppress(Exception):
+            import torch.utils.tensorboard  # noqa: F401
+
+
+def _is_installed() -> bool:
+    return bool(getattr(find_spec("tensorboard"), "origin", None))  # a folder of logs by that name has none
+
+
 class Events:
     """The curve's own file is the record, so no fault of TensorBoard's may cost a run."""
 
     def __init__(self, run_folder: Path, first_step: int) -> None:
         self._writer = None
-        if getattr(find_spec("tensorboard"), "origin", None):  # a folder of logs by that name has none
+        if _is_installed():
             with self._given_up_on_error():
                 from torch.utils.tensorboard import SummaryWriter
 
