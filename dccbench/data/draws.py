@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +39,7 @@ class Draws:
     noise_seed: int
 
     def rows(self, positions: NDArray[np.int64]) -> "Draws":
-        arrays = {
+        arrays: dict[str, Any] = {
             name: value[positions] for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         return replace(self, **arrays)

@@ -19,11 +19,11 @@ def draw_erasures(count: int, side: int, chance: float, rng: np.random.Generator
     areas = side**2 * rng.uniform(MIN_AREA, MAX_AREA, (count, ATTEMPTS))
     aspects = MIN_ASPECT ** rng.uniform(-1, 1, (count, ATTEMPTS))
     shapes = np.rint(np.sqrt(np.stack([areas * aspects, areas / aspects], axis=2))).astype(np.int64)
-    fits = (shapes < side).all(axis=2)
+    fits = shapes.max(axis=2) < side
     erased = (fits.any(axis=1) & (rng.random(count) < chance))[:, None]
     shapes = erased * shapes[np.arange(count), fits.argmax(axis=1)]
     corners, places = rng.integers(side - shapes + 1), rng.integers(3 * side**2, size=(count, 1))
-    return erased * np.hstack([corners, shapes, places])
+    return np.where(erased, np.hstack([corners, shapes, places]), 0)
 
 
 def erase(inputs: Tensor, erasures: NDArray[np.int64], noise_seed: int) -> None:

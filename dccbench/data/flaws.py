@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from dccbench.data.cache import Arrays, cached
 from dccbench.data.content_order import content_key
 from dccbench.data.decode import is_sideways
+from dccbench.data.sources.names import TEST, split_named_in
 from dccbench.data.splits import EncodedSplit, Source
 from dccbench.spec.files import digest
 
@@ -100,7 +101,9 @@ def warn_of_sideways_images(source: Source) -> None:
 
 def unused_splits(source: Source) -> list[str]:
     return [
-        f"{path}: this split is not used, as another is the held-out one. To score it, give eval "
+        f"{path}: this split is not used"
+        + " outside a search" * (source.has_spare_test and split_named_in(str(path)) == TEST)
+        + ", as another is the held-out one. To score it, give eval "
         + ("this folder as --data." if path.is_dir() else "a folder that holds its files alone.")
         for path in source.unused
     ]

@@ -103,7 +103,7 @@ def test_an_unused_test_split_is_named_and_can_be_scored_as_advised(tmp_path, la
     (other,) = layout(tmp_path / "other", Pictures([], made_up(val=4).val)).iterdir()
     test = other.rename(root / other.name.replace("val", "test"))
     (line,) = seen_by_both(root)
-    assert line.startswith(f"{test}: this split is not used")
+    assert line.startswith(f"{test}: this split is not used outside a search")
     if test.is_file():
         test = write(tmp_path / "alone" / test.name, test.read_bytes()).parent
     assert len(open_held_out(str(test)).held_out) == 4

@@ -142,7 +142,8 @@ def test_a_test_split_without_labels_is_passed_over(tmp_path):
 
 def test_packing_again_adds_the_test_split_but_never_replaces_it(tmp_path):
     root = three_splits(tmp_path, layouts.folders)
-    out = packed(root, tmp_path / "pack")
+    out = tmp_path / "pack"
+    assert "45 images in 3 files" in succeed("data", "pack", root, "--out", out).out
     for file in out.glob("test*"):  # as the first release packed it
         file.unlink()
     assert search(out)[0].spec.validation == 0.2
