@@ -1,6 +1,6 @@
 """dccbench from Python. docs/python.md is the manual. Each function imports what it needs, torch last."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
@@ -9,6 +9,7 @@ from dccbench.errors import InputError, Stopped
 from dccbench.runtime.terminal import is_first_rank, showing_log
 from dccbench.spec.cluster import load_profile
 from dccbench.spec.options import DeviceType
+from dccbench.spec.passed import as_reference
 from dccbench.spec.presets import DEFAULT_OUT
 from dccbench.spec.request import Counting, Request, as_settings, from_keywords
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 __all__ = ["InputError", "RunsFailedError", "load_model", "load_results", "profile", "run", "submit"]
 
 Location = str | PathLike[str]
+# A name, a file, or a mixer's class.
+Model = Location | Callable[..., object]
 # A mapping, or the flag's own KEY=VALUE texts.
 Settings = Mapping[str, object] | Iterable[str]
 
@@ -32,7 +35,7 @@ class RunOptions(TypedDict, total=False):
 
     data: Location | None
     out: Location
-    models: Location | Iterable[Location] | None
+    models: Model | Iterable[Model] | None
     seeds: int | str | Iterable[int] | None
     budget: Settings | None
     grid: Settings | None
@@ -128,10 +131,14 @@ def submit(
 
 
 def profile(
-    *models: Location | Iterable[Location], size: int = 224, classes: int = 1000, out: Location | None = None
+    *models: Model | Iterable[Model], size: int = 224, classes: int = 1000, out: Location | None = None
 ) -> "pd.DataFrame":
     """Count each model's parameters and multiply-accumulates for one image, as `profile --json` does."""
-    names = [name for each in models for name in ([each] if isinstance(each, str | PathLike) else each)]
+    names = [
+        name
+        for each in models
+        for name in ([each] if isinstance(each, str | PathLike) or callable(each) else each)
+    ]
     asked = from_keywords(Counting, "profile", models=names, size=size, classes=classes, out=out)
 
     import pandas as pd
@@ -156,14 +163,14 @@ def load_results(*folders: Location) -> "Results":
     return Results([Path(folder).expanduser() for folder in folders or [DEFAULT_OUT]])
 
 
-def load_model(folder: Location, *, model: Location | None = None) -> "nn.Module":
+def load_model(folder: Location, *, model: Model | None = None) -> "nn.Module":
     """Return a finished run's network at its own size, on the CPU and in eval mode.
 
     `timm.data.resolve_model_data_config` gives its preprocessing, and `.pretrained_cfg["label_names"]` its
-    classes. A run folder holds no code, so a run with a mixer of your own needs its `model` file.
+    classes. A mixer of your own needs `model`: its file, its class, or the run's copy, FOLDER/mixer.
     """
     from dccbench.analysis import load
     from dccbench.runtime.state import apart_from_the_caller
 
     with apart_from_the_caller():
-        return load.load_model(Path(folder), None if model is None else str(model))
+        return load.load_model(Path(folder), as_reference(model))

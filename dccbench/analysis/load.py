@@ -18,7 +18,8 @@ from dccbench.models.registry import build_model, resolve_model
 from dccbench.models.weights import build_with_checkpoint
 from dccbench.models.weights.published import IMAGENET_SIZE, fetch_published, tagged_name, timm_config
 from dccbench.models.weights.same_network import run_beside
-from dccbench.records.folder import WEIGHTS, read_run
+from dccbench.records.folder import WEIGHTS, StoredRun, read_run
+from dccbench.records.mixer_copy import MIXER_COPY, as_trained
 from dccbench.spec.budget import Precision
 from dccbench.spec.model import ModelSpec
 from dccbench.spec.run import DataSpec
@@ -48,7 +49,7 @@ def load_model(folder: Path, model_file: str | None = None) -> nn.Module:
     """Return a finished run's network at its own size, on the CPU and in eval mode.
 
     `timm.data.resolve_model_data_config(model)` gives the run's preprocessing, and
-    `model.pretrained_cfg["label_names"]` its classes. A run folder holds no code, so a run
+    `model.pretrained_cfg["label_names"]` its classes. No code in a run folder is run unasked, so a run
     with a mixer of your own needs its `model_file`.
     """
     trained = from_run(Path(folder).expanduser(), model_file)
@@ -76,11 +77,25 @@ def from_run(folder: Path, model_file: str | None) -> TrainedModel:
     if not run or not run.result:
         raise InputError(f"{folder}: not a finished run. Give a folder under runs/ that has a result.json.")
     spec = run.spec
-    model_spec = resolve_model(str(model_file), spec.budget.image_size) if model_file else spec.model
-    if model_spec.identity() != spec.model.identity():
-        raise InputError(f"{model_file}: not the model that {folder.name} trained. Give that one, unedited.")
+    if not (model_spec := model_of(run, model_file) if model_file else spec.model):
+        kept = f", or the run's copy, {folder / MIXER_COPY}" if (folder / MIXER_COPY).is_dir() else ""
+        raise InputError(
+            f"{model_file}: not the model that {folder.name} trained. Give that one, unedited{kept}."
+        )
     trained = _load(model_spec, Preprocessing.of(spec.budget), spec.data.classes, folder / WEIGHTS, None)
     return replace(trained, weights=WEIGHTS, precision=run.result.precision, data=spec.data)
+
+
+def model_of(run: StoredRun, reference: str) -> ModelSpec | None:
+    """Return the run's model if `reference` is that one. Of a user's mixer, it need only supply the code."""
+    trained = run.spec.model
+    given = as_trained(resolve_model(str(reference), run.spec.budget.image_size), [run.folder])
+    if not (trained.mixer and given.mixer):
+        return given if given.identity() == trained.identity() else None
+    if (given.mixer.name, given.mixer.sha256) != (trained.mixer.name, trained.mixer.sha256):
+        return None
+    mixer = given.mixer.model_copy(update={"arguments": trained.mixer.arguments})
+    return trained.model_copy(update={"mixer": mixer})
 
 
 def from_checkpoint(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dccbench.analysis.load import from_run
+from dccbench.analysis.load import from_run, model_of
 from dccbench.analysis.score import Scorer
 from dccbench.data.splits import DecodedSplit, EncodedSplit, Source
 from dccbench.errors import InputError
@@ -107,7 +107,8 @@ def score_runs(
 
 def _model_file(run: StoredRun, model_files: Sequence[str]) -> str | None:
     size, name = run.spec.budget.image_size, run.spec.model.name
-    return next((file for file in model_files if resolve_model(file, size).name == name), None)
+    namesake = next((file for file in model_files if resolve_model(file, size).name == name), None)
+    return next((file for file in model_files if model_of(run, file)), namesake)
 
 
 def _fingerprint(source: Source) -> str:

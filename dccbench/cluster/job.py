@@ -84,6 +84,7 @@ def _train(task: Task, stage_to: str, stop: StopSignals) -> Outcome:
     from dccbench.data.dataset import Dataset, open_dataset
     from dccbench.runtime.hardware import choose_device
     from dccbench.runtime.ranks import join_ranks
+    from dccbench.study.checks.trial import checked_in_job
     from dccbench.training.launch import launch, record_failure
     from dccbench.training.progress import LogLines
 
@@ -100,6 +101,7 @@ def _train(task: Task, stage_to: str, stop: StopSignals) -> Outcome:
         # SLURM has already chosen the GPUs, and submitit would overwrite its choice.
         submitit.helpers.TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
         device_type = choose_device(task.options.device)
+        task = checked_in_job(task)
     except InputError as error:
         record_failure(task, error)
         raise

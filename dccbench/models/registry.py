@@ -21,10 +21,12 @@ from dccbench.models.baselines.localvit import LocalViT
 from dccbench.models.baselines.pvt import PVT
 from dccbench.models.baselines.t2t_vit import T2TViT
 from dccbench.models.baselines.vitae import ViTAE
-from dccbench.models.mixers.own import tried_once
+from dccbench.models.mixers.own import MixerError, tried_once
 from dccbench.models.mixers.registry import MIXERS, mixer_factory, mixer_keywords
 from dccbench.models.weights import build_with_checkpoint
-from dccbench.spec.model import IMAGENET_CLASSES, ModelSpec, load_model
+from dccbench.records.mixer_copy import MIXER_COPY, kept_model
+from dccbench.spec.model import IMAGENET_CLASSES, ModelSpec, is_lone_mixer, load_model
+from dccbench.spec.passed import as_reference
 from dccbench.spec.presets import bundled, is_path
 
 # A model file's `architecture` is one of these, one of MIXERS, or a timm name.
@@ -47,7 +49,7 @@ def _with_features_only(create: Creator) -> Creator:
 
     @wraps(create)
     def create_or_cut(name: str, **arguments: Any) -> nn.Module:
-        spec = resolve_model(str(name), max(to_2tuple(arguments.get("img_size") or 224)))
+        spec = resolve_model(str(as_reference(name)), max(to_2tuple(arguments.get("img_size") or 224)))
         if not spec.has_shared_backbone:
             return create(name, **arguments)
         features_only, out_indices = arguments.pop("features_only", False), arguments.pop("out_indices", None)
@@ -87,7 +89,7 @@ def create_model(
     Further keywords go to the architecture, and take precedence over the model file's.
     """
     size = 224 if img_size is None else img_size
-    spec = resolve_model(str(name), max(to_2tuple(size)))
+    spec = resolve_model(str(as_reference(name)), max(to_2tuple(size)))
     build = functools.partial(build_model, spec, img_size=size, **arguments)
     if checkpoint is None:
         return build(num_classes=IMAGENET_CLASSES if num_classes is None else num_classes)
@@ -102,7 +104,9 @@ def create_model(
 
 
 def resolve_model(reference: str, image_size: int) -> ModelSpec:
-    if is_path(reference) or reference in bundled("model"):
+    if (path := Path(reference).expanduser()).name == MIXER_COPY and path.is_dir():
+        return kept_model(path)
+    if is_path(reference) or is_lone_mixer(reference) or reference in bundled("model"):
         return load_model(reference, image_size)
     if timm.is_model(reference):
         return ModelSpec(name=reference, label=reference, architecture=reference)
@@ -121,6 +125,8 @@ def build_model(
             model = _build_here(spec, {"img_size": img_size, **arguments})
         else:
             model = _build_with_timm(spec.architecture, img_size, arguments)
+    except MixerError:
+        raise
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
         problem = f"{error}." if type(error) is ValueError else one_line(error)
         raise InputError(f"model {spec.name}: {problem}") from error
@@ -142,7 +148,7 @@ def _build_here(spec: ModelSpec, arguments: dict[str, Any]) -> nn.Module:
     factory = mixer_factory(spec, **arguments)
     backbone: dict[str, Any] = {"residuals": 1 if spec.architecture == "gfnet" else 2}
     backbone |= {key: value for key, value in arguments.items() if key in of_backbone}
-    return MixerNet(tried_once(factory, spec.mixer) if spec.mixer else factory, **backbone)
+    return MixerNet(tried_once(factory) if spec.mixer else factory, **backbone)
 
 
 def _check_known(spec: ModelSpec, arguments: dict[str, Any], known: set[str]) -> None:

@@ -13,6 +13,7 @@ from dccbench.errors import InputError
 from dccbench.records import lock
 from dccbench.records.atomic import write_atomically
 from dccbench.records.formats import Epoch, Failure, Planned, Result
+from dccbench.records.mixer_copy import keep_copy
 from dccbench.spec.run import RunSpec
 
 WEIGHTS = "weights.safetensors"
@@ -49,6 +50,7 @@ def is_finished(folder: Path) -> bool:
 
 def prepare(folder: Path, spec: RunSpec) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    keep_copy(folder, spec.model.mixer)
     Planned(format_version=spec.record_version, spec=spec).write(folder)
 
 

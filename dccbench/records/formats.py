@@ -188,6 +188,8 @@ class Result(CountCaveats, Stored):
     skipped_steps: int | None = None
     batch_norm: bool | None = None
     weights_sha256: str | None = None
+    # Such as "dropout 0.1": what the model brings beside the budget's. None if it was not checked.
+    own_regularisation: tuple[str, ...] | None = None
     launches: tuple[Launch, ...]
     spec: RunSpec
 

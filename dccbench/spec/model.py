@@ -8,8 +8,9 @@ from pydantic import Field, JsonValue
 from dccbench.errors import InputError, suggest
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import Spec, SpecFile, read_toml, validate
-from dccbench.spec.mixer import MixerSpec, read_mixer
-from dccbench.spec.presets import locate
+from dccbench.spec.mixer import MixerSpec, names_a_mixer, read_mixer
+from dccbench.spec.passed import PASSED
+from dccbench.spec.presets import is_path, locate
 
 Arguments = dict[str, JsonValue]
 
@@ -67,8 +68,25 @@ def read_model_file(path: Path) -> ModelFile:
     return file
 
 
+def is_lone_mixer(reference: str) -> bool:
+    """Whether this is a user's mixer with no model file to size its backbone."""
+    return reference in PASSED or names_a_mixer(reference)
+
+
+def model_name(reference: str) -> str:
+    if is_lone_mixer(reference):
+        return PASSED[reference].name if reference in PASSED else reference.rpartition(":")[2]
+    return Path(reference).stem if is_path(reference) else reference
+
+
 def load_model(reference: str, image_size: int) -> ModelSpec:
-    """Resolve a bundled name or a model file for one input size."""
+    """Resolve a bundled name, a model file or a lone mixer for one input size."""
+    if is_lone_mixer(reference):
+        lone = PASSED.get(reference) or read_mixer(reference, Path.cwd(), {})
+        full_size = load_model("nomixer_ti", image_size).arguments
+        return ModelSpec(
+            name=lone.name, label=lone.name, architecture=OWN_MIXER, mixer=lone, arguments=full_size
+        )
     path = locate("model", reference)
     file = read_model_file(path)
     covering = [size for size in file.up_to_size if image_size <= int(size)]
@@ -79,14 +97,11 @@ def load_model(reference: str, image_size: int) -> ModelSpec:
         if architecture == "gfnet":
             arguments.setdefault("residuals", 2)  # as every other mixer has, though GFNet has one
     elif file.mixer is not None:
-        if ":" not in file.mixer:
-            forms = (
-                f'Write "my_mixer.py:MyMixer", "package.module:Class" or one of {", ".join(BUNDLED_MIXERS)}.'
-            )
-            raise InputError(
-                f"{path}: unknown mixer {file.mixer!r}. {suggest(file.mixer, BUNDLED_MIXERS, forms)}"
-            )
-        mixer = read_mixer(path, file.mixer, file.mixer_arguments)
+        if not names_a_mixer(file.mixer):
+            forms = f'Write "my_mixer.py:MyMixer", "package.module:Class" or one of {[*BUNDLED_MIXERS]}.'
+            fix = suggest(file.mixer, BUNDLED_MIXERS, forms)
+            raise InputError(f"{path}: unknown mixer {file.mixer!r}. {fix}")
+        mixer = read_mixer(file.mixer, path.parent, file.mixer_arguments)
     return ModelSpec(
         name=path.stem,
         label=file.label or path.stem,

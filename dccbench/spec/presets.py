@@ -23,7 +23,7 @@ def bundled(kind: Kind) -> dict[str, Path]:
 
 
 def is_path(reference: str) -> bool:
-    return reference.lower().endswith(".toml") or "/" in reference
+    return reference.lower().endswith(".toml") or "/" in reference or ".py:" in reference
 
 
 def locate(kind: Kind, reference: str) -> Path:

@@ -1,7 +1,6 @@
 """What a call or a command line asked for, checked before anything slow begins."""
 
 import json
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from dccbench.spec.budget import MAX_IMAGE_SIZE
 from dccbench.spec.files import Items, Spec, SpecT, validate
 from dccbench.spec.options import DEFAULT_CHECKPOINT_MINUTES, DeviceType, Options
+from dccbench.spec.passed import as_reference
 from dccbench.spec.presets import DEFAULT_OUT
 from dccbench.spec.suite import Suite, load_suite
 
@@ -22,9 +22,9 @@ def _plain(value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, Iterable):
+    if isinstance(value, Iterable) and not callable(value):
         return list(map(_plain, value))
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    return as_reference(value)
 
 
 def _toml(value: object) -> str:

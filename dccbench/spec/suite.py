@@ -38,6 +38,8 @@ class Suite:
     description: str
     data: str | None
     entries: tuple[Entry, ...]
+    # The file's own, whichever this launch trains.
+    listed: tuple[Entry, ...]
     # The file or flag that named the models, for error messages.
     models_origin: str
     seeds: tuple[int, ...]
@@ -95,6 +97,7 @@ def load_suite(
         description=file.description,
         data=file.data if data is None else data_under(data, Path.cwd()),
         entries=entries,
+        listed=file.models,
         models_origin=f"{path}: models" if models is None else "--models",
         seeds=tuple(dict.fromkeys(file.seeds if seeds is None else _parse_seeds(seeds))),
         init=_init_flag(init) if init else file.init,

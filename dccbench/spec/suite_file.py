@@ -10,7 +10,7 @@ from dccbench.errors import InputError, suggest
 from dccbench.spec.axes import check_grid, check_search
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import Items, Spec, SpecFile, read_toml, validate
-from dccbench.spec.model import Arguments, refuse_suite_keys
+from dccbench.spec.model import Arguments, model_name, refuse_suite_keys
 from dccbench.spec.presets import bundled, is_path, locate
 from dccbench.spec.study import Match, Questions
 
@@ -45,7 +45,7 @@ class Entry(Spec):
     @property
     def known_as(self) -> str:
         """A changed network never goes by the name of the one that it was made from."""
-        plain = Path(self.model).stem if is_path(self.model) else self.model
+        plain = model_name(self.model)
         return self.name or "_".join([plain, *(f"{key}{value}" for key, value in self.changes.items())])
 
     def under(self, base: Path) -> Self:

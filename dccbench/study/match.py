@@ -13,8 +13,10 @@ from dccbench.errors import InputError
 from dccbench.models.registry import build_model
 from dccbench.spec.files import digest
 from dccbench.spec.model import ModelSpec
+from dccbench.spec.options import DeviceType
 from dccbench.spec.study import Point
 from dccbench.spec.suite import Suite
+from dccbench.study.checks.trial import device_for, is_out_of_reach, placed
 from dccbench.study.expand import PlannedArm, arm_of, with_arguments
 
 WIDTH = "embed_dim"
@@ -26,16 +28,27 @@ WARN_FROM_GAP = 0.1
 log = logging.getLogger(__name__)
 
 
-def matched(suite: Suite, arms: list[PlannedArm], classes: int) -> list[PlannedArm]:
+def matched(suite: Suite, arms: list[PlannedArm], classes: int, device: DeviceType) -> list[PlannedArm]:
     """Each arm is matched to the named model at its own point of the grid."""
     if not suite.match or not suite.match_entry:
         return arms
-    counter, found = _Counter(suite.match.quantity, classes), []
+    counter, found = _Counter(suite.match.quantity, classes, device, suite.budget.precision), []
     for arm in arms:
         reference, size = reference_at(suite, arm.values), arm.budget.image_size
         target = counter.count(reference, size)
         with arm.naming_its_file():
-            model = counter.resized(arm.model, size, target)
+            try:
+                model = counter.resized(arm.model, size, target)
+            except InputError:
+                if not is_out_of_reach(arm.model, device):
+                    raise
+                log.warning(
+                    "%s cannot be counted without a GPU, so it keeps its width. To match it, submit from a "
+                    "machine that has one.",
+                    arm.model.name,
+                )
+                found.append(replace(arm, match_count=target))
+                continue
         if abs(gap := counter.count(model, size) / target - 1) > WARN_FROM_GAP:
             log.warning(
                 "No width brings %s nearer than %+.0f%% to %s.", model.name, 100 * gap, reference.name
@@ -53,11 +66,14 @@ def reference_at(suite: Suite, point: Point) -> ModelSpec:
 class _Counter:
     quantity: str
     classes: int
+    device: DeviceType
+    precision: str
     _counts: dict[str, int] = field(default_factory=dict)
 
     def count(self, model: ModelSpec, size: int) -> int:
         if (key := digest([model.identity(), size])) not in self._counts:
-            cost = add_up(count_parts(self._build(model, size), model.name, size))
+            with placed(built := self._build(model, size), device_for(model, self.device), self.precision):
+                cost = add_up(count_parts(built, model.name, size))
             self._counts[key] = getattr(cost, self.quantity)
         return self._counts[key]
 

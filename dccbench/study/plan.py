@@ -2,29 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from dccbench.cost.count import add_up, count_parts
 from dccbench.data.dataset import Dataset, open_dataset, warn_of_flaws
 from dccbench.data.draws import rank_positions
 from dccbench.data.validation import open_for_search
 from dccbench.errors import InputError
-from dccbench.models.weights import load_checkpoint
 from dccbench.records.folder import run_folder
 from dccbench.records.formats import Cost, Result, storable
+from dccbench.records.mixer_copy import as_trained
 from dccbench.records.provenance import current_code
 from dccbench.records.study import Arm, Rule, Setting, StudyRecord
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import digest
-from dccbench.spec.options import Options
+from dccbench.spec.options import DeviceType, Options
 from dccbench.spec.presets import is_path
 from dccbench.spec.run import DataSpec, RunSpec
 from dccbench.spec.study import Match, Point, Search
 from dccbench.spec.suite import Suite
+from dccbench.study.checks.trial import Tried, is_out_of_reach, try_model
 from dccbench.study.expand import PlannedArm, expand
 from dccbench.study.init import Init, find_inits
 from dccbench.study.match import matched, reference_at
@@ -52,7 +52,8 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
         raise InputError(f"{suite.path}: names no data. Give --data PATH.")
     if options.cuda_graph and options.device != "cuda":
         raise InputError("--cuda-graph needs a GPU, and these runs are on a CPU. Leave it out.")
-    arms = expand(suite)
+    earlier = [*out.glob("runs/*/"), *_runs_at(suite.init)]
+    arms = [replace(arm, model=as_trained(arm.model, earlier)) for arm in expand(suite)]
     if ranks > 1 and any(arm.budget.batch_size < 2 * ranks for arm in arms):
         raise InputError(f"{suite.path}: {ranks} ranks need a batch_size of {2 * ranks} or more. Raise it.")
     seeds = {*suite.seeds, TRIAL_SEED} if suite.search else suite.seeds
@@ -68,8 +69,8 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
     )
     tasks: list[Task] = []
     recorded = []
-    costs: dict[str, Cost] = {}
-    for arm in matched(suite, arms, len(data.spec.classes)):
+    tried: dict[str, Tried] = {}
+    for arm in matched(suite, arms, len(data.spec.classes), options.device):
         starts = inits[arm.model.name]
         settings, specs = _runs_of(suite, arm, starts, data.spec, trial_data.spec if trial_data else None)
         first = specs[0]
@@ -77,22 +78,23 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
             # Nothing else in a budget changes how a model is built.
             if (
                 network := digest([arm.model.identity(), arm.budget.image_size, arm.budget.drop_path])
-            ) not in costs:
-                costs[network] = _recorded_cost(out, specs) or _try_model(first, starts.get(first.seed))
+            ) not in tried:
+                tried[network] = _recorded(out, specs) or _try_model(
+                    first, starts.get(first.seed), options.device
+                )
             _check_lone_image(first, options.micro_batch, ranks)
+        found = vars(tried[network]) | {"unchecked": is_out_of_reach(arm.model, options.device)}
         for spec in specs:
             _check_same_network(spec)
             weights = starts[spec.seed].weights if starts else None
-            tasks.append(
-                make_task(spec=spec, cost=costs[network], folder=run_folder(out, spec), init_weights=weights)
-            )
+            tasks.append(make_task(spec=spec, folder=run_folder(out, spec), init_weights=weights, **found))
         recorded.append(
             Arm(
                 model=arm.model,
-                cost=costs[network],
+                cost=tried[network].cost,
                 match_count=arm.match_count,
                 values=arm.values,
-                is_own=is_path(arm.entry.model),
+                is_own=is_path(arm.entry.model) or bool(arm.model.mixer),
                 settings=settings,
             )
         )
@@ -104,6 +106,10 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
         Stages(out, {task.folder.name: task for task in tasks}, study),
         {dataset.spec.fingerprint: dataset for dataset in (data, trial_data) if dataset},
     )
+
+
+def _runs_at(init: str | None) -> list[Path]:
+    return [Path(init), *Path(init).glob("runs/*/")] if init and Path(init).is_dir() else []
 
 
 def _open_data(location: str, search: Search | None) -> tuple[Dataset | None, Dataset]:
@@ -191,25 +197,21 @@ def _check_lone_image(spec: RunSpec, micro_batch: int | None, ranks: int) -> Non
     size = spec.budget.image_size
     try:
         starting_model(spec).train()(torch.zeros(1, 3, size, size))
-    except ValueError as error:
+    except Exception as error:
         if "more than 1 value per channel" not in str(error):
-            raise
+            return  # it has passed its checks, but may need a GPU
         fix = "Raise batch_size" if min(shares) == 1 else "Use --micro-batch 3 or more"
         raise InputError(
             f"{spec.model.name} has batch norm that cannot train on one image at a time. {fix}."
         ) from None
 
 
-def _recorded_cost(out: Path, specs: list[RunSpec]) -> Cost | None:
+def _recorded(out: Path, specs: list[RunSpec]) -> Tried | None:
     result = next(filter(None, (Result.read(run_folder(out, spec)) for spec in specs)), None)
-    return Cost.model_validate(result, from_attributes=True) if result else None
+    if not result or result.own_regularisation is None:
+        return None
+    return Tried(Cost.model_validate(result, from_attributes=True), result.own_regularisation)
 
 
-def _try_model(spec: RunSpec, start: Init | None) -> Cost:
-    """Counting runs the model on an image, which also shows that it works at this size."""
-    model = starting_model(spec)
-    if names := [name for name, parameter in model.named_parameters() if parameter.is_complex()]:
-        raise InputError(f"{names[0]} is complex, which fused AdamW cannot train. Store it as real pairs.")
-    if start and start.ready:
-        load_checkpoint(model, spec.model, start.weights)
-    return add_up(count_parts(model, spec.model.name, spec.budget.image_size))
+def _try_model(spec: RunSpec, start: Init | None, device: DeviceType) -> Tried:
+    return try_model(spec, device, start.weights if start and start.ready else None)

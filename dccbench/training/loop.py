@@ -126,6 +126,7 @@ class Training:
                 steps=spec.steps,
                 **self.history.epochs[-1].model_dump(include={"top1", "top5", "evaluated", "train_loss"}),
                 **self.task.cost.model_dump(),
+                own_regularisation=self.task.own_regularisation,
                 precision=self.stepper.precision,
                 skipped_steps=self.history.skipped_steps,
                 batch_norm=any(name.endswith("running_mean") for name, _ in model.named_buffers()),

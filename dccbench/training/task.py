@@ -24,6 +24,9 @@ class Task(Spec):
     job_id: str | None = None
     # The name of its study, if that has several budgets.
     study: str | None = None
+    own_regularisation: tuple[str, ...] = ()
+    # Planned where its device was absent, so its job checks and counts the model again.
+    unchecked: bool = False
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,6 @@ def test_editing_the_mixer_makes_a_new_run_and_saving_it_on_windows_does_not(mod
         ("pool_nano.toml", "window = 3", "windw = 3", "windw"),
         ("pool_nano.toml", "window = 3", "dropout = 0.1", "could favour"),
         ("pool_mixer.py", "from torch", "from torhc", "pool_mixer.py, line 1: ModuleNotFoundError"),
-        ("pool_mixer.py", "from torch", "import pool_mixer\nfrom torch", "A mixer is one file"),
         (
             "pool_mixer.py",
             "self.pool =",

@@ -11,6 +11,7 @@ from dccbench.models import create_model
 from dccbench.records.costs import find_cost, read_costs
 from dccbench.spec.model import load_model
 from dccbench.spec.presets import bundled
+from dccbench.study.checks.trial import Tried
 from dccbench.training.step import Stepper
 from tests.support import (
     BRAKED,
@@ -210,7 +211,7 @@ def test_fine_tuning_starts_from_a_run_or_a_file_with_a_new_head_and_size(tmp_pa
 def test_each_full_size_model_learns_a_small_real_sample(tmp_path, name, steps_seen, monkeypatch):
     # Counting takes longer than these steps, and the stored counts have a test of their own.
     if stored := find_cost(read_costs([]), load_model(name, 32), 32, 100):
-        monkeypatch.setattr("dccbench.study.plan._try_model", lambda *arguments: add_up(stored.parts))
+        monkeypatch.setattr("dccbench.study.plan._try_model", lambda *arguments: Tried(add_up(stored.parts)))
     digits = open_dataset("digits").train
     for split in ("train", "val"):
         for index in range(0, len(digits), 360):

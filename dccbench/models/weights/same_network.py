@@ -10,6 +10,7 @@ import torch
 from dccbench.errors import InputError
 from dccbench.records.folder import WEIGHTS, StoredRun, file_sha256, read_run
 from dccbench.records.formats import Planned
+from dccbench.records.mixer_copy import as_trained
 from dccbench.spec.model import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ def check_trained_as(weights: Path, spec: ModelSpec, overrides: dict[str, Any], 
             f"{weights}: damaged or replaced, since its SHA-256 is not the one in the run's record. "
             "Restore it, or copy it elsewhere to load it anyway."
         )
+    spec = as_trained(spec, [run.folder])
     trained, size = run.spec.model, run.spec.budget.image_size
     if resized and (trained.name, trained.architecture) == (spec.name, spec.architecture) and not spec.mixer:
         return  # a model file may have other arguments at another size

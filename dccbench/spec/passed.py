@@ -1,0 +1,146 @@
+"""A mixer that a Python caller passes as a class, which may exist only in a notebook or a script."""
+
+import ast
+import dis
+import hashlib
+import inspect
+import io
+import linecache
+import os
+import sys
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from dccbench.errors import InputError, one_line
+from dccbench.spec.mixer import MixerCode, MixerSpec, find_module, is_installed
+
+PASSED_FILE = "<passed from Python>"
+# Those passed in this process, by the text that stands for each wherever a model is named.
+PASSED: dict[str, MixerSpec] = {}
+# Unpickling a class in the process that made it would rewrite that class, so these are used as they are.
+_BY_SHA256: dict[str, Callable[..., Any]] = {}
+_BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__"}
+
+
+def as_reference(model: Any) -> Any:
+    """Return the text that names a class or function. Whatever else names a model is left as it is."""
+    if not callable(model):
+        return os.fspath(model) if isinstance(model, os.PathLike) else model
+    name = getattr(getattr(model, "func", model), "__name__", None)
+    if not name:
+        raise InputError(f"give a mixer's class, such as {type(model).__name__}, and not an instance of it.")
+    module = sys.modules.get(model.__module__)
+    if module and getattr(module, name, None) is model and getattr(module, "__spec__", None):
+        with suppress(ValueError):  # from a package that was not imported from anywhere
+            found = find_module(model.__module__, Path.cwd())
+            if found and str(found[1]) == module.__file__:
+                return f"{model.__module__}:{name}"
+    mixer = _capture(model, name if name.isidentifier() else "mixer")
+    reference = f"<{mixer.name}-{mixer.sha256[:10]}>"
+    PASSED[reference], _BY_SHA256[mixer.sha256] = mixer, model
+    return reference
+
+
+def passed_object(sha256: str, pickled: bytes) -> Callable[..., Any]:
+    if sha256 not in _BY_SHA256:
+        _BY_SHA256[sha256] = cloudpickle.loads(pickled)
+    return _BY_SHA256[sha256]
+
+
+def _capture(mixer: Callable[..., Any], name: str) -> MixerSpec:
+    try:
+        described = _Description(mixer)
+        with ExitStack() as undo:
+            # A job may not be able to import the caller's modules, and they may have changed by then.
+            for module in {_module_name(each) for each in described.own} & sys.modules.keys():
+                cloudpickle.register_pickle_by_value(sys.modules[module])
+                undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[module])
+            pickled = cloudpickle.dumps(mixer)
+    except Exception as error:
+        raise InputError(
+            f"{name} cannot be handed to another process ({one_line(error)}). Define it in a file of its own."
+        ) from None
+    classes = tuple(f"{each.__qualname__}." for each in described.own if isinstance(each, type))
+    whole = (each for each in described.own if not getattr(each, "__qualname__", "").startswith(classes))
+    shown = filter(None, map(_source, whole))
+    text = "\n\n\n".join(["# Passed from Python. This is as much of its source as Python kept.", *shown])
+    code = MixerCode(files={f"{name}.py": f"{text}\n"}, pickled=pickled)
+    return MixerSpec(file=PASSED_FILE, name=name, sha256=described.sha256, code=code)
+
+
+class _Description(cloudpickle.Pickler):  # type: ignore[misc]
+    """Hashes what a mixer computes: its instructions, and every value and helper that they reach.
+
+    A plain pickle would not do, since it holds line numbers, file names and a random id for each class.
+    """
+
+    def __init__(self, mixer: object) -> None:
+        written = io.BytesIO()
+        super().__init__(written, protocol=4)
+        self.fast = True  # without a memo, equal values give equal bytes
+        self.own: list[Any] = []
+        self.dump(mixer)
+        for each in self.own:  # which grows meanwhile
+            self.dump(_contents(each))
+        self.sha256 = hashlib.sha256(written.getvalue()).hexdigest()
+
+    def persistent_id(self, value: Any) -> object:
+        if isinstance(value, type | FunctionType | ModuleType):
+            module = _module_name(value)
+            if is_installed(module, getattr(sys.modules.get(module.partition(".")[0]), "__file__", None)):
+                return module, getattr(value, "__qualname__", None)
+            if value not in self.own:
+                self.own.append(value)
+            return self.own.index(value)
+        if isinstance(value, CodeType):
+            steps = [(step.opname, step.argval) for step in dis.get_instructions(value)]
+            return value.co_varnames, value.co_argcount, steps
+        if isinstance(value, set | frozenset):
+            return sorted(map(repr, value))
+        if hasattr(type(value), "tolist"):
+            return [value.tolist()]  # a tensor's pickle holds its address
+        return [value.__wrapped__] if "__wrapped__" in getattr(value, "__dict__", ()) else None
+
+
+def _module_name(value: Any) -> str:
+    return str(value.__name__ if isinstance(value, ModuleType) else value.__module__)
+
+
+def _contents(value: type | FunctionType | ModuleType) -> object:
+    if isinstance(value, ModuleType):
+        return {name: each for name, each in vars(value).items() if not name.startswith("__")}
+    if isinstance(value, type):
+        return value.__bases__, {name: each for name, each in vars(value).items() if name not in _BOOKKEEPING}
+    used = [value.__globals__.get(name) for name in _global_names(value.__code__)]
+    cells = [cell.cell_contents for cell in value.__closure__ or ()]
+    return value.__code__, value.__defaults__, value.__kwdefaults__, cells, used
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    for step in dis.get_instructions(code):
+        if step.opname == "LOAD_GLOBAL":
+            yield step.argval
+        elif isinstance(step.argval, CodeType):
+            yield from _global_names(step.argval)
+
+
+def _source(value: type | FunctionType | ModuleType) -> str:
+    """`inspect` finds no class in a notebook, but each method names its cell."""
+    members = vars(value).values() if isinstance(value, type) else [value]
+    for member in map(
+        inspect.unwrap, filter(lambda each: isinstance(each, FunctionType | staticmethod), members)
+    ):
+        lines = linecache.getlines(member.__code__.co_filename)
+        with suppress(SyntaxError):
+            for node in ast.walk(ast.parse("".join(lines))):
+                if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == value.__name__:
+                    first = min(each.lineno for each in (node, *node.decorator_list))
+                    if first <= member.__code__.co_firstlineno <= (node.end_lineno or 0):
+                        return textwrap.dedent("".join(lines[first - 1 : node.end_lineno])).rstrip()
+    return ""

@@ -1,0 +1,1 @@
+"""Try a model before it trains, for the mistakes that would make its score mean nothing."""
