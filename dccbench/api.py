@@ -82,7 +82,7 @@ def run(suite: Location, **options: Unpack[RunOptions]) -> "Results":
         trained = train_here(request, loaded)
         if trained.is_cut_short:
             raise Stopped(trained.signal)
-        results = Results([request.folder], trained.outcomes.keys())
+        results = Results([request.folder], trained.outcomes.keys(), loaded)
         if is_first_rank():
             results.evidence.write_tables(request.folder)
     if causes := trained.causes:
@@ -126,7 +126,7 @@ def submit(
         submitted = submit_runs(make_tasks, site, str(cluster), out, dry_run=dry_run, device=request.device)
         if wait and not dry_run and (unfinished := submitted.wait()):
             causes = {status.run: status.reason or status.state for status in unfinished}
-            raise RunsFailedError(causes, Results([out], {each.name for each in submitted.runs}))
+            raise RunsFailedError(causes, Results([out], {each.name for each in submitted.runs}, loaded))
     return submitted
 
 
@@ -156,11 +156,12 @@ def profile(
     return pd.DataFrame([cost.as_row() for cost in costs])
 
 
-def load_results(*folders: Location) -> "Results":
+def load_results(*folders: Location, against: str | Iterable[str] = ()) -> "Results":
     """Read output folders, by default `outputs`. This needs no torch, and writes nothing."""
     from dccbench.report.results import Results
 
-    return Results([Path(folder).expanduser() for folder in folders or [DEFAULT_OUT]])
+    baselines = [against] if isinstance(against, str) else list(map(str, against))
+    return Results([Path(folder).expanduser() for folder in folders or [DEFAULT_OUT]], against=baselines)
 
 
 def load_model(folder: Location, *, model: Model | None = None) -> "nn.Module":

@@ -5,12 +5,16 @@ import functools
 import numpy as np
 
 from dccbench.records.correct import Correct
-from dccbench.records.folder import prepare, run_folder
-from dccbench.records.formats import Code, Failure, Hardware, Launch, Result, now
+from dccbench.records.folder import prepare, read_run, run_folder
+from dccbench.records.formats import Code, Cost, Failure, Hardware, Launch, Result, now
 from dccbench.records.scores import Scores
+from dccbench.records.study import Arm, Rule, Setting, StudyRecord
+from dccbench.spec.axes import budget_part
 from dccbench.spec.model import load_model
 from dccbench.spec.paper import load_paper
+from dccbench.spec.presets import is_path
 from dccbench.spec.run import DataSpec, PretrainedSpec, RunSpec
+from dccbench.spec.study import points
 from dccbench.spec.suite import load_suite
 
 
@@ -60,11 +64,11 @@ def launch(first_step=0, source="a", commit=None, micro_batch=512, ranks=1, **li
 
 
 def store(out, run, top1, correct=None, **changes):
-    """`top1` is a score, "failed" or "unfinished"."""
+    """`top1` is a score, "failed", "diverged" or "unfinished"."""
     folder = run_folder(out, run)
     prepare(folder, run)
-    if top1 == "failed":
-        Failure(cause="made up").write(folder)
+    if top1 in ("failed", "diverged"):
+        Failure(cause="made up", diverged=top1 == "diverged").write(folder)
     elif top1 != "unfinished":
         fields = {
             **{"suite": run.suite, "model": run.model.name, "seed": run.seed, "steps": run.steps},
@@ -82,6 +86,55 @@ def store(out, run, top1, correct=None, **changes):
             Correct.of(correct).write(folder)
         Result(**fields | changes).write(folder)
     return folder
+
+
+def store_study(out, suite, top1, data=None, changes=lambda run: {}, **flags):
+    """Store what `run` would. `top1` scores each run's spec, and None leaves it out. Stored runs are kept."""
+    loaded, data = load_suite(str(suite), **flags), data or standard_data("cifar100")
+    for_trials = data.model_copy(update={"validation": 0.1, "fingerprint": "v" * 64})
+
+    def train(run):
+        if not run_folder(out, run).exists() and (score := top1(run)) is not None:
+            store(out, run, score, **changes(run))
+        return run.name
+
+    def arm(entry, point):
+        plain = load_model(entry.model, loaded.budget_at(point).image_size)
+        arguments = {key: point[key] for key in point.keys() - budget_part(point).keys()}
+        arguments = plain.arguments | entry.arguments | arguments
+        label = entry.label or entry.name or plain.label
+        model = plain.model_copy(update={"name": entry.known_as, "label": label, "arguments": arguments})
+
+        def at(values, seed, on=data):
+            budget = loaded.budget_at(point | values)
+            return RunSpec(suite=loaded.name, model=model, seed=seed, budget=budget, data=on)
+
+        settings = [
+            Setting(
+                values=values,
+                trial=train(at(values, 0, for_trials)) if loaded.search else None,
+                runs={seed: at(values, seed).name for seed in loaded.seeds},
+            )
+            for values in loaded.settings
+        ]
+        made = Arm(
+            model=model,
+            cost=Cost(params=1, macs=1000 + 10 * len(model.name), macs_without_fft=1),
+            match_count=1000 if loaded.match else None,
+            values=point,
+            is_own=is_path(entry.model),
+            settings=settings,
+        )
+        if chosen := made.choose(lambda name: read_run(out / "runs" / name)).setting:
+            for seed in loaded.seeds:
+                train(at(chosen.values, seed))
+        return made
+
+    rule = Rule(budget=loaded.budget, data=data, grid=loaded.grid, search=loaded.search, match=loaded.match)
+    arms = [arm(entry, point) for point in points(loaded.grid) for entry in loaded.entries]
+    record = StudyRecord(suite=loaded.name, rule=rule, questions=loaded.questions, arms=arms)
+    record.store(out)
+    return record
 
 
 def score(folder, top1, **changes):

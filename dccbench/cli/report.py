@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from dccbench.cli.tables import Against
 from dccbench.errors import InputError
 
 
@@ -16,6 +17,7 @@ def report(
     figures: Annotated[
         Path | None, Option(metavar="DIR", help="Also write each plot here, as PNG and PDF.")
     ] = None,
+    against: Against = None,
 ) -> None:
     """Write one offline HTML page with the findings, tables, plots and every run's provenance."""
     page = out or folders[0] / "report.html"
@@ -25,7 +27,7 @@ def report(
     from dccbench.report.evidence import Evidence
     from dccbench.report.page import write_page
 
-    write_page(Evidence(folders), page, figures)
+    write_page(Evidence(folders, against or ()), page, figures)
     print(f"Report: {page}")
     if figures:
         print(f"Plots:  {figures}")

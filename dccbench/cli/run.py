@@ -36,7 +36,7 @@ def run(suite: o.SuiteName, **options: Any) -> None:
             raise typer.Exit(128 + stop.signal if is_first_rank() else 0) from None
     if not is_first_rank():
         return
-    print_summary(results.evidence.summary, [out], out)
+    print_summary(results.evidence, [out], out)
     if failed := [name for name, cause in causes.items() if cause != BUSY]:
         arms = [name for name in failed if causes[name] == ALL_DIVERGED]
         for name in arms:

@@ -9,20 +9,28 @@ from typer import Argument, Option
 from dccbench.cli.console import print_table
 
 if TYPE_CHECKING:
-    from dccbench.report.tables.table import Table
+    from dccbench.report.evidence import Evidence
+
+Against = Annotated[
+    list[str] | None, Option(metavar="A,B", help="Compare every model with each of these baselines.")
+]
 
 
-def write_and_print(folders: Sequence[Path], out: Path) -> None:
+def write_and_print(folders: Sequence[Path], out: Path, against: Sequence[str] = ()) -> None:
     from dccbench.report.evidence import write_tables
 
-    print_summary(write_tables(folders, out), folders, out)
+    print_summary(write_tables(folders, out, against), folders, out)
 
 
-def print_summary(summary: "Table", folders: Sequence[Path], out: Path) -> None:
+def print_summary(evidence: "Evidence", folders: Sequence[Path], out: Path) -> None:
     from dccbench.report.evidence import TABLES
 
-    if summary.rows:
-        print_table(summary)
+    if evidence.summary.rows:
+        print_table(evidence.summary)
+        # The summary holds no published model, and is otherwise the same.
+        if any(row["published"] for row in evidence.ranking.rows):
+            print()
+            print_table(evidence.ranking)
         print(f"Runs:   {', '.join(str(folder / 'runs') for folder in folders)}")
     else:
         print("No runs were found, so every accuracy cell is empty.")
@@ -34,6 +42,7 @@ def tables(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where tables/ goes. By default, the first DIR.")
     ] = None,
+    against: Against = None,
 ) -> None:
     """Write the summary, the paper's Tables 1 to 3 and the comparisons from stored runs."""
-    write_and_print(folders, out or folders[0])
+    write_and_print(folders, out or folders[0], against or ())

@@ -54,6 +54,10 @@ class Rule(Record):
             and all(value in wider[key] for key, values in own.items() for value in values)
         )
 
+    @property
+    def varied_keys(self) -> list[str]:
+        return list(self._axes())
+
     def _axes(self) -> Mapping[str, Sequence[object]]:
         return {**self.grid, **(self.search.axes if self.search else {})}
 
@@ -96,6 +100,11 @@ class Arm(Record):
     @property
     def key(self) -> str:
         return digest([self.model.identity(), self.values])
+
+    @property
+    def run_names(self) -> list[str]:
+        """Its trials, and the final runs of every setting."""
+        return [name for each in self.settings for name in (each.trial, *each.runs.values()) if name]
 
     def choose(self, find_run: FindRun) -> Choice:
         """Take the best validation top-1 at the last step. The lower values win a tie."""

@@ -15,15 +15,18 @@ from dccbench.records.probes import bundled_probes
 from dccbench.records.scaling import Scaling
 from dccbench.report.audit.table import audit_table
 from dccbench.report.evidence import Evidence
+from dccbench.report.figures.axes import axis_plots
 from dccbench.report.figures.curves import curve_plots
 from dccbench.report.figures.scaling import scaling_figures
 from dccbench.report.figures.spectrum import spectrum_plots
-from dccbench.report.figures.studies import hardware_text, study_plots
+from dccbench.report.figures.studies import study_plots
 from dccbench.report.figures.style import Plot, house_style, render, save
 from dccbench.report.progress import progress_text
 from dccbench.report.scaling.findings import scaling_findings, scaling_tables
 from dccbench.report.stats.findings import findings_of, unanswered
-from dccbench.report.stats.unlike import marked
+from dccbench.report.stats.marks import marked
+from dccbench.report.stats.unlike import hardware_text
+from dccbench.report.tables.ranking import ranking_table
 from dccbench.report.tables.table import Table, printable
 
 _SCALING_CAPTIONS = {
@@ -59,7 +62,7 @@ def write_page(evidence: Evidence, page: Path, figures: Path | None) -> None:
 
     with house_style():
         study_pictures = {
-            study.key: draw(chain(study_plots(study), curve_plots(study)), f"{study.key}-")
+            study.key: draw(chain(study_plots(study), axis_plots(study), curve_plots(study)), f"{study.key}-")
             for study in evidence.studies
         }
         spectrum_pictures = [
@@ -85,6 +88,7 @@ def write_page(evidence: Evidence, page: Path, figures: Path | None) -> None:
         audit=audit,
         audit_parts=_by_verdict(audit),
         findings=findings,
+        rankings={s.key: replace(ranking_table([s]), name=f"ranking-{s.key}") for s in evidence.studies},
         unanswered=unanswered([finding for own in findings.values() for finding in own]),
         study_pictures=study_pictures,
         spectrum_pictures=spectrum_pictures,

@@ -7,6 +7,7 @@ from dccbench.records.probes import bundled_probes
 from dccbench.report.audit.table import audit_table
 from dccbench.report.evidence import Evidence
 from dccbench.report.stats.protocols import ProtocolRuns
+from dccbench.report.stats.sources import Sources
 from dccbench.spec.paper import load_paper
 from tests.made_up_runs import spec, store, transfer
 from tests.made_up_sweeps import SIDES, made_up_sweep
@@ -16,7 +17,8 @@ COSTS = read_costs([])
 
 
 def audit(runs=(), costs=COSTS, sweep=None):
-    rows = audit_table(ProtocolRuns(load_paper(), runs), costs, bundled_probes(), sweep).rows
+    protocol_runs = ProtocolRuns(load_paper(), Sources({run.spec.name: run for run in runs}, []))
+    rows = audit_table(protocol_runs, costs, bundled_probes(), sweep).rows
     return {row["claim"]: row for row in rows}
 
 

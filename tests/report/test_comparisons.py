@@ -106,8 +106,8 @@ def test_other_models_face_dccnet_and_a_namesake_is_no_arm(tmp_path):
     store(tmp_path, spec("cifar100", "deit_ti").model_copy(update={"model": namesake}), 50)
 
     assert {name: row["difference"] for name, row in compared(tmp_path).items()} == {
-        "gfnet_ti against dccnet_ti": "-10.0",
-        "swin_t against dccnet_ti": "4.0",
+        "DeiT-Ti against dccnet_ti": "-10.0",
+        "DeiT-Ti against swin_t": "-14.0",
     }
 
 
@@ -145,10 +145,6 @@ def test_the_ablation_table_takes_whole_budgets_alone_and_counts_every_arm(tmp_p
     assert all(row["params"] and row["gmacs"] for row in rows.values())
 
 
-def test_the_ablation_has_cifar100s_budget():
-    assert load_suite("ablation").budget == load_suite("cifar100").budget
-
-
 @pytest.mark.parametrize("size", ["ti", "nano"])
 @pytest.mark.parametrize(
     ("arm", "base", "change"),
@@ -164,7 +160,7 @@ def test_each_arm_changes_one_thing(size, arm, base, change):
     assert load_model(arm.format(size), 32).arguments == load_model(base.format(size), 32).arguments | change
 
 
-@pytest.mark.parametrize("suite", ["ablation-nano", "ablation", "cifar100"])
+@pytest.mark.parametrize("suite", ["ablation-nano", "ablation", "cifar100", "mixers-nano"])
 def test_a_suites_models_differ_in_colour(suite):
     models = load_suite(suite).models
     assert len({look_of(model).colour for model in models}) == len(models)

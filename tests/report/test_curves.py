@@ -39,7 +39,7 @@ def test_finished_seeds_share_a_line_and_an_unfinished_run_has_its_own(tmp_path)
     assert lines(loss) == [("-", [5, 2.5]), ("-", [1]), ("-.", [7, 900]), (":", [8, 7]), (":", [9, 8])]
     assert "seed 2 (failed), deit_ti seed 3 (stopped)" in loss.caption
     legend = [text.get_text() for text in loss.figure.legends[0].get_texts()]
-    assert legend == ["deit_ti", "finished", "stopped", "failed"]
+    assert legend == ["deit_ti §", "finished", "stopped", "failed"]
     assert loss.figure.axes[0].get_yscale() == "log"
 
 

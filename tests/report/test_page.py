@@ -57,7 +57,7 @@ def test_the_demo_alone_gives_a_useful_page(browser, demo, width):
 
     assert page.locator("h2").first.inner_text() == "Findings"
     findings = page.locator("#findings").inner_text()
-    assert "DCCNet against GFNet: not separable at 1 seed" in findings
+    assert "DCCNet against GFNet: too few seeds" in findings
     assert "Does the gate help? Not measured." in findings
     assert page.locator("#plots img").count() == 10
     for result in results(demo):
@@ -109,9 +109,9 @@ def test_users_text_stays_text_and_failed_and_unlike_runs_show(browser, tmp_path
     assert page.locator("script, img[src=x]").count() == 0
     assert page.locator("#runs dd").get_by_text(HOSTILE, exact=True).count() == 3
     findings = page.locator("#findings").inner_text()
-    for said in (f"{HOSTILE} seed 1 failed", "50.0 †", "−10.00 points †", f"torch 2.9.0 and {HOSTILE}"):
+    for said in (f"{HOSTILE} seed 1 failed", "50.0 †§", "−10.00 points †§", f"torch 2.9.0 and {HOSTILE}"):
         assert said in findings
-    assert f"{HOSTILE}\t_{HOSTILE}\t45.00 †" in page.locator("#test_sets-table").inner_text()
+    assert f"{HOSTILE}\t{HOSTILE}\t45.00 †" in page.locator("#test_sets-table").inner_text()
     assert "seed 1 (failed)" in page.locator("#plots figcaption").last.inner_text()
     assert "failed, logged to step 7 of" in page.locator("#runs").inner_text()
     assert len(list(figures.glob("*.pdf"))) == len(list(figures.glob("*.png"))) == page.locator("img").count()

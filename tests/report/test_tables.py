@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from dccbench.spec.model import load_model
+from dccbench.spec.model import ModelSpec, load_model
 from dccbench.spec.run import CheckpointSpec
 from tests.made_up_runs import spec, standard_data, store, transfer
 from tests.support import needs_program, read_csv, refused, succeed
@@ -92,9 +92,7 @@ def changed(value, **changes):
         spec("cifar100", "deit_ti", data=changed(standard_data("cifar100"), fingerprint="altered")),
         spec("imagenet", "deit_ti", data=changed(standard_data("imagenet"), train_images=1_281_166)),
         spec("imagenet", "deit_ti", data=standard_data("cifar100")),
-        changed(
-            spec("cifar100", "deit_ti"), model=changed(load_model("deit_ti", 32), arguments={"depth": 2})
-        ),
+        changed(spec("cifar100", "deit_ti"), model=ModelSpec(name="timm", label="timm", architecture="timm")),
         spec("cifar100", "deit_ti", init=CheckpointSpec(name="x.pth", sha256="0")),
         spec("cifar100-transfer", "deit_ti"),
         spec("cifar100-transfer", "deit_ti", init=CheckpointSpec(name="x.pth", sha256="0")),
@@ -109,6 +107,16 @@ def test_any_other_run_is_in_the_summary_alone(tmp_path, run):
     store(tmp_path, run, 50)
     assert filled(tmp_path) == [{}, {}, {}]
     assert [row["top1"] for row in read_csv(tmp_path / "tables" / "summary.csv")] == ["50.0"]
+
+
+def test_a_users_model_gets_a_row_of_its_own_even_under_a_bundled_name(tmp_path):
+    for suite, settings in (("imagenet", []), ("cifar100", []), ("cifar100", ["epochs=1"])):
+        model = changed(load_model("deit_ti", 32), arguments={"depth": 2}, label="Mine")
+        store(tmp_path, changed(spec(suite, "deit_ti", settings=settings), model=model), 50, params=7)
+
+    assert filled(tmp_path) == [{"Mine (not in the paper)": 50}] * 2 + [{}]
+    row = read_csv(tmp_path / "tables" / "table2.csv")[-1]
+    assert (row["protocol"], row["params"], row["paper_top1"]) == ("32 px, from scratch", "7", "")
 
 
 def test_budgets_and_precisions_are_never_averaged_or_mixed_in_a_table(tmp_path):
@@ -134,7 +142,9 @@ def test_failed_and_unfinished_seeds_are_shown(tmp_path):
             "1",
             "1",
         ]
-    assert "1 (1 failed, 1 unfinished)" in (tmp_path / "tables" / "table2.tex").read_text()
+    assert (
+        r"70.00 \S{} & 85.00 & 1 (1 failed, 1 unfinished)" in (tmp_path / "tables" / "table2.tex").read_text()
+    )
 
 
 def test_folders_merge_and_a_run_in_both_counts_once(tmp_path):

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dccbench.report.audit.claim import Claim, given, verdict_of
+from dccbench.report.stats.marks import Symbol, marked, marks_on
 from dccbench.report.stats.protocols import TRANSFER_SUITE, ProtocolRuns
-from dccbench.report.stats.unlike import differences, marked, training_conditions
+from dccbench.report.stats.unlike import differences, training_conditions
 from dccbench.spec.paper import PaperRow
 
 Z_95 = 1.96
@@ -19,11 +20,12 @@ def accuracy_claims(protocol_runs: ProtocolRuns) -> list[Claim]:
 
 
 def _with_mark(claim: Claim, protocol_runs: ProtocolRuns, rows: Sequence[PaperRow]) -> Claim:
-    groups = filter(None, (protocol_runs.group(row.suite, row.model) for row in rows))
-    if unlike := differences(each for group in groups for each in training_conditions(group.finished)):
-        note = f"{claim.note}; unlike runs: {unlike}"
-        return replace(claim, measured=marked(claim.measured, unlike), note=note)
-    return claim
+    groups = list(filter(None, (protocol_runs.group(row.suite, row.model) for row in rows)))
+    unlike = differences(each for group in groups for each in training_conditions(group.finished))
+    failed = ", ".join(group.name for group in groups if group.failed_seeds)
+    notes = [claim.note, unlike and f"unlike runs: {unlike}", failed and f"without failed seeds of {failed}"]
+    marks = marks_on(claim.claim, {Symbol.UNLIKE: unlike, Symbol.FAILED: failed})
+    return replace(claim, measured=marked(claim.measured, marks), note="; ".join(filter(None, notes)))
 
 
 def _standard_error(percent: float, images: int) -> float:

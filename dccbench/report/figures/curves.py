@@ -10,8 +10,10 @@ from matplotlib.ticker import LogFormatter
 
 from dccbench.records.curve import CurvePoint
 from dccbench.records.folder import FolderState
-from dccbench.report.figures.style import LineStyle, Plot, add_legend, look_of, start_plot
+from dccbench.report.figures.legend import add_legend, look_in, start_study_plot
+from dccbench.report.figures.style import LineStyle, Plot
 from dccbench.report.progress import learning_curve, state_of
+from dccbench.report.stats.groups import Group
 from dccbench.report.stats.studies import Study
 
 MARKERS_ON_A_LINE = 5
@@ -50,7 +52,7 @@ _OF_LOGGED_RUNS = (
 
 @dataclass(frozen=True)
 class _Curve:
-    model: str
+    group: Group
     seed: int
     state: FolderState
     points: list[CurvePoint]
@@ -58,8 +60,10 @@ class _Curve:
 
 def curve_plots(study: Study) -> Iterator[Plot]:
     curves = [
-        _Curve(name, run.spec.seed, state_of(run), points)
-        for name, group in study.groups.items()
+        _Curve(group, run.spec.seed, state_of(run), points)
+        for group in study.groups
+        # A wheel does not hold their curves.
+        if not group.is_published
         for run in (*group.finished, *group.unfinished)
         if (points := learning_curve(run))
     ]
@@ -78,7 +82,7 @@ def _caption(quantity: _Quantity, curves: Sequence[_Curve]) -> str:
     caption = quantity.caption
     if any(curve.state == "finished" for curve in curves):
         caption += " Solid lines are means over finished seeds, and bands span the seeds."
-    if unfinished := [f"{c.model} seed {c.seed} ({c.state})" for c in curves if c.state != "finished"]:
+    if unfinished := [f"{c.group.title} seed {c.seed} ({c.state})" for c in curves if c.state != "finished"]:
         caption += f" Unfinished runs end in a filled marker: {', '.join(unfinished)}."
     return caption
 
@@ -89,10 +93,10 @@ def _draw(study: Study, quantity: _Quantity, curves: Sequence[_Curve]) -> Figure
     for curve in curves:
         values = _values(curve, quantity)
         alone = None if curve.state == "finished" else curve.seed
-        lines[curve.model, curve.state, alone, tuple(values)].append(list(values.values()))
-    figure, axes = start_plot(study.scale, "Epoch", quantity.label)
-    for (model, state, _, steps), seeds in lines.items():
-        epochs, look = np.array(steps) / study.spec.steps_per_epoch, look_of(model)
+        lines[curve.group, curve.state, alone, tuple(values)].append(list(values.values()))
+    figure, axes = start_study_plot(study, "Epoch", quantity.label)
+    for (group, state, _, steps), seeds in lines.items():
+        epochs, look = np.array(steps) / group.spec.steps_per_epoch, look_in(study, group)
         spacing = max(1, len(steps) // MARKERS_ON_A_LINE) if state == "finished" else len(steps)
         axes.plot(
             epochs,
@@ -113,6 +117,6 @@ def _draw(study: Study, quantity: _Quantity, curves: Sequence[_Curve]) -> Figure
     axes.set_xlim(left=0)
     states = {curve.state for curve in curves}
     styles: dict[str, LineStyle] = {state: style for state, style in _LINE_STYLES.items() if state in states}
-    models = {curve.model: study.groups[curve.model].unlike for curve in curves}
-    add_legend(figure, models, {} if states == {"finished"} else styles)
+    groups = list(dict.fromkeys(curve.group for curve in curves))
+    add_legend(figure, study, groups, {} if states == {"finished"} else styles)
     return figure

@@ -2,19 +2,16 @@
 
 import io
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import matplotlib
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from dccbench.records.atomic import write_atomically
-from dccbench.report.stats.unlike import marked
 from dccbench.report.tables.table import printable
 
 LineStyle = Literal["-", "--", ":", "-."]
@@ -56,6 +53,13 @@ _LOOKS = {
         ("nomixer_{}",): Look(GREY, "h"),
         ("dccnet_ti_r8", "dccnet_nano_r2"): Look(INDIGO, "<"),
         ("dccnet_ti_r32", "dccnet_nano_r8"): Look(OLIVE, ">"),
+        ("attention_{}",): Look(GREEN, "v"),
+        ("linear_attention_{}", "linear_attention"): Look(TEAL, "<"),
+        ("pooling_{}", "pooling"): Look(GREY, "p"),
+        ("depthwise_{}", "depthwise"): Look(WINE, "d"),
+        ("token_mlp_{}", "token_mlp"): Look(INDIGO, ">"),
+        ("fnet_{}", "fnet"): Look(SKY, "P"),
+        ("afno_{}", "afno"): Look(PINK, "X"),
         ("pvt_t",): Look(TEAL, "p"),
         ("swin_t",): Look(BLACK, "d"),
     }.items()
@@ -73,22 +77,6 @@ def look_of(name: str) -> Look:
 
 def shorten(label: str, width: int) -> str:
     return printable(label if len(label) <= width else label[: width - 1] + "…")
-
-
-def start_plot(title: str, x_label: str, y_label: str) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=SIZE_INCHES)
-    return figure, figure.add_subplot(title=shorten(title, 60), xlabel=x_label, ylabel=y_label)
-
-
-def add_legend(figure: Figure, models: Mapping[str, str], line_styles: Mapping[str, LineStyle]) -> None:
-    """`models` gives what is unlike among each one's runs."""
-    looks = [look_of(name) for name in models]
-    handles = [Line2D([], [], color=k.colour, marker=k.marker, markerfacecolor="none") for k in looks]
-    handles += [Line2D([], [], color=BLACK, linewidth=1.1, linestyle=style) for style in line_styles.values()]
-    labels = [*(marked(shorten(name, 28), unlike) for name, unlike in models.items()), *line_styles]
-    columns = 3 if max(map(len, labels)) <= 20 else 2
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns, fontsize=8)
-    figure.set_figheight(SIZE_INCHES[1] + 0.18 * (len(labels) // columns - 3))
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Each contrast of a study, paired by seed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,27 +9,38 @@ from numpy.typing import NDArray
 from dccbench.errors import InputError
 from dccbench.records.correct import Correct
 from dccbench.records.folder import StoredRun
-from dccbench.report.stats.contrasts import Contrast, contrasts_in
+from dccbench.report.stats.contrasts import Question
 from dccbench.report.stats.further import FurtherSet
 from dccbench.report.stats.groups import Group
 from dccbench.report.stats.intervals import Difference, paired_difference, sampling_margin
+from dccbench.report.stats.marks import Mark, Symbol, marks_on
 from dccbench.report.stats.studies import Study
 from dccbench.report.stats.unlike import differences, training_conditions
+from dccbench.report.stats.verdicts import Judgement, judge
+
+_UNJUDGED = Judgement("not measured")
 
 
 @dataclass(frozen=True)
 class Comparison:
-    contrast: Contrast
+    question: Question
     difference: Difference
     test_set_margin: float | None
     # Each run that would have made one more pair, and why it does not.
     absent: tuple[str, ...]
     unlike: str
+    judgement: Judgement = _UNJUDGED
 
     @property
-    def verdict(self) -> str:
-        seeds, verdict = len(self.difference.by_seed), self.difference.verdict
-        return f"{verdict} at {seeds} seed{'s' * (seeds > 1)}" if verdict == "not separable" else verdict
+    def verdict_text(self) -> str:
+        verdict = self.judgement.verdict
+        return f"equal within ± {self.question.margin:g}" if verdict == "equal" else verdict
+
+    @property
+    def marks(self) -> tuple[Mark, ...]:
+        sides = (m for group, _ in self.question.terms for m in group.marks if m.symbol != Symbol.UNLIKE)
+        own = marks_on(self.question.name, {Symbol.UNLIKE: self.unlike})
+        return (*own, *sides) if self.difference.by_seed else ()
 
     @property
     def mean_text(self) -> str:
@@ -46,30 +57,38 @@ def signed(points: float) -> str:
 
 def compare(study: Study, further: FurtherSet | None = None) -> list[Comparison]:
     """On the runs' own held-out split, or on a further test set."""
-    return [_compare(study, contrast, further) for contrast in contrasts_in(study)]
+    every = [_compare(study, question, further) for question in study.questions]
+    judgements = judge([each.difference for each in every], [each.question.margin for each in every])
+    return [
+        replace(each, judgement=judgement)
+        for each, judgement in zip(every, judgements, strict=True)
+        if each.question not in study.shown_elsewhere
+    ]
 
 
-def _compare(study: Study, contrast: Contrast, further: FurtherSet | None) -> Comparison:
-    weights = contrast.weights
-    groups = {name: study.groups[name] for name in weights}
-    runs = {
-        name: {run.spec.seed: run for run in (further.scored(group.finished) if further else group.finished)}
-        for name, group in groups.items()
-    }
-    seeds = sorted(set.intersection(*map(set, runs.values())))
-    paired = {name: [own[seed] for seed in seeds] for name, own in runs.items()}
-    by_seed = [sum(weights[name] * _top1(own[seed], further) for name, own in runs.items()) for seed in seeds]
+def _compare(study: Study, question: Question, further: FurtherSet | None) -> Comparison:
+    groups, weights = zip(*question.terms, strict=True)
+    runs = [
+        {run.spec.seed: run for run in (further.scored(group.finished) if further else group.finished)}
+        for group in groups
+    ]
+    sides, seeds = list(zip(weights, runs, strict=True)), sorted(set.intersection(*map(set, runs)))
+    by_seed = [sum(weight * _top1(own[seed], further) for weight, own in sides) for seed in seeds]
     by_image = _by_image(
-        [(weights[name] / len(seeds), _correct(run, further)) for name, own in paired.items() for run in own]
+        [(weight / len(seeds), _correct(own[seed], further)) for weight, own in sides for seed in seeds]
     )
-    wanted = {seed for group in groups.values() for seed in _seeds(group)}
+    wanted = {seed for group in groups for seed in _seeds(group)}
     conditions = further.conditions if further else training_conditions
     return Comparison(
-        contrast,
+        question,
         paired_difference(by_seed, 100 / (further.images if further else study.spec.data.held_out_images)),
         None if by_image is None else sampling_margin(by_image),
-        tuple(line for name in groups for line in _absent(name, groups[name], wanted - runs[name].keys())),
-        differences(each for own in paired.values() for each in conditions(own)),
+        tuple(
+            line
+            for group, own in zip(groups, runs, strict=True)
+            for line in _absent(group, wanted - own.keys())
+        ),
+        differences(each for own in runs for each in conditions([own[seed] for seed in seeds])),
     )
 
 
@@ -96,7 +115,7 @@ def _seeds(group: Group) -> set[int]:
     return {*(run.spec.seed for run in (*group.finished, *group.unfinished)), *group.missing_seeds}
 
 
-def _absent(name: str, group: Group, lacking: set[int]) -> Iterator[str]:
+def _absent(group: Group, lacking: set[int]) -> Iterator[str]:
     for why, known in (
         ("not scored", {run.spec.seed for run in group.finished}),
         ("failed", group.failed_seeds),
@@ -104,5 +123,5 @@ def _absent(name: str, group: Group, lacking: set[int]) -> Iterator[str]:
         ("missing", lacking),
     ):
         if seeds := lacking & known:
-            yield f"{name} seed{'s' * (len(seeds) > 1)} {', '.join(map(str, sorted(seeds)))} {why}"
+            yield f"{group.title} seed{'s' * (len(seeds) > 1)} {', '.join(map(str, sorted(seeds)))} {why}"
         lacking = lacking - known

@@ -42,7 +42,7 @@ def find_further_sets(studies: Sequence[Study]) -> list[FurtherSet]:
     found: dict[tuple[str, int], dict[str, Scores]] = defaultdict(dict)
     first: dict[str, Scores] = {}
     for index, study in enumerate(studies):
-        for run in (run for group in study.groups.values() for run in group.finished):
+        for run in (run for group in study.groups if not group.is_published for run in group.finished):
             for scores in _current_scores(run):
                 found[scores.fingerprint, index][run.spec.name] = scores
                 first.setdefault(scores.fingerprint, scores)

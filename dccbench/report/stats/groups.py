@@ -4,31 +4,100 @@ import logging
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
-from dccbench.records.folder import StoredRun, read_runs
-from dccbench.records.formats import Result
-from dccbench.report.stats.unlike import differences, training_conditions
+from dccbench.records.folder import StoredRun
+from dccbench.records.formats import Cost, Result
+from dccbench.report.stats.marks import Mark, Symbol, marks_on
+from dccbench.report.stats.sources import FoundArm, FoundStudy
+from dccbench.report.stats.unlike import differences, hardware_text, training_conditions
+from dccbench.report.stats.values import differing, values_text
+from dccbench.spec.axes import budget_part
 from dccbench.spec.files import digest
+from dccbench.spec.model import load_model
+from dccbench.spec.presets import bundled
 from dccbench.spec.run import RunSpec
+from dccbench.spec.study import Point
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Group:
     spec: RunSpec
     finished: tuple[StoredRun, ...]
     # Failed runs too.
     unfinished: tuple[StoredRun, ...]
-    # Seeds that other models have under this budget, and this one has no run of.
+    # Seeds that the models which it is compared with have, and this one has no run of.
     missing_seeds: tuple[int, ...]
+    # None for runs that no study's record lists.
+    found: FoundArm | None = None
+    # What `named` adds to tell it from other networks: to its name, and to what people read.
+    name_suffix: str = ""
+    title_suffix: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.spec.model.name + self.name_suffix
+
+    @property
+    def model_title(self) -> str:
+        """Bundled models go by the names that commands take, and any other by its label."""
+        return self._plain_title + self.title_suffix
+
+    @cached_property
+    def _plain_title(self) -> str:
+        model = self.spec.model
+        return model.name if model.name in bundled("model") and not self.is_own else model.label
+
+    @property
+    def title(self) -> str:
+        return ", ".join(filter(None, [self.model_title, values_text(self.values)]))
+
+    @cached_property
+    def network(self) -> str:
+        return digest(self.spec.model.identity())
+
+    @property
+    def budget_id(self) -> str | None:
+        return self.spec.budget_id if self.finished or self.unfinished else None
+
+    @property
+    def values(self) -> Point:
+        """Its point of the grid."""
+        return self.found.arm.values if self.found else {}
+
+    @property
+    def chosen(self) -> Point:
+        """What its search chose."""
+        return self.found.choice.setting.values if self.found and self.found.choice.setting else {}
+
+    @property
+    def at_edge(self) -> str:
+        return ", ".join(self.found.choice.edges) if self.found else ""
+
+    @cached_property
+    def is_bundled(self) -> bool:
+        return is_bundled(self.spec)
+
+    @cached_property
+    def is_own(self) -> bool:
+        if self.found:
+            return self.found.arm.is_own
+        return not self.is_bundled and self.spec.model.name != self.spec.model.architecture  # timm's
+
+    @property
+    def is_published(self) -> bool:
+        return bool(self.found and self.found.is_published)
 
     @property
     def results(self) -> tuple[Result, ...]:
         return tuple(run.result for run in self.finished if run.result)
+
+    @property
+    def cost(self) -> Result | Cost | None:
+        return self.results[0] if self.results else self.found.arm.cost if self.found else None
 
     @property
     def failed_seeds(self) -> set[int]:
@@ -41,6 +110,34 @@ class Group:
     @cached_property
     def unlike(self) -> str:
         return differences(training_conditions(self.finished))
+
+    @property
+    def regularisation(self) -> str:
+        return ""
+
+    @property
+    def hardware(self) -> str:
+        used = {hardware_text(launch.hardware) for result in self.results for launch in result.launches}
+        return " and ".join(sorted(used))
+
+    @property
+    def marks(self) -> tuple[Mark, ...]:
+        return self.marks_as(self.title)
+
+    def marks_as(self, subject: str) -> tuple[Mark, ...]:
+        """Those of its score."""
+        details = {
+            Symbol.UNLIKE: self.unlike,
+            Symbol.EDGE: self.at_edge,
+            Symbol.FAILED: "failed" if self.failed_seeds else "",
+            Symbol.REGULARISED: self.regularisation,
+            Symbol.PUBLISHED: (self.hardware or "not recorded") if self.is_published else "",
+        }
+        return marks_on(subject, details) if self.finished else ()
+
+    @property
+    def count_marks(self) -> tuple[Mark, ...]:
+        return marks_on(self.title, {Symbol.COUNT: self.cost.macs_note if self.cost else ""})
 
     @property
     def precision(self) -> str | None:
@@ -60,20 +157,17 @@ class Group:
         return statistics.stdev(result.top1 for result in self.results) if len(self.results) > 1 else None
 
 
-def merge_folders(folders: Sequence[Path]) -> list[StoredRun]:
-    """A run that is in several folders counts once, from the first one where it finished."""
-    runs: dict[str, StoredRun] = {}
-    for run in (run for folder in folders for run in read_runs(folder)):
-        kept = runs.setdefault(run.spec.name, run)
-        if run.result and not kept.result:
-            runs[run.spec.name] = run
-        elif run.result and kept.result and run.result.top1 != kept.result.top1:
-            log.warning("%s repeats %s with another score, and is left out.", run.folder, kept.folder)
-    _check_equal_batches(runs.values())
-    return list(runs.values())
+def is_bundled(spec: RunSpec) -> bool:
+    """A user's model file may share a bundled model's name."""
+    model = spec.model
+    return model.name in bundled("model") and (
+        model.identity() == load_model(model.name, spec.budget.image_size).identity()
+    )
 
 
-def group_runs(runs: Iterable[StoredRun], *, by_suite: bool) -> list[Group]:
+def group_runs(runs: Iterable[StoredRun], studies: Sequence[FoundStudy], *, by_suite: bool) -> list[Group]:
+    """By budget and network. `studies` give the label and origin of the runs that they list."""
+    arms = {run.spec.name: arm for study in studies for arm in study.arms for run in arm.runs}
     alike: dict[tuple[str, ...], list[StoredRun]] = defaultdict(list)
     seeds: dict[str, set[int]] = defaultdict(set)
     own_seeds: dict[tuple[str, ...], set[int]] = defaultdict(set)
@@ -83,14 +177,73 @@ def group_runs(runs: Iterable[StoredRun], *, by_suite: bool) -> list[Group]:
         alike[spec.suite if by_suite else "", *key].append(run)
         seeds[spec.budget_id].add(spec.seed)
         own_seeds[key].add(spec.seed)
+    groups = []
+    for key, own in sorted(alike.items()):
+        found = next((arms[run.spec.name] for run in own if run.spec.name in arms), None)
+        spec = own[0].spec.model_copy(update={"model": found.arm.model}) if found else own[0].spec
+        groups += _split_by_precision(spec, own, seeds[key[1]] - own_seeds[key[1:]], found)
+    return groups
+
+
+def group_arms(study: FoundStudy) -> list[Group]:
+    """An arm with no final run yet has a group too."""
+    record, rule = study.record, study.record.rule
+    seeds = {seed for found in study.arms for seed in found.arm.settings[0].runs}
+    groups = []
+    for found in study.arms:
+        arm, runs = found.arm, sorted(found.runs, key=lambda run: run.spec.seed)
+        if runs:
+            spec = runs[0].spec.model_copy(update={"suite": record.suite, "model": arm.model})
+        else:
+            chosen = found.choice.setting.values if found.choice.setting else {}
+            budget = rule.budget.at(budget_part(arm.values | chosen), record.name)
+            spec = RunSpec(suite=record.suite, model=arm.model, seed=0, budget=budget, data=rule.data)
+        groups += _split_by_precision(spec, runs, seeds - {run.spec.seed for run in runs}, found)
+    return groups
+
+
+def named(groups: Sequence[Group]) -> list[Group]:
+    """Tell apart the networks that share a name or a label, by their arguments where those differ."""
+    peers: dict[tuple[str, str], dict[str, Group]] = defaultdict(dict)
+    groups = [replace(group, name_suffix="", title_suffix="") for group in groups]
+    for group in groups:
+        for text in (f"name {group.name}", f"title {group.model_title}"):
+            peers[text, values_text(group.values)][group.network] = group
     return [
-        group
-        for key in sorted(alike)
-        for group in _split_by_precision(alike[key], tuple(sorted(seeds[key[1]] - own_seeds[key[1:]])))
+        replace(
+            group,
+            name_suffix=_name_suffix(group, peers[f"name {group.name}", values_text(group.values)].values()),
+            title_suffix=_title_suffix(
+                group, peers[f"title {group.model_title}", values_text(group.values)].values()
+            ),
+        )
+        for group in groups
     ]
 
 
-def _split_by_precision(runs: list[StoredRun], missing: tuple[int, ...]) -> list[Group]:
+def network_values(group: Group) -> Point:
+    model = group.spec.model
+    return model.arguments | (model.mixer.arguments if model.mixer else {})
+
+
+def _name_suffix(group: Group, namesakes: Iterable[Group]) -> str:
+    is_alone = all(other.network == group.network for other in namesakes)
+    return "" if is_alone or group.is_bundled else f" ({group.network[:6]})"
+
+
+def _title_suffix(group: Group, alike: Iterable[Group]) -> str:
+    if not (others := [other for other in alike if other.network != group.network]):
+        return ""
+    if all(other.name != group.name for other in others):
+        return "" if group.name == group.model_title else f" ({group.name})"
+    own, theirs = network_values(group), [network_values(other) for other in others]
+    values = "" if own in theirs else values_text(differing(own, theirs))
+    return f" ({values or group.network[:6]})"
+
+
+def _split_by_precision(
+    spec: RunSpec, runs: list[StoredRun], missing: set[int], found: FoundArm | None
+) -> list[Group]:
     """`precision = "auto"` can resolve differently from one machine to the next."""
     finished: dict[str, list[StoredRun]] = defaultdict(list)
     for run in runs:
@@ -100,19 +253,6 @@ def _split_by_precision(runs: list[StoredRun], missing: tuple[int, ...]) -> list
             finished[run.result.precision].append(run)
     unfinished = tuple(run for run in runs if not run.result)
     return [
-        Group(runs[0].spec, tuple(finished[key]), unfinished, missing) for key in sorted(finished) or [""]
+        Group(spec, tuple(finished[key]), unfinished, tuple(sorted(missing)), found)
+        for key in sorted(finished) or [""]
     ]
-
-
-def _check_equal_batches(runs: Iterable[StoredRun]) -> None:
-    first: dict[tuple[str, int], StoredRun] = {}
-    for run in runs:
-        if run.result:
-            other = first.setdefault((run.spec.budget_id, run.spec.seed), run)
-            if other.result and other.result.batch_fingerprint != run.result.batch_fingerprint:
-                log.warning(
-                    "%s and %s share a budget and seed but trained on different batches. "
-                    "Compare the code and library versions in their records.",
-                    other.folder,
-                    run.folder,
-                )

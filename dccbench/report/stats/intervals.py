@@ -21,6 +21,7 @@ class Difference:
     by_seed: tuple[float, ...]
     mean: float | None
     margin: float | None
+    spread: float | None = None
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -30,6 +31,7 @@ class Difference:
 
     @property
     def verdict(self) -> Verdict:
+        """From this interval alone. `judge` allows for the study's other comparisons."""
         if self.mean is None:
             return "not measured"
         if self.margin is None or abs(self.mean) <= self.margin:
@@ -43,7 +45,7 @@ def paired_difference(by_seed: Sequence[float], one_image: float) -> Difference:
         return Difference(tuple(by_seed), next(iter(by_seed), None), None)
     # Scores are whole images, so a few seeds can tie by chance. That is no evidence of zero spread.
     spread = max(statistics.stdev(by_seed), one_image)
-    return Difference(tuple(by_seed), statistics.fmean(by_seed), _margin(spread, len(by_seed)))
+    return Difference(tuple(by_seed), statistics.fmean(by_seed), _margin(spread, len(by_seed)), spread)
 
 
 def sampling_margin(by_image: NDArray[np.float64]) -> float | None:

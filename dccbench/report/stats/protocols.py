@@ -2,14 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
 
-from dccbench.records.folder import StoredRun
-from dccbench.report.stats.groups import Group, group_runs
+from dccbench.report.stats.groups import Group, group_runs, named
+from dccbench.report.stats.sources import Sources
 from dccbench.spec.budget import Budget
-from dccbench.spec.model import load_model
 from dccbench.spec.paper import Paper
-from dccbench.spec.presets import bundled
 from dccbench.spec.run import PretrainedSpec, RunSpec
 from dccbench.spec.suite import PRETRAINED, load_suite
 
@@ -19,22 +16,26 @@ log = logging.getLogger(__name__)
 
 
 class ProtocolRuns:
-    """The runs of bundled models that had a bundled suite's standard data and full budget."""
+    """The untuned runs that had a bundled suite's standard data and full budget."""
 
-    def __init__(self, paper: Paper, runs: Sequence[StoredRun]) -> None:
+    def __init__(self, paper: Paper, sources: Sources) -> None:
         self.paper = paper
         self._protocols = paper.protocols | {NANO_SUITE: paper.protocols["cifar100"]}
         self._suites = {name: load_suite(name) for name in self._protocols}
         self.budgets = {name: suite.budget for name, suite in self._suites.items()}
-        groups = group_runs(runs, by_suite=False)
+        fixed = [study for study in sources.studies if not study.record.rule.search]
+        groups = [g for g in group_runs(sources.untuned, fixed, by_suite=False) if g.is_bundled or g.is_own]
         self._groups = {
-            (suite, group.spec.model.name): group
+            suite: _under_one_budget(suite, [g for g in groups if self._follows(g.spec, suite)])
             for suite in self._protocols
-            for group in _under_one_budget(suite, [g for g in groups if self._follows(g.spec, suite)])
         }
 
     def group(self, suite: str, model: str) -> Group | None:
-        return self._groups.get((suite, model))
+        """Those of a bundled model, unchanged."""
+        return next((g for g in self._groups[suite] if g.is_bundled and g.name == model), None)
+
+    def own_groups(self, suite: str) -> list[Group]:
+        return named([group for group in self._groups[suite] if group.is_own and not group.is_bundled])
 
     def label(self, suite: str) -> str:
         """The transfer suite's budget is this project's own and is short, so it is spelled out."""
@@ -57,16 +58,7 @@ class ProtocolRuns:
             right_start
             and protocol.data.matches(spec.data)
             and _apart_from_precision(spec.budget) == _apart_from_precision(self.budgets[suite])
-            and is_bundled(spec)
         )
-
-
-def is_bundled(spec: RunSpec) -> bool:
-    """A user's model file may share a bundled model's name."""
-    model = spec.model
-    return model.name in bundled("model") and (
-        model.identity() == load_model(model.name, spec.budget.image_size).identity()
-    )
 
 
 def _apart_from_precision(budget: Budget) -> Budget:

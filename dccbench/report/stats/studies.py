@@ -1,77 +1,214 @@
-"""A study: the models that share a budget, a data set and a precision, and so can be compared."""
+"""A study: the models that may be compared. Its record says which, or else they share a budget."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from dccbench.records.folder import StoredRun
-from dccbench.report.stats.groups import Group, group_runs
-from dccbench.report.stats.protocols import is_bundled
-from dccbench.report.stats.unlike import unlike_notes
-from dccbench.spec.files import digest
+from dccbench.errors import InputError, suggest
+from dccbench.records.study import Rule, StudyRecord
+from dccbench.report.stats.contrasts import Question, questions_about
+from dccbench.report.stats.groups import Group, group_arms, group_runs, named
+from dccbench.report.stats.marks import mark_notes
+from dccbench.report.stats.sources import FoundStudy, Sources, distinct
+from dccbench.report.stats.values import differing, value_text, values_text
+from dccbench.spec.presets import is_path
 from dccbench.spec.run import RunSpec
+from dccbench.spec.study import Point
+
+_QUANTITIES = {"macs": "MACs", "params": "parameters"}
 
 
 @dataclass(frozen=True)
 class Study:
-    # By model name. A name that two networks share carries a hash, as in the summary.
-    groups: dict[str, Group]
-    # Those that are a bundled model, unchanged.
-    bundled: frozenset[str]
+    # The record's name, or the start of the budget's hash.
+    name: str
+    suites: str
+    # The user's own models come first.
+    groups: tuple[Group, ...]
     precision: str | None
+    # None where every model has one budget.
+    record: StudyRecord | None
+    questions: tuple[Question, ...]
+    # Those that another study shows. They still count among this one's comparisons.
+    shown_elsewhere: frozenset[Question] = frozenset()
+    # What its budget does not share with those of similar studies.
+    differing: str = ""
 
     @property
     def spec(self) -> RunSpec:
-        """Any one run's, for its budget and data."""
-        return next(iter(self.groups.values())).spec
+        """Any one run's, for its data and what the study's budgets share."""
+        return max(self.groups, key=lambda group: bool(group.budget_id)).spec
+
+    @property
+    def rule(self) -> Rule:
+        return self.record.rule if self.record else Rule(budget=self.spec.budget, data=self.spec.data)
 
     @property
     def key(self) -> str:
-        return "-".join(filter(None, [self.spec.budget_id[:6], self.precision]))
+        return "-".join(filter(None, [self.name, self.precision]))
 
     @property
-    def ranked(self) -> list[tuple[str, Group]]:
-        return sorted(self.groups.items(), key=lambda item: -(item[1].top1 or 0))
+    def reference(self) -> str:
+        return f"{'Study' if self.record else 'Budget'} {self.key}"
 
     @property
-    def unlike_notes(self) -> list[str]:
-        return unlike_notes((name, group.unlike) for name, group in self.groups.items())
+    def ranked(self) -> list[Group]:
+        return sorted(self.groups, key=lambda group: 1 if group.top1 is None else -group.top1)
 
     @property
-    def suites(self) -> str:
-        return ", ".join(sorted({group.spec.suite for group in self.groups.values()}))
+    def has_ranking(self) -> bool:
+        return bool(self.rule.search) or any(group.is_published for group in self.groups)
+
+    @property
+    def notes(self) -> list[str]:
+        return mark_notes(mark for group in self.groups for mark in (*group.marks, *group.count_marks))
 
     @property
     def scale(self) -> str:
-        spec = self.spec
-        epochs = round(spec.steps / spec.steps_per_epoch, 1)
-        parts = [spec.data.name, f"{spec.budget.image_size} px", f"{epochs:g} epoch{'s' * (epochs != 1)}"]
-        return ", ".join(filter(None, [*parts, "fine-tuned" if spec.init else None, self.precision]))
+        specs = [group.spec for group in self.groups]
+        sizes = _span([spec.budget.image_size for spec in specs])
+        epochs = _span([round(spec.steps / spec.steps_per_epoch, 1) for spec in specs])
+        parts = [self.spec.data.name, f"{sizes} px", f"{epochs} epoch{'s' * (epochs != '1')}"]
+        fine_tuned = "fine-tuned" if self.spec.init or self.rule.init else None
+        return ", ".join(filter(None, [*parts, fine_tuned, self.precision]))
+
+    @property
+    def terms(self) -> str:
+        """What its rule adds to the budget, and what sets that budget apart."""
+        rule, parts = self.rule, []
+        if rule.search:
+            parts.append(f"{' and '.join(rule.search.axes)} tuned")
+        if rule.grid:
+            parts.append(f"a grid of {' and '.join(rule.grid)}")
+        if rule.match:
+            parts.append(f"{_QUANTITIES[rule.match.quantity]} matched to {rule.match.model}")
+        return ", ".join(filter(None, [*parts, self.differing]))
+
+    @property
+    def heading(self) -> str:
+        return ", ".join(filter(None, [self.scale, self.terms]))
+
+    @property
+    def tuning(self) -> str:
+        rule = self.rule
+        searched = rule.search.axes if rule.search else {}
+        trials = " and ".join(f"{k} = {', '.join(map(value_text, v))}" for k, v in searched.items())
+        search = (
+            f"Every model had the same trials, of {trials}, and trained with its best on validation images."
+        )
+        if "lr" in searched:
+            return search
+        rate = (
+            "Models are compared at each learning rate of the grid, none of which was chosen for them."
+            if "lr" in rule.grid
+            else f"Every model here had the same learning rate, {rule.budget.lr:g}, not one tuned for it."
+        )
+        return f"{rate} {search}" if searched else rate
+
+    def match_gap(self, group: Group) -> float | None:
+        """How far its count lies from the one that `match` aimed for, in percent of that."""
+        match, target = self.rule.match, group.found and group.found.arm.match_count
+        if not (match and target and group.found):
+            return None
+        return float(100 * (getattr(group.found.arm.cost, match.quantity) / target - 1))
 
 
-def find_studies(runs: Sequence[StoredRun]) -> list[Study]:
-    """Those that trained on most images come first."""
-    groups = group_runs(runs, by_suite=False)
-    studies = []
-    for budget_id in sorted({group.spec.budget_id for group in groups}):
-        alike = [group for group in groups if group.spec.budget_id == budget_id]
-        precisions: list[str | None] = [*sorted({group.precision for group in alike if group.precision})]
+def find_studies(sources: Sources, against: Sequence[str] = ()) -> list[Study]:
+    """Those with a model of the user's come first, then those that trained on most images."""
+    names = (name.strip() for each in against for name in each.split(","))
+    against = [Path(name).stem if is_path(name) else name for name in names]
+    recorded = [
+        study
+        for found in sources.studies
+        if not found.has_one_budget
+        for study in _studies(found.record, found.record.suite, group_arms(found), [found], against)
+    ]
+    shown = {question.identity for study in recorded for question in study.questions}
+    by_budget = [
+        replace(study, shown_elsewhere=frozenset(q for q in study.questions if q.identity in shown))
+        for study in _by_budget(sources, against)
+    ]
+    studies = _told_apart([*recorded, *by_budget])
+    _check_baselines(against, studies)
+    return sorted(
+        studies, key=lambda s: (not s.groups[0].is_own, -s.spec.steps * s.spec.budget.batch_size, s.name)
+    )
+
+
+def without_repeats(studies: Sequence[Study]) -> list[Study]:
+    """Leave out a budget whose runs and comparisons the studies with records all show."""
+
+    def runs(study: Study) -> set[str]:
+        return {run.spec.name for group in study.groups for run in (*group.finished, *group.unfinished)}
+
+    shown = {name for study in studies if study.record for name in runs(study)}
+    return [s for s in studies if s.record or runs(s) - shown or set(s.questions) - s.shown_elsewhere]
+
+
+def _check_baselines(against: Sequence[str], studies: Sequence[Study]) -> None:
+    known = sorted({group.spec.model.name for study in studies for group in study.groups})
+    for name in against:
+        if name not in known:
+            fix = suggest(name, known, f"They hold {', '.join(known) or 'none'}.")
+            raise InputError(f"--against {name!r}: these folders hold no model of that name. {fix}")
+
+
+def _by_budget(sources: Sources, against: Sequence[str]) -> Iterator[Study]:
+    plain = [found for found in sources.studies if found.has_one_budget]
+    published = [run for found in plain for arm in found.arms if arm.is_published for run in arm.runs]
+    suites, groups = defaultdict(set), defaultdict(list)
+    for run in sources.by_budget:
+        suites[run.spec.budget_id].add(run.spec.suite)
+    for group in group_runs(distinct([*published, *sources.by_budget]), plain, by_suite=False):
+        groups[group.spec.budget_id].append(group)
+    for budget_id in sorted(groups):
+        askers = [f for f in plain if any(r.spec.budget_id == budget_id for a in f.arms for r in a.runs)]
+        names = suites[budget_id] | {found.record.suite for found in askers}
+        yield from _studies(None, ", ".join(sorted(names)), groups[budget_id], askers, against)
+
+
+def _studies(
+    record: StudyRecord | None,
+    suites: str,
+    groups: list[Group],
+    askers: Sequence[FoundStudy],
+    against: Sequence[str],
+) -> Iterator[Study]:
+    """One for each precision, unless that is what the grid varies."""
+    name = record.name if record else groups[0].spec.budget_id[:6]
+    used = (
+        set() if record and "precision" in record.rule.grid else {g.precision for g in groups if g.precision}
+    )
+    precisions: list[str | None] = [*sorted(used)]
+    for precision in precisions or [None]:
         # A model with no finished run has no precision yet, and shows as absent in each study.
-        studies += [
-            _study([group for group in alike if group.precision in (precision, None)], precision)
-            for precision in precisions or [None]
-        ]
-    return sorted(studies, key=lambda study: -study.spec.steps * study.spec.budget.batch_size)
+        own = named([group for group in groups if not precision or group.precision in (precision, None)])
+        own.sort(key=lambda group: not group.is_own)
+        questions = questions_about(own, askers, against, record.rule.grid if record else None)
+        yield Study(name, suites, tuple(own), precision, record, tuple(questions))
 
 
-def _study(groups: list[Group], precision: str | None) -> Study:
-    uses = Counter(group.spec.model.name for group in groups)
-    named, bundled = {}, set()
-    for group in groups:
-        name = group.spec.model.name
-        if is_bundled(group.spec):
-            bundled.add(name)
-        elif uses[name] > 1:
-            name = f"{name} ({digest(group.spec.model.identity())[:6]})"
-        named[name] = group
-    return Study(named, frozenset(bundled), precision)
+def _told_apart(studies: Sequence[Study]) -> list[Study]:
+    """Budgets are similar if they belong to one suite, or are as long on the same data."""
+
+    def values(study: Study) -> Point:
+        return study.rule.budget.model_dump(mode="json", exclude={"precision"})
+
+    def length(study: Study) -> object:
+        budget = study.rule.budget
+        return study.spec.data.name, budget.image_size, budget.epochs, budget.steps
+
+    def set_apart(study: Study) -> Study:
+        rule, suites = study.rule, set(study.suites.split(", "))
+        peers = [s for s in studies if suites & set(s.suites.split(", ")) or length(s) == length(study)]
+        own = differing(values(study), [values(peer) for peer in peers])
+        return replace(
+            study, differing=values_text({k: v for k, v in own.items() if k not in rule.varied_keys})
+        )
+
+    return [set_apart(study) for study in studies]
+
+
+def _span(values: Sequence[float]) -> str:
+    return " to ".join(f"{value:g}" for value in sorted({min(values), max(values)}))

@@ -7,25 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from safetensors import SafetensorError, safe_open
 
 from dccbench.records.folder import WEIGHTS, StoredRun
-from dccbench.records.formats import Code, Launch
+from dccbench.records.formats import Code, Hardware, Launch
 from dccbench.spec.run import PretrainedSpec
-
-MARK = "†"
 
 Conditions = Mapping[str, object]
 
 
-def marked(text: str, unlike: str | None) -> str:
-    return f"{text} {MARK}" if text and unlike else text
-
-
-def unlike_notes(marks: Iterable[tuple[str, str | None]]) -> list[str]:
-    """Explain the marks, given each row's name and what differs in it."""
-    names: dict[str, dict[str, None]] = defaultdict(dict)
-    for name, unlike in marks:
-        if unlike:
-            names[unlike][name] = None
-    return [f"{MARK} Unlike runs are mixed in {'; '.join(names[unlike])}: {unlike}." for unlike in names]
+def hardware_text(hardware: Hardware) -> str:
+    threads = f", {hardware.threads} thread{'s' * (hardware.threads > 1)}" if hardware.device == "cpu" else ""
+    return hardware.name + threads + (f", {hardware.ranks} ranks" if hardware.ranks > 1 else "")
 
 
 def differences(conditions: Iterable[Conditions]) -> str:

@@ -5,8 +5,7 @@ from typing import Any
 
 from dccbench.records.costs import ModelCost, find_cost
 from dccbench.report.stats.protocols import NANO_SUITE, ProtocolRuns
-from dccbench.report.stats.unlike import unlike_notes
-from dccbench.report.tables.measured import MEASURED_COLUMNS, accuracy_cells, cost_cells
+from dccbench.report.tables.measured import MEASURED_COLUMNS, accuracy_cells, cost_cells, row_notes
 from dccbench.report.tables.table import Table, text
 from dccbench.spec.model import load_model
 from dccbench.spec.suite import load_suite
@@ -26,8 +25,8 @@ def ablation_table(protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> T
         size = protocol_runs.budgets[protocol].image_size
         for name in load_suite(suite).models:
             model = load_model(name, size)
-            cells = accuracy_cells(protocol_runs.group(protocol, name))
-            cells |= cost_cells(find_cost(costs, model, size, classes))
+            cells = accuracy_cells(protocol_runs.group(protocol, name), model.label)
+            cells |= cost_cells(find_cost(costs, model, size, classes), model.label)
             rows.setdefault(name, {"suite": suite, "method": model.label, "model": name, **cells})
     nano, full = (protocol_runs.budgets[protocol].epochs for protocol in (NANO_SUITE, "cifar100"))
     note = (
@@ -35,7 +34,7 @@ def ablation_table(protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> T
         "comparable. Accuracy is in percent at the last step, as the mean ± standard deviation over seeds, "
         "and empty where it was not measured."
     )
-    notes = [note, *unlike_notes((row["method"], row["unlike"]) for row in rows.values())]
+    notes = [note, *row_notes(list(rows.values()))]
     columns = [text("Suite", "suite"), text("Model", "method"), *MEASURED_COLUMNS]
     return Table(
         "ablation", "The ablation: CIFAR-100 from scratch", KEYS, list(rows.values()), columns, notes

@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 
 from dccbench.report.stats.further import FurtherSet
+from dccbench.report.stats.groups import Group
 from dccbench.report.stats.intervals import paired_difference, sampling_margin
-from dccbench.report.stats.unlike import differences, unlike_notes
+from dccbench.report.stats.marks import Symbol, marks_on
+from dccbench.report.stats.unlike import differences
+from dccbench.report.stats.values import values_text
 from dccbench.report.tables.comparisons import MARGIN_COLUMN
-from dccbench.report.tables.measured import TOP1_COLUMN
+from dccbench.report.tables.measured import INTERVAL_COLUMN, TOP1_COLUMN, row_notes
 from dccbench.report.tables.table import COUNT, NUMBER, TEXT, Column, Row, Table, number, text
 
 KEYS = {
     **{"test_set": TEXT, "suite": TEXT, "model": TEXT, "seeds": COUNT},
     **dict.fromkeys(("top1", "top1_std", "low", "high", "test_set_margin", "top5", "held_out_top1"), NUMBER),
     **{"evaluated": COUNT, "unscored": COUNT},
-    **dict.fromkeys(("precision", "budget", "fingerprint", "unlike"), TEXT),
+    **dict.fromkeys(("precision", "budget", "fingerprint", "unlike", "label", "study", "values"), TEXT),
 }
 NOTE = (
     "Accuracy is in percent, as the mean ± standard deviation, with a 95% t interval over seeds. "
@@ -28,18 +31,18 @@ NOTE = (
 
 def further_table(further_sets: Sequence[FurtherSet]) -> Table:
     rows = [
-        _row(further, name)
+        _row(further, group)
         for further in further_sets
-        for name, group in further.study.groups.items()
-        if group.finished
+        for group in further.study.groups
+        if group.finished and not group.is_published
     ]
     studies = {further.study.key: further.study for further in further_sets}
     columns = [
         text("Scored on", "test_set"),
-        *([text("Budget", "study")] if len(studies) > 1 else []),
-        text("Model", "model"),
+        *([text("Study", "key")] if len(studies) > 1 else []),
+        text("Model", "title"),
         TOP1_COLUMN,
-        Column("95% interval", lambda r: "" if r["low"] is None else f"{r['low']:.2f} to {r['high']:.2f}"),
+        INTERVAL_COLUMN,
         MARGIN_COLUMN,
         number("Top-5", "top5", ".2f"),
         number("Held-out", "held_out_top1", ".2f"),
@@ -48,9 +51,9 @@ def further_table(further_sets: Sequence[FurtherSet]) -> Table:
     ]
     notes = [
         NOTE,
-        *(f"Budget {key}: {study.scale}." for key, study in studies.items()),
+        *(f"{study.reference}: {study.heading}." for study in studies.values()),
         *(note for further in further_sets for note in _order_note(further)),
-        *unlike_notes((f"{row['model']} on {row['test_set']}", row["unlike"]) for row in rows),
+        *row_notes(rows),
     ]
     return Table("test_sets", "Accuracy on further test sets", KEYS, rows, columns, notes)
 
@@ -68,21 +71,27 @@ def _show_seeds(row: Row) -> str:
     return str(row["seeds"]) + (f" ({row['unscored']} not scored)" if row["unscored"] else "")
 
 
-def _row(further: FurtherSet, model: str) -> dict[str, Any]:
-    study, group = further.study, further.study.groups[model]
-    runs = further.scored(group.finished)
+def _row(further: FurtherSet, group: Group) -> dict[str, Any]:
+    study, runs = further.study, further.scored(group.finished)
+    unlike = differences(further.conditions(runs))
+    marks = [mark for mark in group.marks if mark.symbol != Symbol.UNLIKE]
     row = dict.fromkeys(KEYS) | {
         "test_set": further.name,
         "suite": study.suites,
-        "model": model,
+        "model": group.name,
         "seeds": len(runs),
         "evaluated": further.images,
         "unscored": len(group.finished) - len(runs),
-        "precision": study.precision,
-        "budget": study.spec.budget_id,
+        "precision": group.precision,
+        "budget": group.budget_id,
         "fingerprint": further.fingerprint,
-        "unlike": differences(further.conditions(runs)),
-        "study": study.key,
+        "unlike": unlike,
+        "label": group.spec.model.label,
+        "study": study.name,
+        "values": values_text(group.values),
+        "key": study.key,
+        "title": group.title,
+        "marks": [*marks_on(f"{group.title} on {further.name}", {Symbol.UNLIKE: unlike}), *marks],
     }
     if not runs:
         return row

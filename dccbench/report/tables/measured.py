@@ -1,17 +1,19 @@
 """The measured cells that the summary and the paper's tables share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from dccbench.records.costs import ModelCost
-from dccbench.records.formats import Result
+from dccbench.records.formats import Cost, Result
 from dccbench.report.stats.groups import Group
-from dccbench.report.stats.unlike import marked
-from dccbench.report.tables.table import COUNT_OR_NONE, NUMBER, Column, Row, number
+from dccbench.report.stats.marks import Symbol, mark_notes, marked, marks_on
+from dccbench.report.tables.table import COUNT_OR_NONE, NUMBER, TEXT, Column, Row, number
 
 COST_KEYS = {"params": COUNT_OR_NONE, "gmacs": NUMBER, "gmacs_without_fft": NUMBER}
+CAVEAT_KEYS = {"regularisation": TEXT, "macs_note": TEXT}
 
 
-def accuracy_cells(group: Group | None) -> dict[str, Any]:
+def accuracy_cells(group: Group | None, subject: str) -> dict[str, Any]:
     return {
         "seeds": len(group.results) if group else None,
         "top1": group and group.top1,
@@ -21,24 +23,32 @@ def accuracy_cells(group: Group | None) -> dict[str, Any]:
         "unfinished": len(group.unfinished_seeds) if group else None,
         "missing": len(group.missing_seeds) if group else None,
         "precision": group and group.precision,
-        "budget": group and group.spec.budget_id,
+        "budget": group and group.budget_id,
         "unlike": group and group.unlike,
+        "regularisation": group and group.regularisation,
+        "marks": group.marks_as(subject) if group else (),
     }
 
 
-def cost_cells(cost: Result | ModelCost | None) -> dict[str, Any]:
+def cost_cells(cost: Result | Cost | ModelCost | None, subject: str) -> dict[str, Any]:
     return {
         "params": cost and cost.params,
         "gmacs": cost and cost.macs / 1e9,
         "gmacs_without_fft": cost and cost.macs_without_fft / 1e9,
+        "macs_note": cost and cost.macs_note,
+        "count_marks": marks_on(subject, {Symbol.COUNT: cost.macs_note if cost else ""}),
     }
+
+
+def row_notes(rows: Sequence[Row]) -> list[str]:
+    return mark_notes(mark for row in rows for mark in (*row["marks"], *row.get("count_marks", ())))
 
 
 def _show_top1(row: Row) -> str:
     if row["top1"] is None:
         return ""
     spread = "" if row["top1_std"] is None else f" ± {row['top1_std']:.2f}"
-    return marked(f"{row['top1']:.2f}{spread}", row["unlike"])
+    return marked(f"{row['top1']:.2f}{spread}", row["marks"])
 
 
 def _show_seeds(row: Row) -> str:
@@ -46,11 +56,22 @@ def _show_seeds(row: Row) -> str:
     return "" if row["seeds"] is None else f"{row['seeds']}{f' ({absent})' if absent else ''}"
 
 
+def _show_gmacs(row: Row) -> str:
+    return "" if row["gmacs"] is None else marked(f"{row['gmacs']:#.4g}", row["count_marks"])
+
+
+GAP_COLUMN = Column(
+    "Gap", lambda row: "" if row["match_gap"] is None else f"{row['match_gap']:+z.1f}%".replace("-", "−")
+)
+INTERVAL_COLUMN = Column(
+    "95% interval", lambda row: "" if row["low"] is None else f"{row['low']:.2f} to {row['high']:.2f}"
+)
+GAP_NOTE = "Gap is how far a model's count lies from the one that it was matched to."
 TOP1_COLUMN = Column("Top-1", _show_top1)
 MEASURED_COLUMNS = (
     TOP1_COLUMN,
     number("Top-5", "top5", ".2f"),
     Column("Seeds", _show_seeds),
     number("Params (M)", "params", ".2f", 1e-6),
-    number("GMACs", "gmacs", "#.4g"),
+    Column("GMACs", _show_gmacs),
 )

@@ -1,12 +1,17 @@
 """Tables 1 to 3: what was measured, beside what the paper prints."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dccbench.records.costs import ModelCost, find_cost
 from dccbench.report.stats.protocols import ProtocolRuns
-from dccbench.report.stats.unlike import unlike_notes
-from dccbench.report.tables.measured import MEASURED_COLUMNS, accuracy_cells, cost_cells
+from dccbench.report.tables.measured import (
+    CAVEAT_KEYS,
+    MEASURED_COLUMNS,
+    accuracy_cells,
+    cost_cells,
+    row_notes,
+)
 from dccbench.report.tables.table import Table, number, text
 from dccbench.spec.model import load_model
 from dccbench.spec.paper import PaperRow, PaperTable, Printed
@@ -16,8 +21,10 @@ KEYS = (
     *("method", "top1", "top5", "params", "gmacs", "seeds"),
     *("paper_top1", "paper_top5", "paper_params_m", "paper_gflops"),
     *("model", "protocol", "top1_std", "gmacs_without_fft", "failed", "unfinished", "precision", "budget"),
-    *("missing", "unlike"),
+    *("missing", "unlike", *CAVEAT_KEYS),
 )
+# Table 3 is about DCCNet alone.
+TABLES_OF_MODELS = (1, 2)
 NOTE = (
     "Columns headed Paper are quoted. The others are measured, and empty where nothing was. "
     "Accuracy is in percent at the last step, as the mean ± standard deviation over seeds. "
@@ -43,10 +50,12 @@ def _table(table: PaperTable, protocol_runs: ProtocolRuns, costs: Sequence[Model
         number("Paper GFLOPs", "paper_gflops", "g"),
     ]
     rows = [_row(row, protocol_runs, costs) for row in shown]
+    if table.number in TABLES_OF_MODELS:
+        rows += _own_rows(table, protocol_runs)
     notes = [note for note in (NOTE, table.note) if note]
     if weights := _published_weights(shown, protocol_runs):
         notes.append(f"The published weights are timm's {', '.join(weights)}, each from its own recipe.")
-    notes += unlike_notes((row["method"], row["unlike"]) for row in rows)
+    notes += row_notes(rows)
     return Table(
         f"table{table.number}",
         f"Table {table.number} of the paper: {table.title}",
@@ -55,6 +64,19 @@ def _table(table: PaperTable, protocol_runs: ProtocolRuns, costs: Sequence[Model
         columns,
         notes,
     )
+
+
+def _own_rows(table: PaperTable, protocol_runs: ProtocolRuns) -> Iterator[dict[str, Any]]:
+    for suite in dict.fromkeys(row.suite for row in table.rows):
+        for group in protocol_runs.own_groups(suite):
+            yield {
+                "method": f"{group.title} (not in the paper)",
+                "model": group.name,
+                "protocol": protocol_runs.label(suite),
+                **accuracy_cells(group, group.title),
+                **cost_cells(group.cost, group.title),
+                **{f"paper_{key}": None for key in Printed.model_fields},
+            }
 
 
 def _published_weights(rows: Sequence[PaperRow], protocol_runs: ProtocolRuns) -> list[str]:
@@ -70,7 +92,7 @@ def _row(row: PaperRow, protocol_runs: ProtocolRuns, costs: Sequence[ModelCost])
         "method": row.method,
         "model": row.model,
         "protocol": protocol_runs.label(row.suite),
-        **accuracy_cells(protocol_runs.group(row.suite, row.model)),
-        **cost_cells(find_cost(costs, model, size, protocol.data.classes)),
+        **accuracy_cells(protocol_runs.group(row.suite, row.model), row.method),
+        **cost_cells(find_cost(costs, model, size, protocol.data.classes), row.method),
         **{f"paper_{key}": getattr(row, key) for key in Printed.model_fields},
     }

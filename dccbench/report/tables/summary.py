@@ -1,15 +1,25 @@
-"""Every run, whatever its budget: one row for each suite, budget and model."""
+"""Every run of the user's, whatever its budget: one row for each suite, budget and model."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from dccbench.records.folder import StoredRun
-from dccbench.report.stats.groups import Group, group_runs
-from dccbench.report.stats.unlike import unlike_notes
-from dccbench.report.tables.measured import COST_KEYS, MEASURED_COLUMNS, accuracy_cells, cost_cells
-from dccbench.report.tables.table import COUNT, COUNT_OR_NONE, NUMBER, TEXT, Column, Table, text
-from dccbench.spec.files import digest
+from dccbench.report.stats.groups import Group, group_runs, named, network_values
+from dccbench.report.stats.sources import Sources
+from dccbench.report.stats.studies import Study
+from dccbench.report.stats.values import values_text
+from dccbench.report.tables.measured import (
+    CAVEAT_KEYS,
+    COST_KEYS,
+    GAP_COLUMN,
+    GAP_NOTE,
+    MEASURED_COLUMNS,
+    accuracy_cells,
+    cost_cells,
+    row_notes,
+)
+from dccbench.report.tables.settings import add_settings
+from dccbench.report.tables.table import COUNT, COUNT_OR_NONE, NUMBER, TEXT, Exact, Table, if_any, text
+from dccbench.spec.study import Point
 
 KEYS = {
     **{"suite": TEXT, "model": TEXT, "seeds": COUNT, "top1": NUMBER, "top1_std": NUMBER, "top5": NUMBER},
@@ -17,58 +27,90 @@ KEYS = {
     **{"failed": COUNT, "unfinished": COUNT, "label": TEXT, "data": TEXT, "evaluated": COUNT_OR_NONE},
     **{"image_size": COUNT, "steps": COUNT, "batch_size": COUNT, "lr": NUMBER},
     **{"precision": TEXT, "budget": TEXT, "model_id": TEXT, "missing": COUNT, "unlike": TEXT},
+    **{"study": TEXT, "values": TEXT, "at_edge": TEXT, "match_gap": NUMBER},
+    **CAVEAT_KEYS,
 }
 
 
-def summary_table(runs: Sequence[StoredRun]) -> Table:
-    groups = group_runs(runs, by_suite=True)
-    rows = [_row(group) for group in groups]
-    variants = Counter(model for model, _ in {(row["model"], row["model_id"]) for row in rows})
-    budgets = {row["budget"]: row for row in rows}
-    precisions = {
-        key: sorted({row["precision"] for row in rows if row["budget"] == key} - {None}) for key in budgets
+def summary_table(sources: Sources, studies: Sequence[Study]) -> Table:
+    of_budget = {study.spec.budget_id: study for study in studies if not study.record}
+    plain = [found for found in sources.studies if found.has_one_budget]
+    # An arm with no finished run is in its study once for each precision.
+    arms = {
+        (study.name, group.network, group.title, group.precision): (study, group)
+        for study in studies
+        for group in study.groups
+        if study.record and not group.is_published
     }
+    pairs = [(of_budget[g.spec.budget_id], g) for g in group_runs(sources.by_budget, plain, by_suite=True)]
+    pairs += arms.values()
+    pairs.sort(key=lambda pair: (not pair[1].is_own, pair[1].spec.suite, pair[0].name))
+    pairs = list(zip((study for study, _ in pairs), named([group for _, group in pairs]), strict=True))
+    rows = [_row(study, group) for study, group in pairs]
+    varied = {key for study in studies for key in study.rule.varied_keys}
+    keys = add_settings(KEYS, rows, varied, [_settings(study, group) for study, group in pairs])
+    shown = {study.name: study for study, _ in pairs}
+    precisions = {
+        name: sorted({r["precision"] for r in rows if r["study"] == name} - {None}) for name in shown
+    }
+    for row in rows:
+        row["key"] += f" {row['precision']}" if row["precision"] and precisions[row["study"]][1:] else ""
+    has_records = any(study.record for study in shown.values())
     columns = (
         text("Suite", "suite"),
-        Column(
-            "Model",
-            lambda row: row["model"] + (f" ({row['model_id']})" if variants[row["model"]] > 1 else ""),
-            numeric=False,
-        ),
+        text("Model", "title"),
+        *if_any(rows, "values", text("Values", "values")),
         *MEASURED_COLUMNS,
-        Column(
-            "Budget",
-            lambda row: row["budget"][:6] + (f" {row['precision']}" if precisions[row["budget"]][1:] else ""),
-            numeric=False,
-        ),
+        *if_any(rows, "match_gap", GAP_COLUMN),
+        text("Study" if has_records else "Budget", "key"),
     )
-    notes = [
-        f"Budget {key[:6]}: {row['data']}, {row['image_size']} px, {row['steps']:,} steps of "
-        + ", ".join([f"{row['batch_size']} images", f"lr {row['lr']:g}", *precisions[key]])
-        + "."
-        for key, row in budgets.items()
-    ]
-    if len(budgets) > 1:
-        notes.append("Only rows with the same budget are comparable.")
-    notes += unlike_notes((row["model"], row["unlike"]) for row in rows)
+    notes = [_describe(study, precisions[name]) for name, study in shown.items()]
+    if len(shown) > 1:
+        notes.append(f"Only rows with the same {'study or ' * has_records}budget are comparable.")
+    notes += [*([GAP_NOTE] if GAP_COLUMN in columns else []), *row_notes(rows), *sources.notes]
     return Table(
-        "summary", "Accuracy (%) at the last step, as the mean over seeds", KEYS, rows, columns, notes
+        "summary", "Accuracy (%) at the last step, as the mean over seeds", keys, rows, columns, notes
     )
 
 
-def _row(group: Group) -> dict[str, Any]:
+def _short_name(study: Study) -> str:
+    return study.name.rpartition("-")[2][:6]
+
+
+def _describe(study: Study, precisions: Sequence[str]) -> str:
+    if study.record:
+        return f"Study {_short_name(study)}: {study.heading}."
+    spec, budget = study.spec, study.spec.budget
+    parts = [spec.data.name, f"{budget.image_size} px", f"{spec.steps:,} steps of {budget.batch_size} images"]
+    return f"Budget {study.name}: {', '.join([*parts, f'lr {budget.lr:g}', *precisions])}."
+
+
+def _settings(study: Study, group: Group) -> Point:
+    """A searched key has no value until the search has chosen one."""
+    budget = group.spec.budget.model_dump(mode="json") | {"steps": group.spec.steps}
+    searched = study.rule.search.axes if study.rule.search else {}
+    return network_values(group) | budget | dict.fromkeys(searched) | group.values | group.chosen
+
+
+def _row(study: Study, group: Group) -> dict[str, Any]:
     spec, result = group.spec, next(iter(group.results), None)
     return {
         "suite": spec.suite,
         "model": spec.model.name,
-        **accuracy_cells(group),
-        **cost_cells(result),
+        **accuracy_cells(group, group.title),
+        **cost_cells(group.cost, group.title),
         "label": spec.model.label,
         "data": spec.data.name,
         "evaluated": result and result.evaluated,
         "image_size": spec.budget.image_size,
         "steps": spec.steps,
         "batch_size": spec.budget.batch_size,
-        "lr": spec.budget.lr,
-        "model_id": digest(spec.model.identity())[:6],
+        "lr": Exact(spec.budget.lr),
+        "model_id": group.network[:6],
+        "study": study.name,
+        "values": ", ".join(filter(None, [study.differing, values_text(group.values | group.chosen)])),
+        "at_edge": group.at_edge,
+        "match_gap": study.match_gap(group),
+        "title": group.model_title,
+        "key": _short_name(study),
     }

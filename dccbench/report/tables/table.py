@@ -14,6 +14,7 @@ Row = Mapping[str, Any]
 
 # A column's dtype in a pandas frame.
 TEXT, NUMBER, COUNT, COUNT_OR_NONE = "string", "float64", "int64", "Int64"
+FLAG = "bool"
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -28,8 +29,16 @@ _LATEX = {
     "α": r"$\alpha$",
     "−": "$-$",
     "†": r"\dag{}",
+    "‡": r"\ddag{}",
+    "§": r"\S{}",
+    "¶": r"\P{}",
+    "°": r"$^\circ$",
     "²": "$^2$",
 }
+
+
+class Exact(float):
+    """A setting, such as a learning rate. A CSV rounds only what was measured."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class Column:
 class Table:
     name: str
     title: str
+    # The CSV's columns. A table that is also a frame maps each to its dtype.
     keys: Collection[str]
     rows: Sequence[Row]
     columns: Sequence[Column]
@@ -71,6 +81,11 @@ def number(heading: str, key: str, form: str, scale: float = 1) -> Column:
     return Column(heading, lambda row: "" if row[key] is None else format(row[key] * scale, form))
 
 
+def if_any(rows: Sequence[Row], key: str, column: Column) -> list[Column]:
+    """A column that is shown only where it has something to say."""
+    return [column] if any(row[key] not in (None, "") for row in rows) else []
+
+
 def printable(value: str) -> str:
     return "".join(character if character.isprintable() else " " for character in value)
 
@@ -80,7 +95,9 @@ def to_csv(table: Table) -> str:
         if isinstance(value, str):
             # A spreadsheet would run text that starts like a formula.
             return re.sub(r"^(?=\s*[=+\-@])", "'", printable(value))
-        return round(value, 6) if isinstance(value, float) else value
+        if isinstance(value, bool):
+            return str(value).lower()
+        return round(value, 6) if isinstance(value, float) and not isinstance(value, Exact) else value
 
     file = io.StringIO()
     lines = [table.keys, *([cell(row[key]) for key in table.keys] for row in table.rows)]
