@@ -4,7 +4,18 @@ import math
 from itertools import product
 
 from dccbench.records.formats import Code, Hardware
-from dccbench.records.scaling import MIXERS, MODES, SCOPES, Measurement, Overrun, Point, Scaling, Settings
+from dccbench.records.scaling import (
+    MODES,
+    SCOPES,
+    Measurement,
+    Network,
+    Overrun,
+    Point,
+    Scaling,
+    Settings,
+    Subject,
+    paper_subjects,
+)
 
 SIDES = (14, 20, 28, 40, 56, 80, 112, 160, 224)
 # Milliseconds for N tokens. The Fourier mixers lose to attention on small grids.
@@ -21,13 +32,19 @@ def settings(**changes):
     return Settings(**values | {"mixer_forward_time_limit_s": 120, "time_limit_s": 60} | changes)
 
 
-def empty_sweep(**changes):
+def paper_model(mixer, network=None):
+    return next(each.model for each in paper_subjects(network or Network()) if each.name == mixer)
+
+
+def empty_sweep(*models, **changes):
+    chosen = settings(**changes)
     return Scaling(
         command=("dccbench", "scaling"),
         code=Code(version="0", source_sha256="0"),
         libraries={"torch": "2.9"},
         hardware=Hardware(device="cpu", name="Made-up CPU", ranks=1, threads=2, platform="Linux"),
-        settings=settings(**changes),
+        settings=chosen,
+        subjects=(*paper_subjects(chosen.network), *(Subject(model=model) for model in models)),
     )
 
 
@@ -40,7 +57,7 @@ def made_up_sweep(backend=lambda tokens: "fft", sides=SIDES, **laws):
     record, points = empty_sweep(sides=sides), []
     laws = LAWS | laws
     laws["dcc_fft"] = lambda n: 1.5 * laws["dcc"](n)
-    curves = [(scope, mixer) for scope in SCOPES for mixer in MIXERS[scope]]
+    curves = [(scope, mixer) for scope in SCOPES for mixer in record.mixers(scope)]
     for (scope, mixer), mode, side in product(curves, MODES, sides):
         tokens = side**2
         factor = (12 if scope == "model" else 1) * (1 if mode == "forward" else 3)

@@ -32,6 +32,10 @@ def scaling(
         Path, Option(metavar="DIR", help="Where scaling.csv, tables/ and figures/ go.")
     ] = o.DEFAULT_OUT,
     quick: Annotated[bool, Option("--quick", help="Stop at 3,136 tokens, with short time limits.")] = False,
+    models: Annotated[
+        str | None,
+        Option(metavar="A,B", help="Also time these models' mixers: bundled names or model files."),
+    ] = None,
     device: o.Device = None,
     precision: Annotated[
         PrecisionName | None, Option(help="By default, the one that training picks.")
@@ -56,9 +60,9 @@ def scaling(
     dry_run: Annotated[bool, Option("--dry-run", help="Print the job's script; queue nothing.")] = False,
     wait: Annotated[bool, Option("--wait", help="Stay until the job ends, then print the findings.")] = False,
 ) -> None:
-    """Measure time, memory and MACs against the token count, for DCC, the global filter and attention."""
+    """Measure time, memory and MACs against the token count, for DCC, attention and any other mixer."""
     from dccbench.records.provenance import current_code
-    from dccbench.scaling.request import Request
+    from dccbench.scaling.request import Request, read_models
 
     if cluster is None and (slurm or dry_run or wait):
         raise InputError("--slurm, --dry-run and --wait are for a SLURM job. Add --cluster PROFILE.")
@@ -74,6 +78,7 @@ def scaling(
         max_tokens=max_tokens,
         time_limit_s=time_limit,
         memory_limit_mib=memory_limit,
+        models=() if models is None else read_models(models),
     )
     request.check()
     if cluster is None:
@@ -120,13 +125,15 @@ def _submit(
 
 def _print_sweep(record: "Scaling", out: Path) -> None:
     from dccbench.report.scaling.findings import CSV_NAME, scaling_findings
-    from dccbench.report.scaling.tables import forward_times_table
+    from dccbench.report.scaling.tables import forward_times_tables
+    from dccbench.report.tables.table import printable
 
-    table = forward_times_table(record)
-    headings = [column.heading for column in table.columns]
-    print(table.title)
-    print_grid(headings, table.cells(), headings[:1])
-    print("", *scaling_findings(record), "", sep="\n")
+    for table in forward_times_tables(record):
+        headings = [column.heading for column in table.columns]
+        print(table.title)
+        print_grid(headings, table.cells(), headings[:1])
+        print()
+    print(*map(printable, scaling_findings(record)), "", sep="\n")
     print(f"Sweep:  {out / CSV_NAME} and {out / record.FILE_NAME}")
     print(f"Tables: {out / 'tables'} (scaling*, as .csv, .md and .tex)")
     print(f"Plots:  {out / 'figures'} (scaling*, as .png and .pdf)")

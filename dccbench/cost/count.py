@@ -5,17 +5,20 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection
+from contextlib import nullcontext
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dccbench.cost.formulas import DENSE
 from dccbench.cost.watch import Work, work_by_module
 from dccbench.errors import InputError, one_line
+from dccbench.models.mixers.own import naming_the_line
 from dccbench.models.registry import build_model
 from dccbench.records.costs import PARTS, ModelCost, Part
 from dccbench.records.formats import Cost
 from dccbench.runtime.hardware import autocast, choose_device, choose_precision
+from dccbench.spec.mixer import MixerSpec
 from dccbench.spec.model import ModelSpec
 
 # The first pattern that matches a module's or parameter's dotted name gives its part.
@@ -44,7 +47,7 @@ def profile_model(spec: ModelSpec, image_size: int, num_classes: int) -> ModelCo
     # A mixer may run only on a GPU, and there only in half precision.
     device = torch.device(choose_device(None) if spec.mixer else "cpu")
     with autocast(choose_precision("auto" if device.type == "cuda" else "fp32", device), device):
-        parts = count_parts(model.to(device), spec.name, image_size)
+        parts = count_parts(model.to(device), spec.name, image_size, spec.mixer)
     warn_of_caveats(spec.name, total := add_up(parts))
     return ModelCost(
         model=spec.name,
@@ -63,23 +66,34 @@ def warn_of_caveats(name: str, cost: Cost) -> None:
         )
 
 
-def count_parts(model: nn.Module, name: str, image_size: int) -> dict[Part, Cost]:
+def count_parts(
+    model: nn.Module, name: str, image_size: int, mixer: MixerSpec | None = None
+) -> dict[Part, Cost]:
     """The model runs once, on its own device and under the caller's autocast, and is left as it was."""
     # Not zeros, which would make a linear system singular.
     image = torch.randn(1, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
     try:
-        by_module = work_by_module(model, image.to(next(model.parameters(), image).device))
+        with naming_the_line(mixer) if mixer else nullcontext():
+            return count_on(model, image.to(next(model.parameters(), image).device))
     except InputError as error:
         raise InputError(f"model {name}: {error}") from error
     except Exception as error:
         raise InputError(f"model {name}: fails on one {image_size} px image: {one_line(error)}") from error
 
+
+def count_on(module: nn.Module, one_input: Tensor, *, is_mixer: bool = False) -> dict[Part, Cost]:
+    """For a whole model or, if `is_mixer`, a mixer alone."""
+
+    def part_of(name: str) -> Part:
+        return "mixer" if is_mixer else _part_of(name)
+
+    by_module = work_by_module(module, one_input)
     params: Counter[Part] = Counter()
-    for key, parameter in model.named_parameters():
-        params[_part_of(key)] += parameter.numel() * (2 if parameter.is_complex() else 1)
+    for key, parameter in module.named_parameters():
+        params[part_of(key)] += parameter.numel() * (2 if parameter.is_complex() else 1)
     work: dict[Part, list[Work]] = {part: [] for part in PARTS}
-    for module, own in by_module.items():
-        work[_part_of(module)].append(own)
+    for name, own in by_module.items():
+        work[part_of(name)].append(own)
     notable = _NOTABLE_SHARE * cost_of(by_module.values()).macs
     return {
         part: cost_of(work[part], params[part], notable if part == "mixer" else math.inf) for part in PARTS

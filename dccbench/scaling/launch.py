@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from dccbench.records.provenance import library_versions
-from dccbench.records.scaling import Point, Scaling
+from dccbench.records.scaling import Scaling, Subject, paper_subjects
 from dccbench.runtime.hardware import (
     choose_device,
     choose_precision,
@@ -18,14 +18,14 @@ from dccbench.runtime.hardware import (
 from dccbench.runtime.ranks import Ranks
 from dccbench.scaling.request import Request
 from dccbench.scaling.store import sole_sweep, start_or_resume
-from dccbench.scaling.sweep import sweep
+from dccbench.scaling.sweep import prepare, sweep, try_mixer
 
 log = logging.getLogger(__name__)
 
 
 def launch_sweep(
     request: Request,
-    describe: Callable[[Point], str],
+    describe: Callable[[Scaling], str],
     draw: Callable[[Scaling, Path], None],
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Scaling:
@@ -33,20 +33,24 @@ def launch_sweep(
     device_type = choose_device(request.device)
     device = torch.device(device_type)
     torch.set_num_threads(request.threads or min(torch.get_num_threads(), own_cores()))
+    settings = request.settings(device_type, choose_precision(request.precision or "auto", device))
+    prepare(device)
+    for model in request.models:
+        try_mixer(model, settings, device)
     record = Scaling(
         command=request.command,
         code=request.code,
         libraries=library_versions() | gpu_libraries(device),
         hardware=describe_hardware(Ranks(device)),
-        settings=request.settings(device_type, choose_precision(request.precision or "auto", device)),
+        settings=settings,
+        subjects=(*paper_subjects(settings.network), *(Subject(model=model) for model in request.models)),
     )
     with sole_sweep(request.out):
         record = start_or_resume(record, request.out, same_memory_limit=bool(request.memory_limit_mib))
         try:
-            for longer in sweep(record, device):
+            for longer in sweep(record, device, lambda each: each.write(request.out)):
                 record = longer
-                record.write(request.out)
-                log.info("[%d/%d] %s", len(record.points), record.planned, describe(record.points[-1]))
+                log.info("[%d/%d] %s", len(record.points), record.planned, describe(record))
                 if should_stop():
                     break
         finally:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from dccbench.errors import InputError
 from dccbench.records.formats import Code
-from dccbench.records.scaling import Settings
+from dccbench.records.scaling import PAPER_MIXERS, Network, Settings
 from dccbench.runtime.memory import MIB, free_bytes
 from dccbench.scaling.store import check_folder
 from dccbench.spec.budget import Precision
+from dccbench.spec.model import ModelSpec, load_model
 from dccbench.spec.options import DeviceType
 
 # Each size has about twice the tokens of the last, and no side has a prime factor that slows an FFT.
@@ -22,6 +23,26 @@ _QUICK_TIME_LIMITS_S = (20.0, 2.0)
 _TIME_LIMITS_S: dict[DeviceType, tuple[float, float]] = {"cpu": (120.0, 5.0), "cuda": (120.0, 60.0)}
 # One image would leave a GPU waiting on kernel launches for most of the sweep.
 _BATCHES: dict[DeviceType, int] = {"cpu": 1, "cuda": 8}
+
+
+def read_models(references: str) -> tuple[ModelSpec, ...]:
+    """From bundled names and model files, with commas between."""
+    image_size = _SIDES[0] * Network().patch_size
+    named = dict.fromkeys(filter(None, map(str.strip, references.split(","))))
+    models = tuple(load_model(reference, image_size) for reference in named)
+    if not models:
+        raise InputError("--models names no model. Give bundled names or model files, or leave it out.")
+    taken = set(PAPER_MIXERS)
+    for model in models:
+        if not model.has_shared_backbone or model.architecture == "no_mixer":
+            raise InputError(
+                f"--models: {model.name} has no mixer that stands alone. "
+                "Give a model in the shared backbone, such as pooling_ti."
+            )
+        if model.name in taken:
+            raise InputError(f"--models: the sweep has another mixer named {model.name!r}. Rename the file.")
+        taken.add(model.name)
+    return models
 
 
 @dataclass(frozen=True)
@@ -39,6 +60,8 @@ class Request:
     max_tokens: int | None = None
     time_limit_s: float | None = None
     memory_limit_mib: int | None = None
+    # Those whose mixers are timed beside the paper's.
+    models: tuple[ModelSpec, ...] = ()
 
     @property
     def sides(self) -> tuple[int, ...]:

@@ -1,34 +1,35 @@
 """What one point of the sweep runs: a mixer or a whole model, and its input."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from dccbench.cost.count import cost_of
-from dccbench.cost.watch import work_by_module
+from dccbench.cost.count import add_up, count_on
 from dccbench.kernels.constant import Constant
-from dccbench.models import DynamicCircularConv, GlobalFilter
 from dccbench.models.backbone import MixerNet
-from dccbench.records.scaling import Mixer, Mode, Network, Scope, Settings
+from dccbench.models.mixers.field import Attention
+from dccbench.models.mixers.fourier import FourierMixer
+from dccbench.models.mixers.own import check_shape
+from dccbench.models.mixers.registry import build_mixer
+from dccbench.records.formats import Cost
+from dccbench.records.scaling import NAIVE, RIVAL, Mode, Network, Scope, Settings
 from dccbench.runtime.hardware import autocast
-from dccbench.scaling.attention import Attention
 from dccbench.spec.budget import Precision
+from dccbench.spec.model import ModelSpec
 
-# Each pair is one architecture. The meta device has no fused attention, and the FFT needs no tables built.
-_COUNTED_AS: dict[Mixer, Mixer] = {"attention": "attention_naive", "dcc": "dcc_fft"}
+# Left to itself, PyTorch falls back to the N×N matrix without a word. With this list it raises.
+_FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 
 
-def build_module(mixer: Mixer, scope: Scope, side: int, network: Network) -> nn.Module:
-    def make_mixer(dim: int, grid: tuple[int, int]) -> nn.Module:
-        if mixer == "dcc":
-            return DynamicCircularConv(dim, grid, network.reduction)
-        if mixer == "dcc_fft":
-            return DynamicCircularConv(dim, grid, network.reduction, backend="fft")
-        if mixer == "global_filter":
-            return GlobalFilter(dim, grid)
-        return Attention(dim, network.heads, fused=mixer == "attention")
+def build_module(model: ModelSpec, scope: Scope, side: int, network: Network) -> nn.Module:
+    def make_mixer(dim: int, grid: tuple[int, int], layer_index: int = 0) -> nn.Module:
+        mixer = build_mixer(model, dim, grid, layer_index)
+        if model.name == NAIVE and isinstance(mixer, Attention):
+            mixer.fused_attn = False
+        return mixer
 
     if scope == "mixer":
         return make_mixer(network.width, (side, side))
@@ -43,18 +44,17 @@ def build_module(mixer: Mixer, scope: Scope, side: int, network: Network) -> nn.
     )
 
 
-def count_macs(mixer: Mixer, scope: Scope, side: int, network: Network) -> int:
-    """For a forward pass of one image of side × side tokens."""
-    return _count_on_meta(_COUNTED_AS.get(mixer, mixer), scope, side, network)
+def count_unrun(model: ModelSpec, scope: Scope, side: int, network: Network) -> Cost | None:
+    """Count one image on the meta device, whose tensors have shapes and no values, so any size fits.
 
-
-@cache
-def _count_on_meta(mixer: Mixer, scope: Scope, side: int, network: Network) -> int:
-    """Meta tensors have shapes and no values, so the largest size costs no more than the smallest."""
+    Not so a user's mixer, which may need values, or may cache a table that a real pass would then be given.
+    """
+    if model.mixer:
+        return None
     with torch.device("meta"):
-        module = build_module(mixer, scope, side, network).eval()
+        module = build_module(model, scope, side, network)
         one_image = torch.empty(1, *_input_shape(scope, side, network))
-    return cost_of(work_by_module(module, one_image).values()).macs
+    return add_up(count_on(module, one_image, is_mixer=scope == "mixer"))
 
 
 def _input_shape(scope: Scope, side: int, network: Network) -> tuple[int, int, int]:
@@ -70,18 +70,23 @@ class Workload:
     batch: Tensor
     backward: bool
     precision: Precision
+    scope: Scope
+    fused_only: bool
 
     @classmethod
     def build(
-        cls, mixer: Mixer, scope: Scope, mode: Mode, side: int, settings: Settings, device: torch.device
+        cls, model: ModelSpec, scope: Scope, mode: Mode, side: int, settings: Settings, device: torch.device
     ) -> "Workload":
         network, backward = settings.network, mode == "forward_backward"
         shape = _input_shape(scope, side, network)
         batch = torch.randn(settings.batch, *shape, device=device)
         # A mixer hands a gradient to the layer below it. Images need none.
         batch.requires_grad_(backward and scope == "mixer")
-        module = build_module(mixer, scope, side, network).to(device).train(backward)
-        return cls(module, batch, backward, settings.precision)
+        # Weights too large for a GPU must fail there, and not first fill the host's memory, which has no cap.
+        with device:
+            module = build_module(model, scope, side, network)
+        module.to(device).train(backward)
+        return cls(module, batch, backward, settings.precision, scope, model.name == RIVAL)
 
     @property
     def device(self) -> torch.device:
@@ -89,9 +94,9 @@ class Workload:
 
     @property
     def backend(self) -> str:
-        """Name the Fourier mixers' back end. Attention has none."""
+        """Name the Fourier mixers' back end. Other mixers have none."""
         for module in self.module.modules():
-            if isinstance(module, DynamicCircularConv | GlobalFilter):
+            if isinstance(module, FourierMixer):
                 with autocast(self.precision, self.device):
                     return module.backend_for(self.batch.new_empty(0, *module.grid, module.dim))
         return ""
@@ -105,13 +110,29 @@ class Workload:
             for name, module in self.module.named_modules()
             if isinstance(module, Constant) and (".backends." not in name or used in name)
         ]
-        return sum(tensor.nbytes for tensor in (self.batch, *self.module.parameters(), *tables))
+        # A plain attribute holds memory as a buffer does.
+        tables += [
+            value
+            for module in self.module.modules()
+            if not isinstance(module, Constant)
+            for value in vars(module).values()
+            if isinstance(value, Tensor)
+        ]
+        held = {self.batch, *self.module.parameters(), *self.module.buffers(), *tables}
+        return sum(tensor.numel() * tensor.element_size() for tensor in held)
+
+    def count(self) -> Cost:
+        with autocast(self.precision, self.device):
+            return add_up(count_on(self.module, self.batch[:1], is_mixer=self.scope == "mixer"))
 
     def run(self) -> None:
         """One pass. It leaves nothing allocated, so that each pass starts alike."""
-        with torch.set_grad_enabled(self.backward), autocast(self.precision, self.device):
+        kernels = sdpa_kernel(_FUSED) if self.fused_only else nullcontext()
+        with torch.set_grad_enabled(self.backward), autocast(self.precision, self.device), kernels:
             output = self.module(self.batch)
+        if self.scope == "mixer":
+            check_shape(self.module, self.batch, output)
         if self.backward:
             leaves = [tensor for tensor in (self.batch, *self.module.parameters()) if tensor.requires_grad]
             # The output serves as its own gradient: dense, as a real one is, and at no cost.
-            torch.autograd.grad(output, leaves, output.detach())
+            torch.autograd.grad(output, leaves, output.detach(), allow_unused=True)

@@ -1,10 +1,12 @@
 """`scaling --cluster` against a real SLURM."""
 
+import shutil
+
 import pytest
 
 from dccbench.cluster import scheduler
 from dccbench.records.scaling import Scaling
-from tests.support import cli, read_csv, refused, succeed, wait_until
+from tests.support import ROOT, cli, read_csv, refused, succeed, wait_until
 
 pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("cluster")]
 
@@ -29,6 +31,15 @@ def test_a_sweep_requeues_itself_at_the_time_limit_and_finishes(tmp_path):
     assert log.read_text().count("[1/18]") == 1
     assert len(read_csv(tmp_path / "scaling.csv")) == 5
     assert "finished (see" in succeed("status", tmp_path).out
+
+
+def test_a_job_times_a_users_mixer_as_it_was_when_submitted(tmp_path):
+    folder = shutil.copytree(ROOT / "docs" / "example", tmp_path / "mine")
+    removal = f"setup=['rm -r {folder}']"
+    succeed(*submit(tmp_path, "--models", folder / "pool_nano.toml", "--slurm", removal, "--wait"))
+
+    *_, row = read_csv(tmp_path / "scaling.csv")
+    assert (row["mixer"], row["status"], folder.exists()) == ("pool_nano", "ok", False)
 
 
 def test_a_waiting_sweep_shows_in_status_and_can_be_cancelled(tmp_path):

@@ -167,6 +167,7 @@ def test_what_a_mixer_caches_while_it_is_counted_can_be_trained_with():
     assert model.pos_embed.grad.any()
 
 
+@pytest.mark.slow
 def test_an_incomplete_count_trains_and_is_marked(tmp_path):
     (tmp_path / "exp.py").write_text(
         "from torch import nn\n"

@@ -10,8 +10,8 @@ import torch
 from dccbench.kernels import fused
 from dccbench.kernels.choice import device_key
 from dccbench.models import DynamicCircularConv, GlobalFilter
+from dccbench.models.mixers.field import Attention
 from dccbench.runtime.hardware import autocast
-from dccbench.scaling.attention import Attention
 from tests.kernels.twin import assert_close, kept_bytes, mixer_outcome
 from tests.perf.plain import PlainFilter
 from tests.perf.race import DEVICE, ON_GPU, PRECISION, race, report
@@ -95,7 +95,7 @@ def test_memory_kept_for_the_backward_pass():
 def test_forward_beside_attention_at_50176_tokens(benchmark):
     x = tokens(1, 224)
     rivals = {
-        "fused attention": Attention(WIDTH, 4, fused=True),
+        "fused attention": Attention(WIDTH, (224, 224)),
         "dcc": DynamicCircularConv(WIDTH, (224, 224)),
     }
     cases = {name: partial(forward, mixer.to(DEVICE), x) for name, mixer in rivals.items()}

@@ -5,7 +5,7 @@ import sys
 import pytest
 from scipy import optimize
 
-from dccbench.records.scaling import MIXERS, Scaling, fullest_sweep
+from dccbench.records.scaling import PAPER_MIXERS, Scaling, fullest_sweep
 from dccbench.report.figures.scaling import scaling_figures
 from dccbench.report.figures.style import house_style, render
 from dccbench.report.scaling.curves import fit_curve
@@ -34,7 +34,7 @@ def test_the_csv_has_one_row_for_each_mixer_and_size(written):
     rows = {(row["mixer"], int(row["tokens"])): row for row in listed}
 
     assert list(listed[0])[:6] == ["mixer", "tokens", "batch", "latency_ms", "peak_mib", "macs"]
-    assert len(listed) == len(rows) == len(MIXERS["mixer"]) * len(SIDES)
+    assert len(listed) == len(rows) == len(PAPER_MIXERS) * len(SIDES)
     timed = rows["attention", 400]
     assert [float(timed[key]) for key in ("latency_ms", "train_latency_ms", "peak_mib")] == [1.6, 4.8, 2.4]
     assert (timed["status"], timed["batch"], timed["image_size"]) == ("ok", "2", "320")
@@ -78,7 +78,7 @@ def test_the_fits_and_the_crossover_recover_the_laws(written):
 
     fits, races = headline("scaling_fits.csv"), headline("scaling_crossovers.csv")
 
-    assert [fits[mixer]["best_law"] for mixer in MIXERS["mixer"]] == 3 * ["N log N"] + 2 * ["N²"]
+    assert [fits[mixer]["best_law"] for mixer in PAPER_MIXERS] == 3 * ["N log N"] + 2 * ["N²"]
     assert float(fits["attention"]["exponent"]) == pytest.approx(2)
     assert fits["attention_naive"]["to_tokens"] == "6400"
     crossing = optimize.brentq(lambda n: LAWS["dcc"](n) - LAWS["attention"](n), 196, 50176)
@@ -165,5 +165,42 @@ def test_a_version_1_record_opens():
     record = Scaling.read(FIXTURES / "v1" / "scaling")
 
     assert record.finished
+    assert record.mixers() == ["dcc", "dcc_fft", "global_filter", "attention", "attention_naive"]
     assert all(table.cells() for table in scaling_tables(record))
     assert record.hardware.name in scaling_findings(record)[0]
+
+
+@pytest.fixture(scope="module")
+def with_models():
+    return Scaling.read(FIXTURES / "scaling-v2")
+
+
+def test_a_version_2_record_opens_with_its_own_mixers(with_models):
+    alone, _, fits, races = scaling_tables(with_models)
+    rows = {(row["mixer"], row["tokens"]): row for row in alone.rows}
+    said = " ".join(scaling_findings(with_models))
+
+    assert with_models.finished
+    assert with_models.mixers()[5:] == ["pooling_nano", "windows"]
+    assert [rows["windows", n]["status"] for n in (196, 400, 784)] == ["failed", "ok", "ok"]
+    assert "windows.py, line" in rows["windows", 196]["reason"]
+    assert {row["label"] for row in races.rows} >= {"Pooling-nano", "4×4 windows"}
+    assert "4×4 windows alone: the forward pass failed at 196 tokens: windows.py" in said
+    assert "later launch than the others, so perhaps under another load: 4×4 windows." in said
+    assert ("pooling_nano", "mixer", "macs") not in {
+        (r["mixer"], r["scope"], r["quantity"]) for r in fits.rows
+    }
+
+
+def test_a_count_that_is_not_plain_is_marked_in_the_table_and_the_plot(with_models):
+    alone, *_ = scaling_tables(with_models)
+    legend = scaling_figures(with_models)["scaling_macs"].legends[0]
+
+    marked = {cells[0] for cells in alone.cells() if cells[3].endswith("*")}
+    assert marked == {"Pooling-nano", "4×4 windows"}
+    assert "* 4×4 windows's MACs at 784 tokens: incomplete, without linalg_matrix_exp" in " ".join(
+        alone.notes
+    )
+    labels = [text.get_text() for text in legend.get_texts()]
+    assert labels[-3:] == ["Naive attention", "Pooling-nano*", "4×4 windows*"]
+    assert len({line.get_color() for line in legend.get_lines()}) == len(labels)

@@ -13,10 +13,11 @@ from torch.autograd.profiler_util import FunctionEvent
 from dccbench.errors import InputError
 from dccbench.records.scaling import MODES, Network, Overrun, Point, Scaling
 from dccbench.runtime.memory import MIB, capped, free_bytes
+from dccbench.scaling import sweep as sweeping
 from dccbench.scaling import timing
-from dccbench.scaling.sweep import foresee, sweep
+from dccbench.scaling.sweep import foresee
 from dccbench.scaling.workload import Workload
-from tests.made_up_sweeps import empty_sweep, measurement, settings
+from tests.made_up_sweeps import empty_sweep, measurement, paper_model, settings
 from tests.support import FIXTURES
 
 CPU = torch.device("cpu")
@@ -30,6 +31,11 @@ def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(timing, "perf_counter", lambda: clock.now)
     return clock
+
+
+def sweep(record, device):
+    sweeping.prepare(device)
+    return sweeping.sweep(record, device, save=lambda record: None)
 
 
 def outcomes(record, mixer):
@@ -99,7 +105,9 @@ def test_a_profile_with_no_kernel_is_an_error_and_never_a_time(gpu, monkeypatch)
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", MODES)
 def test_the_profiler_sees_a_real_gpus_kernels(mode):
-    workload = Workload.build("dcc", "mixer", mode, 14, settings(precision="fp16"), torch.device("cuda"))
+    workload = Workload.build(
+        paper_model("dcc"), "mixer", mode, 14, settings(precision="fp16"), torch.device("cuda")
+    )
     assert timing.measure(workload, time_limit_s=1e6, sample_for_s=0.01).clock == "device"
 
 
@@ -130,7 +138,7 @@ def test_a_real_allocation_over_the_limit_is_refused_and_the_sweep_goes_on(monke
     network = TINY.model_copy(update={"heads": 8})
     real_run, limits_before = Workload.run, resource.getrlimit(resource.RLIMIT_DATA)
     monkeypatch.setattr(
-        Workload, "run", lambda w: real_run(w) if not getattr(w.module, "fused", True) else None
+        Workload, "run", lambda w: real_run(w) if not getattr(w.module, "fused_attn", True) else None
     )
     record = empty_sweep(sides=(4, 200, 210), batch=1, network=network, mixer_forward_time_limit_s=1e12)
 
@@ -210,3 +218,16 @@ def test_free_memory_is_the_tightest_limit(tmp_path, monkeypatch, files, slurm, 
         monkeypatch.setenv(key, slurm.get(key, "0"))
 
     assert free_bytes(tmp_path) == free_mib * MIB
+
+
+def test_without_a_count_time_is_predicted_from_the_smaller_sizes_counts():
+    def earlier(macs):
+        measured = measurement(1000)
+        return [
+            Point(mixer="own", scope="mixer", mode="forward", tokens=n, macs=macs(n), measured=measured)
+            for n in (10, 20)
+        ]
+
+    late = Overrun(limit="out_of_time", basis="predicted")
+    assert [foresee(earlier(lambda n: n**2), 40, None, limit, 9) for limit in (11.9, 12.1)] == [late, None]
+    assert [foresee(earlier(lambda n: 0), 40, None, limit, 9) for limit in (5.9, 6.1)] == [late, None]

@@ -8,31 +8,39 @@ from timm.layers import Attention as TimmAttention
 
 from dccbench.cost.count import add_up, count_parts
 from dccbench.records.costs import find_cost, read_costs
-from dccbench.records.scaling import MIXERS, SCOPES, Network, Scaling
-from dccbench.scaling.attention import Attention
+from dccbench.records.scaling import PAPER_MIXERS, SCOPES, Network, Scaling
 from dccbench.scaling.peak import peak_bytes
-from dccbench.scaling.workload import Workload, build_module, count_macs
+from dccbench.scaling.workload import Workload, build_module, count_unrun
 from dccbench.spec.model import load_model
-from tests.made_up_sweeps import settings
+from tests.made_up_sweeps import paper_model, settings
 from tests.support import ROOT
 
 CPU = torch.device("cpu")
 SMALL = Network(width=24, depth=2, patch_size=2, mlp_ratio=3, classes=7, reduction=4, heads=2)
 
 
-@pytest.mark.parametrize("fused", [True, False])
-def test_attention_is_timms(fused):
-    ours, theirs = Attention(24, 2, fused=fused), TimmAttention(24, 2, qkv_bias=True)
+def count_macs(mixer, scope, side, network):
+    return count_unrun(paper_model(mixer, network), scope, side, network).macs
+
+
+@pytest.mark.parametrize("mixer", ["attention", "attention_naive"])
+def test_attention_is_timms(mixer):
+    ours, theirs = (
+        build_module(paper_model(mixer, SMALL), "mixer", 3, SMALL),
+        TimmAttention(24, 2, qkv_bias=True),
+    )
     theirs.load_state_dict(ours.state_dict())
     x = 3 * torch.randn(2, 3, 5, 24)
 
     torch.testing.assert_close(ours(x).flatten(1, 2), theirs(x.flatten(1, 2)))
 
 
-@pytest.mark.parametrize("mixer", MIXERS["mixer"])
+@pytest.mark.parametrize("mixer", PAPER_MIXERS)
 def test_the_meta_device_gives_the_macs_of_a_real_pass(mixer):
     side = 7
-    parts = count_parts(build_module(mixer, "model", side, SMALL), mixer, side * SMALL.patch_size)
+    parts = count_parts(
+        build_module(paper_model(mixer, SMALL), "model", side, SMALL), mixer, side * SMALL.patch_size
+    )
 
     assert count_macs(mixer, "model", side, SMALL) == add_up(parts).macs
     # The counter puts a block's first norm with its mixer.
@@ -55,14 +63,17 @@ def test_the_whole_model_at_224_px_is_dccnet_ti():
     cost = find_cost(read_costs([]), load_model("dccnet_ti", 224), 224, 1000)
 
     assert count_macs("dcc", "model", 14, Network()) == cost.macs
-    assert sum(p.numel() for p in build_module("dcc", "model", 14, Network()).parameters()) == cost.params
+    assert (
+        sum(p.numel() for p in build_module(paper_model("dcc"), "model", 14, Network()).parameters())
+        == cost.params
+    )
 
 
 @pytest.mark.parametrize("scope", SCOPES)
-@pytest.mark.parametrize("mixer", MIXERS["mixer"])
+@pytest.mark.parametrize("mixer", PAPER_MIXERS)
 def test_every_mixer_runs_in_bf16_and_reaches_every_weight(mixer, scope):
     chosen = settings(precision="bf16", network=SMALL)
-    workload = Workload.build(mixer, scope, "forward_backward", 6, chosen, CPU)
+    workload = Workload.build(paper_model(mixer, SMALL), scope, "forward_backward", 6, chosen, CPU)
     dtypes, reached = [], []
     workload.module.register_forward_hook(
         lambda module, inputs, output: dtypes.append(
@@ -81,7 +92,9 @@ def test_every_mixer_runs_in_bf16_and_reaches_every_weight(mixer, scope):
 
 def test_a_mixer_alone_gets_the_dtype_that_it_gets_within_a_model():
     chosen, dtypes = settings(precision="bf16", network=SMALL), []
-    alone, whole = (Workload.build("dcc", scope, "forward", 6, chosen, CPU) for scope in SCOPES)
+    alone, whole = (
+        Workload.build(paper_model("dcc", SMALL), scope, "forward", 6, chosen, CPU) for scope in SCOPES
+    )
     for block in whole.module.blocks:
         block.mixer.register_forward_pre_hook(lambda module, inputs: dtypes.append(inputs[0].dtype))
 
@@ -107,7 +120,7 @@ def test_only_naive_attention_holds_the_scores(mode):
     chosen, side = settings(batch=1, network=SMALL), 40
     scores = 4 * SMALL.heads * side**4
     fused, naive = (
-        peak_bytes(Workload.build(mixer, "mixer", mode, side, chosen, CPU).run, CPU)
+        peak_bytes(Workload.build(paper_model(mixer, SMALL), "mixer", mode, side, chosen, CPU).run, CPU)
         for mixer in ("attention", "attention_naive")
     )
 
@@ -116,7 +129,7 @@ def test_only_naive_attention_holds_the_scores(mode):
 
 
 def test_only_the_tables_of_the_back_end_in_use_count_as_memory():
-    workload = Workload.build("global_filter", "mixer", "forward", 14, settings(), CPU)
+    workload = Workload.build(paper_model("global_filter"), "mixer", "forward", 14, settings(), CPU)
     along_axes = 8 * (2 * 16 * 14 + 2 * 28 * 28)
 
     assert workload.backend == "axes"

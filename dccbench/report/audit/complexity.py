@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from dccbench.records.scaling import SCOPES, Mixer, Scaling, Scope
+from dccbench.records.scaling import RIVAL, SCOPES, Mixer, Scaling, Scope
 from dccbench.report.audit.claim import Claim, Verdict, verdict_of
-from dccbench.report.scaling.curves import RIVAL, fit_curve, race
+from dccbench.report.scaling.curves import fit_curve, race
 from dccbench.report.scaling.words import (
     SCOPE_NAMES,
     conditions_text,

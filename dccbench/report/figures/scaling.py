@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import product
 
 from matplotlib.axes import Axes
@@ -12,11 +12,36 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
-from dccbench.records.scaling import MIXERS, MODES, SCOPES, Limit, Mixer, Mode, Overrun, Scaling, Scope
-from dccbench.report.figures.style import BLACK, GREY, SKY, Look, house_style, look_of
-from dccbench.report.scaling.curves import RIVAL, Quantity, curve, race
+from dccbench.records.scaling import (
+    MODES,
+    NAIVE,
+    PAPER_MIXERS,
+    RIVAL,
+    SCOPES,
+    Limit,
+    Mixer,
+    Mode,
+    Overrun,
+    Scaling,
+    Scope,
+)
+from dccbench.report.figures.style import (
+    BLACK,
+    GREY,
+    INDIGO,
+    ORANGE,
+    PINK,
+    SKY,
+    TEAL,
+    WINE,
+    Look,
+    house_style,
+    look_of,
+    shorten,
+)
+from dccbench.report.scaling.curves import Quantity, curve, race
 from dccbench.report.scaling.growth import LAWS
-from dccbench.report.scaling.words import LIMIT_NAMES, MIXER_NAMES, MODE_NAMES, SCOPE_NAMES, conditions_text
+from dccbench.report.scaling.words import LIMIT_NAMES, MODE_NAMES, SCOPE_NAMES, conditions_text
 
 _WIDTH_INCHES = 7.0
 _AXIS_LABELS: dict[Quantity, str] = {
@@ -24,9 +49,11 @@ _AXIS_LABELS: dict[Quantity, str] = {
     "memory": "Peak memory (MiB)",
     "macs": "GMACs for an image",
 }
-_LIMIT_MARKERS: dict[Limit, str] = {"out_of_memory": "X", "out_of_time": "D"}
+_LIMIT_MARKERS: dict[Limit, str] = {"out_of_memory": "X", "out_of_time": "D", "failed": "s", "crashed": "P"}
+_SPARE_COLOURS = (ORANGE, PINK, INDIGO, WINE, TEAL, BLACK, GREY)
+_LEGEND_ROW_INCHES = 0.18
 # The curves come in two close pairs. The second of each is dashed and hollow, so that both show.
-_HOLLOW: tuple[Mixer, ...] = ("global_filter", "attention_naive")
+_HOLLOW: tuple[Mixer, ...] = ("global_filter", NAIVE)
 
 
 def scaling_figures(record: Scaling) -> dict[str, Figure]:
@@ -44,7 +71,7 @@ def _cost_figure(record: Scaling, quantity: Quantity, modes: Sequence[Mode]) -> 
     figure = Figure(figsize=(_WIDTH_INCHES, 0.8 + 2.5 * len(modes)))
     grid = figure.subplots(len(modes), len(SCOPES), squeeze=False)
     # MACs are the same on every back end.
-    mixers = [mixer for mixer in MIXERS["mixer"] if (mixer, quantity) != ("dcc_fft", "macs")]
+    mixers = [mixer for mixer in record.mixers() if (mixer, quantity) != ("dcc_fft", "macs")]
     limits: set[Limit] = set()
     for axes, (mode, scope) in zip(grid.flat, product(modes, SCOPES), strict=True):
         _frame(axes, record, scope, mode, _AXIS_LABELS[quantity])
@@ -52,30 +79,31 @@ def _cost_figure(record: Scaling, quantity: Quantity, modes: Sequence[Mode]) -> 
         curves = {
             mixer: {n: value * scale for n, value in curve(record, mixer, scope, mode, quantity).items()}
             for mixer in mixers
-            if mixer in MIXERS[scope]
+            if mixer in record.mixers(scope)
         }
         for mixer, values in curves.items():
-            axes.add_line(_line(mixer, list(values), list(values.values())))
+            axes.add_line(_line(record, mixer, list(values), list(values.values())))
             if quantity == "time":
                 _draw_quartiles(axes, record, mixer, scope, mode)
-        _draw_laws(axes, curves["dcc"], curves["attention_naive"])
+        _draw_laws(axes, curves["dcc"], curves[NAIVE])
         _fit_height(axes)
         if quantity != "macs":
             limits |= _mark_overruns(axes, record, scope, mode)
-    _finish(figure, record, mixers, limits)
+    noted = {point.mixer for point in record.points if point.macs_note and quantity == "macs"}
+    _finish(figure, record, mixers, limits, noted)
     return figure
 
 
 def _speedup_figure(record: Scaling) -> Figure:
     figure = Figure(figsize=(_WIDTH_INCHES, 5.8))
     grid = figure.subplots(len(MODES), len(SCOPES), squeeze=False)
-    mixers = [mixer for mixer in MIXERS["mixer"] if mixer != RIVAL]
+    mixers = [mixer for mixer in record.mixers() if mixer != RIVAL]
     for axes, (mode, scope) in zip(grid.flat, product(MODES, SCOPES), strict=True):
         _frame(axes, record, scope, mode, "Speed-up over fused attention")
         axes.axhline(1, color=look_of(RIVAL).colour, linewidth=1)
         for mixer in mixers:
             if result := race(record, mixer, scope, mode):
-                axes.add_line(_line(mixer, result.tokens, result.speedups))
+                axes.add_line(_line(record, mixer, result.tokens, result.speedups))
         _fit_height(axes)
     _finish(figure, record, mixers, set())
     return figure
@@ -106,16 +134,22 @@ def _fit_height(axes: Axes) -> None:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
 
 
-def _look(mixer: Mixer) -> Look:
-    return Look(SKY, ".") if mixer == "dcc_fft" else look_of(mixer)
+def _look(record: Scaling, mixer: Mixer) -> Look:
+    """A model keeps the look that it has in other plots, unless an earlier curve here has its colour."""
+    looks: dict[Mixer, Look] = {}
+    for name in record.mixers():
+        look = Look(SKY, ".") if name == "dcc_fft" else look_of(name)
+        taken = {each.colour for each in looks.values()}
+        colour = next((each for each in (look.colour, *_SPARE_COLOURS) if each not in taken), look.colour)
+        looks[name] = Look(colour, look.marker)
+    return looks[mixer]
 
 
-def _line(mixer: Mixer, tokens: Sequence[int] = (), values: Sequence[float] = ()) -> Line2D:
-    look, hollow = _look(mixer), mixer in _HOLLOW
+def _line(record: Scaling, mixer: Mixer, tokens: Sequence[int] = (), values: Sequence[float] = ()) -> Line2D:
+    look, hollow = _look(record, mixer), mixer in _HOLLOW
     return Line2D(
         tokens,
         values,
-        label=MIXER_NAMES[mixer],
         color=look.colour,
         linewidth=1.2,
         linestyle="--" if hollow else "-",
@@ -129,7 +163,7 @@ def _line(mixer: Mixer, tokens: Sequence[int] = (), values: Sequence[float] = ()
 def _draw_quartiles(axes: Axes, record: Scaling, mixer: Mixer, scope: Scope, mode: Mode) -> None:
     for point in record.series(mixer, scope, mode):
         if point.measured:
-            axes.vlines(point.tokens, point.measured.q1_ms, point.measured.q3_ms, _look(mixer).colour)
+            axes.vlines(point.tokens, point.measured.q1_ms, point.measured.q3_ms, _look(record, mixer).colour)
 
 
 def _draw_laws(axes: Axes, fourier: dict[int, float], quadratic: dict[int, float]) -> None:
@@ -154,19 +188,20 @@ def _draw_laws(axes: Axes, fourier: dict[int, float], quadratic: dict[int, float
 
 
 def _mark_overruns(axes: Axes, record: Scaling, scope: Scope, mode: Mode) -> set[Limit]:
-    """Mark each curve's first overrun in a band along the top, where it cannot be read as a value."""
+    """Mark each curve's first overrun of each kind along the top, where it cannot be read as a value."""
     by_size: dict[int, list[tuple[Mixer, Overrun]]] = defaultdict(list)
-    for mixer in MIXERS[scope]:
-        point = next((point for point in record.series(mixer, scope, mode) if point.overrun), None)
-        if point and point.overrun:
-            by_size[point.tokens].append((mixer, point.overrun))
+    for mixer in record.mixers(scope):
+        points = reversed(record.series(mixer, scope, mode))
+        first = {point.overrun.limit: (point.tokens, point.overrun) for point in points if point.overrun}
+        for tokens, overrun in first.values():
+            by_size[tokens].append((mixer, overrun))
     if by_size:
         axes.add_artist(Rectangle((0, 0.91), 1, 0.09, transform=axes.transAxes, color="#F0F0F0", zorder=2))
     for tokens, overruns in by_size.items():
         for place, (mixer, overrun) in enumerate(overruns):
             aside_inches = 0.09 * (place - (len(overruns) - 1) / 2)
             aside = ScaledTranslation(aside_inches, 0, axes.figure.dpi_scale_trans)
-            mark = _mark(overrun.limit, _look(mixer).colour, filled=overrun.basis == "observed")
+            mark = _mark(overrun.limit, _look(record, mixer).colour, filled=overrun.basis == "observed")
             mark.set(data=([tokens], [0.955]), transform=axes.get_xaxis_transform() + aside, clip_on=False)
             axes.add_artist(mark)
     return {overrun.limit for overruns in by_size.values() for _, overrun in overruns}
@@ -176,7 +211,7 @@ def _mark(limit: Limit, colour: str, *, filled: bool) -> Line2D:
     return Line2D(
         [],
         [],
-        label=f"First {LIMIT_NAMES[limit]} (hollow: predicted)",
+        label=f"First {LIMIT_NAMES[limit]}{' (hollow: predicted)' if limit.startswith('out_of') else ''}",
         color=colour,
         linestyle="none",
         marker=_LIMIT_MARKERS[limit],
@@ -187,7 +222,21 @@ def _mark(limit: Limit, colour: str, *, filled: bool) -> Line2D:
     )
 
 
-def _finish(figure: Figure, record: Scaling, mixers: Sequence[Mixer], limits: set[Limit]) -> None:
-    handles = [*map(_line, mixers), *(_mark(limit, BLACK, filled=True) for limit in sorted(limits))]
-    figure.legend(handles=handles, loc="outside lower center", ncols=3 if limits else len(mixers), fontsize=8)
-    figure.suptitle(conditions_text(record), fontsize=8.5, color=GREY, wrap=True)
+def _finish(
+    figure: Figure,
+    record: Scaling,
+    mixers: Sequence[Mixer],
+    limits: set[Limit],
+    noted: Collection[Mixer] = (),
+) -> None:
+    marks = [_mark(limit, BLACK, filled=True) for limit in sorted(limits)]
+    labels = [shorten(record.label(mixer), 30) + ("*" if mixer in noted else "") for mixer in mixers]
+    labels += [str(mark.get_label()) for mark in marks]
+    has_others = len(record.subjects) > len(PAPER_MIXERS)
+    columns = 3 if limits or has_others else len(mixers)
+    handles = [*(_line(record, mixer) for mixer in mixers), *marks]
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, fontsize=8)
+    if has_others:
+        figure.set_figheight(figure.get_figheight() + _LEGEND_ROW_INCHES * (len(labels) // columns - 1))
+    note = "\n* The count is incomplete or declared: see the table." if noted else ""
+    figure.suptitle(conditions_text(record) + note, fontsize=8.5, color=GREY, wrap=True)

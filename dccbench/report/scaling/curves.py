@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dccbench.records.scaling import Mixer, Mode, Point, Scaling, Scope
+from dccbench.records.scaling import RIVAL, Mixer, Mode, Point, Scaling, Scope
 from dccbench.report.scaling.growth import MIN_POINTS, Crossover, Growth, fit_growth, last_crossover
 
 Quantity = Literal["time", "memory", "macs"]
 
-RIVAL: Mixer = "attention"
 # Fixed costs and attention's projections rule the small sizes, and the claim is about the large ones.
 _FITTED_SIZES = 5
 
@@ -51,6 +50,10 @@ def curve(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode, quantity: Qua
     """Return the values that exist, by token count."""
     points = record.series(mixer, scope, mode)
     return {point.tokens: value for point in points if (value := value_of(point, quantity))}
+
+
+def is_undercounted(record: Scaling, mixer: Mixer, scope: Scope) -> bool:
+    return any(point.uncounted or point.elementwise_ops for point in record.series(mixer, scope, "forward"))
 
 
 def fit_curve(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode, quantity: Quantity) -> Fit | None:

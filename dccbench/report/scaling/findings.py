@@ -5,18 +5,19 @@ from itertools import product
 from pathlib import Path
 
 from dccbench.records.atomic import write_atomically
-from dccbench.records.scaling import MIXERS, MODES, SCOPES, Scaling
+from dccbench.records.scaling import MODES, PAPER_MIXERS, SCOPES, Scaling
 from dccbench.report.scaling.curves import curve, fit_curve, race
 from dccbench.report.scaling.growth import MIN_POINTS
 from dccbench.report.scaling.tables import crossovers_table, fits_table, points_table
 from dccbench.report.scaling.words import (
-    MIXER_NAMES,
     MODE_NAMES,
     SCOPE_NAMES,
     conditions_text,
     figure_text,
+    later_text,
     overrun_text,
     race_text,
+    reason_text,
     sizes_text,
 )
 from dccbench.report.tables.table import Table, to_csv
@@ -32,6 +33,7 @@ def scaling_tables(record: Scaling) -> list[Table]:
 def scaling_findings(record: Scaling) -> list[str]:
     return [
         f"Measured on {conditions_text(record)}.",
+        *later_text(record),
         *_growth(record),
         *_races(record),
         *_memory(record),
@@ -54,8 +56,8 @@ def write_scaling(record: Scaling, out: Path) -> None:
 
 
 def _growth(record: Scaling) -> Iterator[str]:
-    for mixer in MIXERS["mixer"]:
-        subject = f"{MIXER_NAMES[mixer]} alone"
+    for mixer in record.mixers():
+        subject = f"{record.label(mixer)} alone"
         if not (fit := fit_curve(record, mixer, "mixer", "forward", "time")):
             yield f"{subject}: fewer than {MIN_POINTS} sizes were timed, so there is no fit."
             continue
@@ -69,29 +71,37 @@ def _growth(record: Scaling) -> Iterator[str]:
 
 
 def _races(record: Scaling) -> Iterator[str]:
-    for scope, mode in product(SCOPES, MODES):
-        if result := race(record, "dcc", scope, mode):
+    others = [mixer for mixer in record.mixers() if mixer not in PAPER_MIXERS]
+    # The crossovers' table has the rest.
+    for mixer, scope, mode in [*product(others, SCOPES[:1], MODES[:1]), *product(["dcc"], SCOPES, MODES)]:
+        if result := race(record, mixer, scope, mode):
             yield (
                 f"Against fused attention ({SCOPE_NAMES[scope]}, {MODE_NAMES[mode]}), "
-                f"DCC is {race_text(result)}. At {result.tokens[-1]:,} tokens, the largest size that both "
+                f"{record.label(mixer)} is {race_text(result)}. "
+                f"At {result.tokens[-1]:,} tokens, the largest size that both "
                 f"reached, it runs at {figure_text(result.speedups[-1])} times the speed."
             )
 
 
 def _memory(record: Scaling) -> Iterator[str]:
-    peaks = {mixer: curve(record, mixer, "mixer", "forward", "memory") for mixer in MIXERS["mixer"]}
-    if shared := set.intersection(*map(set, peaks.values())):
+    peaks = {mixer: curve(record, mixer, "mixer", "forward", "memory") for mixer in record.mixers()}
+    peaks = {mixer: values for mixer, values in peaks.items() if values}
+    if peaks and (shared := set.intersection(*map(set, peaks.values()))):
         tokens = max(shared)
-        each = ", ".join(f"{MIXER_NAMES[mixer]} {figure_text(peaks[mixer][tokens])} MiB" for mixer in peaks)
+        each = ", ".join(f"{record.label(mixer)} {figure_text(peaks[mixer][tokens])} MiB" for mixer in peaks)
         yield f"Peak memory of a mixer's forward pass at {tokens:,} tokens: {each}."
 
 
 def _first_overruns(record: Scaling) -> Iterator[str]:
-    for mixer in MIXERS["mixer"]:
+    for mixer in record.mixers():
+        said = set()
         for point in record.series(mixer, "mixer", "forward"):
-            if point.overrun:
-                yield (
-                    f"{MIXER_NAMES[mixer]} alone: the forward pass is {overrun_text(point.overrun)} "
-                    f"at {point.tokens:,} tokens."
+            if (overrun := point.overrun) and overrun.limit not in said:
+                said.add(overrun.limit)
+                outcome = (
+                    f"is {overrun_text(overrun)}" if overrun.limit.startswith("out_of") else overrun.limit
                 )
-                break
+                yield (
+                    f"{record.label(mixer)} alone: the forward pass {outcome} "
+                    f"at {point.tokens:,} tokens{reason_text(overrun)}."
+                )

@@ -3,33 +3,34 @@
 from itertools import product
 from typing import get_args
 
-from dccbench.records.scaling import MIXERS, MODES, SCOPES, Mixer, Mode, Point, Scaling, Scope
-from dccbench.report.scaling.curves import RIVAL, Quantity, fit_curve, race
+from dccbench.records.scaling import MODES, PAPER_MIXERS, RIVAL, SCOPES, Mixer, Mode, Point, Scaling, Scope
+from dccbench.report.scaling.curves import Quantity, fit_curve, is_undercounted, race
 from dccbench.report.scaling.growth import LAWS
 from dccbench.report.scaling.words import (
-    MIXER_NAMES,
     MODE_NAMES,
     SCOPE_NAMES,
     conditions_text,
     exponent_text,
     figure_text,
+    later_text,
+    macs_notes,
     overrun_text,
     race_text,
     sizes_text,
 )
-from dccbench.report.tables.table import Column, Row, Table, number, text
+from dccbench.report.tables.table import Column, Row, Table, number, printable, text
 
 _MODE_KEYS = ("latency_ms", "peak_mib", "latency_q1_ms", "latency_q3_ms", "samples", "status", "basis")
 _PREFIXES: dict[Mode, str] = {"forward": "", "forward_backward": "train_"}
 _POINT_KEYS = (
     *("mixer", "tokens", "batch", *_MODE_KEYS[:2], "macs", *_MODE_KEYS[2:], "backend"),
     *(f"train_{key}" for key in _MODE_KEYS),
-    *("image_size", "precision", "device"),
+    *("image_size", "precision", "device", "label", "macs_note", "reason", "train_reason"),
 )
 _MISFIT_KEYS = dict(zip(LAWS, ("misfit_n", "misfit_n_log_n", "misfit_n_squared"), strict=True))
 _QUANTITY_NAMES: dict[Quantity, str] = {"time": "time", "memory": "peak memory", "macs": "MACs"}
 
-_MIXER = Column("Mixer", lambda row: MIXER_NAMES[row["mixer"]], numeric=False)
+_MIXER = text("Mixer", "label")
 _SCOPE = Column("Scope", lambda row: SCOPE_NAMES[row["scope"]], numeric=False)
 _PASS = Column("Pass", lambda row: MODE_NAMES[row["mode"]], numeric=False)
 
@@ -38,14 +39,14 @@ def points_table(record: Scaling, scope: Scope) -> Table:
     """One row for each mixer and size."""
     rows = [
         _points_row(record, mixer, scope, point)
-        for mixer in MIXERS[scope]
+        for mixer in record.mixers(scope)
         for point in record.series(mixer, scope, "forward")
     ]
     columns = [
         _MIXER,
         number("Tokens", "tokens", ","),
         text("Back end", "backend"),
-        Column("GMACs", lambda row: figure_text(row["macs"] / 1e9)),
+        Column("GMACs", _gmacs_text),
         Column("Forward (ms)", lambda row: row["time_text"]),
         Column("Peak (MiB)", lambda row: row["memory_text"]),
         Column("With backward (ms)", lambda row: row["train_time_text"]),
@@ -58,23 +59,31 @@ def points_table(record: Scaling, scope: Scope) -> Table:
     ] + ([f"{settings.memory_limit_mib:,} MiB"] if settings.memory_limit_mib else [])
     notes = [
         f"{conditions_text(record)}.",
+        *later_text(record),
         "Times are medians for the whole batch, ± half the interquartile range. "
         "Memory includes the weights and the input. MACs are for one image, FFTs included.",
         *(["A time is the sum of its GPU kernels' times, without Python's launches."] if on_device else []),
         f"Limits: {'; '.join(limits)}. A size was not run if it is marked predicted, from the smaller sizes, "
         "or skipped, because a smaller size was already over.",
+        *macs_notes(record, scope),
     ]
     name = "scaling" if scope == "mixer" else "scaling_model"
     return Table(name, f"Scaling: the {SCOPE_NAMES[scope]}", _POINT_KEYS, rows, columns, notes)
+
+
+def _gmacs_text(row: Row) -> str:
+    return "" if row["macs"] is None else figure_text(row["macs"] / 1e9) + ("*" if row["macs_note"] else "")
 
 
 def _points_row(record: Scaling, mixer: Mixer, scope: Scope, forward: Point) -> Row:
     settings = record.settings
     row: dict[str, object] = {
         "mixer": mixer,
+        "label": record.label(mixer),
         "tokens": forward.tokens,
         "batch": settings.batch,
         "macs": forward.macs,
+        "macs_note": forward.macs_note,
         "backend": forward.backend,
         "image_size": round(forward.tokens**0.5) * settings.network.patch_size,
         "precision": settings.precision,
@@ -87,10 +96,15 @@ def _points_row(record: Scaling, mixer: Mixer, scope: Scope, forward: Point) -> 
 
 
 def _mode_cells(point: Point | None) -> dict[str, object]:
-    cells: dict[str, object] = dict.fromkeys(_MODE_KEYS) | {"time_text": "", "memory_text": ""}
+    cells: dict[str, object] = dict.fromkeys(_MODE_KEYS) | {"reason": "", "time_text": "", "memory_text": ""}
     if point and point.overrun:
         overrun = point.overrun
-        cells |= {"status": overrun.limit, "basis": overrun.basis, "time_text": overrun_text(overrun)}
+        cells |= {
+            "status": overrun.limit,
+            "basis": overrun.basis,
+            "reason": overrun.reason,
+            "time_text": overrun_text(overrun),
+        }
     elif point and point.measured:
         measured = point.measured
         median = figure_text(measured.median_ms)
@@ -109,24 +123,28 @@ def _mode_cells(point: Point | None) -> dict[str, object]:
     return cells
 
 
-def forward_times_table(record: Scaling) -> Table:
-    """The headline, narrow enough for a terminal."""
-    mixers = MIXERS["mixer"]
+def forward_times_tables(record: Scaling) -> list[Table]:
+    """The headline, in parts that are narrow enough for a terminal. Each has fused attention."""
+    others = [mixer for mixer in record.mixers() if mixer not in PAPER_MIXERS]
+    step = len(PAPER_MIXERS) - 1
+    groups = [list(PAPER_MIXERS), *([*others[at : at + step], RIVAL] for at in range(0, len(others), step))]
     cells = {(row["tokens"], row["mixer"]): row["time_text"] for row in points_table(record, "mixer").rows}
-    rows = [
-        {"tokens": side**2, **{mixer: cells.get((side**2, mixer), "") for mixer in mixers}}
-        for side in record.settings.sides
-    ]
-    columns = [number("Tokens", "tokens", ","), *(text(MIXER_NAMES[mixer], mixer) for mixer in mixers)]
-    return Table(
-        "scaling_forward", "Forward time of the mixer alone (ms)", ["tokens", *mixers], rows, columns
-    )
+    rows = [{"tokens": side**2} for side in record.settings.sides]
+
+    def column(mixer: Mixer) -> Column:
+        return Column(
+            printable(record.label(mixer)), lambda row: cells.get((row["tokens"], mixer), ""), numeric=False
+        )
+
+    title, tokens = "Forward time of the mixer alone (ms)", number("Tokens", "tokens", ",")
+    return [Table("scaling_forward", title, (), rows, [tokens, *map(column, group)]) for group in groups]
 
 
 def fits_table(record: Scaling) -> Table:
     rows = [
         {
             "mixer": mixer,
+            "label": record.label(mixer),
             "scope": scope,
             "mode": mode,
             "quantity": quantity,
@@ -142,8 +160,9 @@ def fits_table(record: Scaling) -> Table:
             "fit": fit,
         }
         for scope, quantity, mode in product(SCOPES, get_args(Quantity), MODES)
-        for mixer in MIXERS[scope]
-        if (quantity != "macs" or mode == "forward")
+        for mixer in record.mixers(scope)
+        # A fit to part of a mixer's work would give the wrong law.
+        if (quantity != "macs" or (mode == "forward" and not is_undercounted(record, mixer, scope)))
         and (fit := fit_curve(record, mixer, scope, mode, quantity))
     ]
     keys = [
@@ -163,6 +182,7 @@ def fits_table(record: Scaling) -> Table:
     ]
     notes = [
         f"{conditions_text(record)}.",
+        *later_text(record),
         "Least squares on log-log axes over a curve's largest sizes. The interval reflects scatter about "
         "that line, not differences between launches. "
         "A law's misfit is the root mean square of ln(cost / fit).",
@@ -174,6 +194,7 @@ def crossovers_table(record: Scaling) -> Table:
     rows = [
         {
             "mixer": mixer,
+            "label": record.label(mixer),
             "scope": scope,
             "mode": mode,
             "from_tokens": result.tokens[0],
@@ -184,7 +205,7 @@ def crossovers_table(record: Scaling) -> Table:
             "race": result,
         }
         for scope, mode in product(SCOPES, MODES)
-        for mixer in MIXERS[scope]
+        for mixer in record.mixers(scope)
         if mixer != RIVAL and (result := race(record, mixer, scope, mode))
     ]
     keys = [
@@ -208,6 +229,7 @@ def crossovers_table(record: Scaling) -> Table:
     ]
     notes = [
         f"{conditions_text(record)}.",
+        *later_text(record),
         "The speed-up is fused attention's median time over the mixer's, at the sizes where both were timed.",
     ]
     return Table("scaling_crossovers", "Scaling: against fused attention", keys, rows, columns, notes)

@@ -1,18 +1,16 @@
 """The words for a sweep's parts, shared by its log, tables, plots and audit."""
 
-from dccbench.records.scaling import Basis, Limit, Mixer, Mode, Overrun, Point, Scaling, Scope
+from dccbench.records.scaling import Basis, Limit, Mode, Overrun, Scaling, Scope
 from dccbench.report.scaling.curves import Fit, Race
 
-MIXER_NAMES: dict[Mixer, str] = {
-    "dcc": "DCC",
-    "dcc_fft": "DCC by FFT",
-    "global_filter": "Global filter",
-    "attention": "Fused attention",
-    "attention_naive": "Naive attention",
-}
 SCOPE_NAMES: dict[Scope, str] = {"mixer": "mixer alone", "model": "whole model"}
 MODE_NAMES: dict[Mode, str] = {"forward": "forward", "forward_backward": "forward and backward"}
-LIMIT_NAMES: dict[Limit, str] = {"out_of_memory": "out of memory", "out_of_time": "out of time"}
+LIMIT_NAMES: dict[Limit, str] = {
+    "out_of_memory": "out of memory",
+    "out_of_time": "out of time",
+    "failed": "failed",
+    "crashed": "crashed",
+}
 _BASIS_NAMES: dict[Basis, str] = {
     "observed": "observed",
     "predicted": "predicted",
@@ -29,10 +27,16 @@ def overrun_text(overrun: Overrun) -> str:
     return f"{LIMIT_NAMES[overrun.limit]} ({_BASIS_NAMES[overrun.basis]})"
 
 
-def point_text(point: Point) -> str:
-    where = f"{MIXER_NAMES[point.mixer]}, {SCOPE_NAMES[point.scope]}, {MODE_NAMES[point.mode]}"
+def reason_text(overrun: Overrun) -> str:
+    return f": {overrun.reason.removesuffix('.')}" if overrun.reason else ""
+
+
+def point_text(record: Scaling) -> str:
+    """Of its newest point."""
+    point = record.points[-1]
+    where = f"{record.label(point.mixer)}, {SCOPE_NAMES[point.scope]}, {MODE_NAMES[point.mode]}"
     if point.overrun:
-        return f"{where}, {point.tokens:,} tokens: {overrun_text(point.overrun)}"
+        return f"{where}, {point.tokens:,} tokens: {overrun_text(point.overrun)}{reason_text(point.overrun)}"
     assert point.measured
     time, memory = figure_text(point.measured.median_ms), figure_text(point.measured.peak_mib)
     return f"{where}, {point.tokens:,} tokens: {time} ms, {memory} MiB"
@@ -70,3 +74,23 @@ def conditions_text(record: Scaling) -> str:
         *([] if record.finished else [f"unfinished: {len(record.points)} of {record.planned} points"]),
     ]
     return ", ".join(parts)
+
+
+def macs_notes(record: Scaling, scope: Scope) -> list[str]:
+    """One for each mixer whose count is not plain, from the largest size at which it is not."""
+    noted = {
+        point.mixer: point
+        for mixer in record.mixers(scope)
+        for point in record.series(mixer, scope, "forward")
+        if point.macs_note
+    }
+    return [
+        f"* {record.label(name)}'s MACs at {p.tokens:,} tokens: {p.macs_note}." for name, p in noted.items()
+    ]
+
+
+def later_text(record: Scaling) -> list[str]:
+    later = ", ".join(record.label(subject.name) for subject in record.subjects if subject.added)
+    return (
+        [f"Timed in a later launch than the others, so perhaps under another load: {later}."] if later else []
+    )
