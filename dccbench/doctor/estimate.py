@@ -14,14 +14,20 @@ from dccbench.data.dataset import open_dataset
 from dccbench.doctor.isolation import CheckError
 from dccbench.doctor.twins import clock
 from dccbench.kernels import fused
-from dccbench.models.registry import build_model, resolve_model
+from dccbench.models.registry import build_model
 from dccbench.records.doctor import Estimate, ModelEstimate, TritonCase
 from dccbench.runtime import hardware
 from dccbench.runtime.memory import MIB, keep_freed_memory
 from dccbench.runtime.ranks import Ranks
+from dccbench.spec.budget import Budget
+from dccbench.spec.files import digest
 from dccbench.spec.options import Options
 from dccbench.spec.presets import locate
+from dccbench.spec.study import points
 from dccbench.spec.suite import Suite
+from dccbench.study.choices import arm_text
+from dccbench.study.expand import PlannedArm, expand
+from dccbench.study.match import matched
 from dccbench.training.backends import open_filters, use_triton
 from dccbench.training.checkpoints import KEPT
 from dccbench.training.graph import WARM_UP_STEPS
@@ -41,10 +47,12 @@ class DataFacts(NamedTuple):
     train_images: int | None
     # Through the loader and augmentation, for one rank. None without the data, or without a suite.
     images_per_second: float | None = None
+    # Whether a search needs no slice of the training split.
+    has_validation: bool = False
 
 
 class Timed(NamedTuple):
-    model: str
+    arm: PlannedArm
     images_per_second: float
     weight_bytes: int
 
@@ -68,6 +76,7 @@ def check_data(location: str, suite: Suite | None, device: torch.device) -> Data
         for index in range(0, len(split), math.ceil(len(split) / SAMPLED_IMAGES)):
             split.image(index)
     facts = DataFacts(dataset.spec.name, len(dataset.spec.classes), len(dataset.train))
+    facts = facts._replace(has_validation=bool(dataset.source and dataset.source.has_spare_test))
     if not suite:
         return facts
     if (batch_size := suite.budget.batch_size) > len(dataset.train):
@@ -83,23 +92,32 @@ def check_data(location: str, suite: Suite | None, device: torch.device) -> Data
         return facts._replace(images_per_second=images / _seconds_a_call(lambda: next(served), device))
 
 
+def find_arms(suite: Suite, classes: int) -> list[PlannedArm]:
+    return matched(suite, expand(suite), classes)
+
+
+def network_key(arm: PlannedArm) -> str:
+    """Arms that are equal in this take equally long for an image."""
+    budget = arm.budget
+    return digest([arm.model.identity(), budget.image_size, budget.batch_size, budget.precision])
+
+
 def triton_sides(suite: Suite) -> list[int]:
     """Return the sides of the suite's grids that are open to Triton."""
-    grids = {layer.grid for name in suite.models for layer in open_filters(_build(suite, name, 1)[1])}
+    grids = {layer.grid for arm in expand(suite) for layer in open_filters(_build(arm, 1))}
     return sorted(height for height, width in grids if height == width and fused.takes_grid((height, width)))
 
 
 def time_model(
-    suite: Suite,
-    reference: str,
+    arm: PlannedArm,
     classes: int,
     ranks: int,
     device: torch.device,
     triton: Collection[TritonCase],
 ) -> Timed:
     """Step as a run would, but with no torch.compile, which would take minutes for each model."""
-    budget, on_gpu = suite.budget, device.type == "cuda"
-    name, model = _build(suite, reference, classes)
+    budget, on_gpu = arm.budget, device.type == "cuda"
+    model = _build(arm, classes)
     options = Options(device="cuda" if on_gpu else "cpu", compile=False)
     chosen = choose(options, budget, model, budget.precision, Ranks(device))
     use_triton(model, chosen.precision, triton)
@@ -131,38 +149,48 @@ def time_model(
         for _ in range(WARM_UP_STEPS + 1 if on_gpu else 1):
             step()
         seconds = _seconds_a_call(step, device)
-    return Timed(name, images / seconds, sum(tensor.nbytes for tensor in model.state_dict().values()))
+    return Timed(arm, images / seconds, sum(tensor.nbytes for tensor in model.state_dict().values()))
 
 
 def add_up(suite: Suite, data: DataFacts, timings: list[Timed], cores: int | None) -> Estimate:
-    """`cores` is None on a GPU."""
-    budget, seeds = suite.budget, len(suite.seeds)
-    steps = budget.steps or (data.train_images and budget.total_steps(data.train_images))
+    """There is a timing for each arm. `cores` is None on a GPU."""
+    seeds, trials = len(suite.seeds), len(suite.settings) if suite.search else 0
     models = []
     for timed in timings:
+        budget = timed.arm.budget
+        steps = _steps(budget, data, seeds, trials, suite.search.validation if suite.search else 0)
         step_s, load_s = 1 / timed.images_per_second, 1 / (data.images_per_second or math.inf)
         # A GPU's loader works beside the step. A CPU's takes turns with it.
         image_s = step_s + load_s if cores else max(step_s, load_s)
-        hours = seeds * steps * budget.batch_size * image_s * (cores or 1) / 3600 if steps else None
+        hours = steps * budget.batch_size * image_s * (cores or 1) / 3600 if steps else None
         # A checkpoint holds the weights, two moments and any average. One is written before the oldest goes.
-        disk = seeds * ((3 + bool(budget.ema_decay)) * (KEPT + 1) * timed.weight_bytes + MIB)
-        models.append(
-            ModelEstimate(model=timed.model, images_per_second=1 / image_s, hours=hours, disk_bytes=disk)
-        )
-    is_whole = len(timings) == len(suite.models)
+        disk = (seeds + trials) * ((3 + bool(budget.ema_decay)) * (KEPT + 1) * timed.weight_bytes + MIB)
+        name = arm_text(timed.arm)
+        models.append(ModelEstimate(model=name, images_per_second=1 / image_s, hours=hours, disk_bytes=disk))
+    arms = len(suite.entries) * len(points(suite.grid))
+    is_whole, has_length = len(timings) == arms, all(model.hours is not None for model in models)
     return Estimate(
         suite=suite.name,
         unit="core-hours" if cores else "GPU-hours",
         models=tuple(models),
-        hours=sum(model.hours or 0 for model in models) if is_whole and steps else None,
+        hours=sum(model.hours or 0 for model in models) if is_whole and has_length else None,
         disk_bytes=sum(model.disk_bytes for model in models) if is_whole else None,
         assumptions=(
             f"From a few steps on {f'{cores} core(s)' if cores else 'one GPU, without torch.compile'}. "
-            f"Hours and disk are for {seeds} seed(s).",
+            f"Hours and disk are for {arms} arm(s), each with {f'{trials} trials and ' * bool(trials)}"
+            f"{seeds} seed(s).",
             "Evaluation and the ranks' traffic are left out. Disk is the most that unfinished runs hold.",
-            *([] if data.images_per_second else [_without_data(data, bool(steps))]),
+            *([] if data.images_per_second else [_without_data(data, has_length)]),
         ),
     )
+
+
+def _steps(budget: Budget, data: DataFacts, seeds: int, trials: int, share: float) -> int | None:
+    """Of all of an arm's runs. Its trials train on less than the whole split."""
+    if budget.steps or not data.train_images:
+        return budget.steps and (seeds + trials) * budget.steps
+    left = data.train_images - (0 if data.has_validation else round(share * data.train_images))
+    return seeds * budget.total_steps(data.train_images) + trials * budget.total_steps(left)
 
 
 def _without_data(data: DataFacts, has_length: bool) -> str:
@@ -171,10 +199,9 @@ def _without_data(data: DataFacts, has_length: bool) -> str:
     return "No data was read, so loading is left out." + ("" if has_length else " Give --data for the hours.")
 
 
-def _build(suite: Suite, reference: str, classes: int) -> tuple[str, nn.Module]:
-    size, drop_path = suite.budget.image_size, suite.budget.drop_path
-    spec = resolve_model(reference, size)
-    return spec.name, build_model(spec, num_classes=classes, img_size=size, drop_path_rate=drop_path)
+def _build(arm: PlannedArm, classes: int) -> nn.Module:
+    size, drop_path = arm.budget.image_size, arm.budget.drop_path
+    return build_model(arm.model, num_classes=classes, img_size=size, drop_path_rate=drop_path)
 
 
 def _seconds_a_call(call: Callable[[], object], device: torch.device) -> float:

@@ -18,6 +18,7 @@ from dccbench.records.doctor import Diagnosis, Estimate, Finding, Machine, Trito
 from dccbench.runtime import hardware
 from dccbench.spec.budget import Precision
 from dccbench.spec.suite import Suite
+from dccbench.study.choices import arm_text
 from dccbench.training.backends import triton_obstacle
 
 T = TypeVar("T")
@@ -208,14 +209,19 @@ class _Examination:
         return verdict
 
     def _estimate(self, suite: Suite, data: estimate.DataFacts, verdict: Verdict) -> Estimate:
-        timings, ranks = [], self._request.job_ranks or 1
-        for model in suite.models:
-            log.info("Timing %s", model)
-            call = partial(
-                estimate.time_model, suite, model, data.classes, ranks, self._device, verdict.use_triton
-            )
-            if timed := self._check(f"model {model}", call, "Mend it, or leave it out of the suite.", None):
-                timings.append(timed)
+        ranks, fix = self._request.job_ranks or 1, "Mend it, or leave it out of the suite."
+        arms = self._check("models", partial(estimate.find_arms, suite, data.classes), fix, None) or []
+        timings: list[estimate.Timed] = []
+        by_network: dict[str, estimate.Timed | None] = {}
+        for arm in arms:
+            if (key := estimate.network_key(arm)) not in by_network:
+                log.info("Timing %s", arm_text(arm))
+                call = partial(
+                    estimate.time_model, arm, data.classes, ranks, self._device, verdict.use_triton
+                )
+                by_network[key] = self._check(f"model {arm_text(arm)}", call, fix, None)
+            if timed := by_network[key]:
+                timings.append(timed._replace(arm=arm))
         return estimate.add_up(suite, data, timings, None if self._device.type == "cuda" else self._cores)
 
 

@@ -87,7 +87,7 @@ class Finding(Record):
 
 
 class ModelEstimate(Record):
-    """Hours and disk are for all of the model's seeds."""
+    """Hours and disk are for all of an arm's trials and seeds."""
 
     model: str
     images_per_second: float

@@ -1,12 +1,17 @@
 """What a search has chosen for an arm, in words."""
 
+from typing import TYPE_CHECKING
+
 from dccbench.records.study import Arm, Choice
 from dccbench.spec.study import Point
+
+if TYPE_CHECKING:
+    from dccbench.study.expand import PlannedArm
 
 ALL_DIVERGED = "every trial diverged, so nothing was chosen. Search lower learning rates"
 
 
-def arm_text(arm: Arm) -> str:
+def arm_text(arm: "Arm | PlannedArm") -> str:
     return f"{arm.model.name} at {_values_text(arm.values)}" if arm.values else arm.model.name
 
 

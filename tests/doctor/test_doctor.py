@@ -21,6 +21,7 @@ from dccbench.kernels.matmul import MatmulFilter
 from dccbench.records import lock
 from dccbench.records.doctor import Diagnosis, Machine, Verdict
 from dccbench.spec.suite import load_suite
+from dccbench.study.expand import expand
 from dccbench.training.step import Stepper
 from tests.support import TINY, cli, needs_program, refused
 
@@ -156,7 +157,7 @@ def test_libraries_that_cannot_be_imported_are_a_finding(monkeypatch):
 
 def test_hours_follow_the_slower_of_a_gpu_and_its_loader_and_both_on_a_cpu():
     suite = load_suite("cifar100", models=["dccnet_ti"])
-    assumed, timed = estimate.assumed_data(suite), [estimate.Timed("dccnet_ti", 1000, 0)]
+    assumed, timed = estimate.assumed_data(suite), [estimate.Timed(*expand(suite), 1000, 0)]
     loaded, images = assumed._replace(images_per_second=250), 3 * 100 * 97 * 512
 
     assert estimate.add_up(suite, assumed, timed, None).hours == pytest.approx(images / 1000 / 3600)
@@ -165,6 +166,18 @@ def test_hours_follow_the_slower_of_a_gpu_and_its_loader_and_both_on_a_cpu():
     assert estimate.add_up(suite, assumed, [], None).hours is None
     own = replace(suite, path=TINY)
     assert estimate.add_up(own, estimate.assumed_data(own), timed, None).hours is None
+
+
+def test_hours_count_every_arm_with_its_trials_and_final_runs():
+    suite = load_suite("cifar100", models=["dccnet_ti", "gfnet_ti"], grid=["epochs=10,20"], search=["lr=1,2"])
+    data, timed = estimate.assumed_data(suite), [estimate.Timed(arm, 1000, 0) for arm in expand(suite)]
+    found = estimate.add_up(suite, data, timed, None)
+
+    # An epoch is 97 batches of 50,000 images, and 87 of a trial's 45,000.
+    assert found.hours == pytest.approx(2 * (10 + 20) * (3 * 97 + 2 * 87) * 512 / 1000 / 3600)
+    assert found.models[1].model.startswith("gfnet_ti at epochs=10")
+    assert "4 arm(s), each with 2 trials and 3 seed(s)" in found.assumptions[0]
+    assert estimate.add_up(suite, data, timed[1:], None).hours is None
 
 
 def test_a_damaged_verdict_counts_as_none(caplog):
