@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from dccbench.cluster.submit import Submitted
     from dccbench.report.results import Results
-    from dccbench.training.task import Task
+    from dccbench.study.stages import Stages
 
 __all__ = ["InputError", "RunsFailedError", "load_model", "load_results", "profile", "run", "submit"]
 
@@ -107,26 +107,30 @@ def submit(
     """
     request = from_keywords(Request, "submit", suite=suite, **options)
     loaded, settings = request.load_suite(), as_settings(slurm or ())
-    site = load_profile(str(cluster), settings)
+    site = load_profile(
+        str(cluster), [*settings, *([f"runs_per_job={request.jobs}"] if request.jobs else [])]
+    )
     command = request.command("submit", f"--cluster={cluster}", *(f"--slurm={each}" for each in settings))
     out = request.folder.resolve()
 
     from dccbench.cluster.submit import submit_runs
     from dccbench.report.results import Results
 
-    def make_tasks() -> list["Task"]:
+    def make_stages() -> "Stages":
         from dccbench.runtime.state import apart_from_the_caller
         from dccbench.study.plan import plan
 
         chosen = request.options(loaded, request.device or site.device, site.checkpoint_minutes)
         with apart_from_the_caller():
-            return plan(loaded, out, chosen, ranks=site.ranks, command=command).stages.finals()
+            return plan(loaded, out, chosen, ranks=site.ranks, command=command).stages
 
     with showing_log():
-        submitted = submit_runs(make_tasks, site, str(cluster), out, dry_run=dry_run, device=request.device)
-        if wait and not dry_run and (unfinished := submitted.wait()):
-            causes = {status.run: status.reason or status.state for status in unfinished}
-            raise RunsFailedError(causes, Results([out], {each.name for each in submitted.runs}, loaded))
+        submitted = submit_runs(make_stages, site, str(cluster), out, dry_run=dry_run, device=request.device)
+        if wait and not dry_run:
+            causes = {status.run: status.reason or status.state for status in submitted.wait()}
+            submitted = submitted.with_final_runs()
+            if causes:
+                raise RunsFailedError(causes, Results([out], {each.name for each in submitted.runs}, loaded))
     return submitted
 
 

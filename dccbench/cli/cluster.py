@@ -26,13 +26,22 @@ def show_submission(submitted: "Submitted", out: Path, *, wait: bool) -> None:
         _print_dry_run(submitted)
         return
     rows = [
-        [run.name, f"queued as job {run.job_id}" if run.state == "queued" else run.state]
+        [
+            run.name,
+            _kind(run.is_trial) + (f"queued as job {run.job_id}" if run.state == "queued" else run.state),
+        ]
         for run in submitted.runs
     ]
     print_grid(["Run", ""], rows)
     print()
-    if not wait and any(run.state != "finished" for run in submitted.runs):
+    if not wait and (submitted.later_runs or any(run.state != "finished" for run in submitted.runs)):
         print(f"Follow them with `dccbench status {shlex.quote(str(out))}`.")
+        if submitted.next_job_id:
+            print(
+                f"After the trials, job {submitted.next_job_id} queues {submitted.later_runs} final run(s)."
+            )
+        elif submitted.later_runs:
+            print(f"After the trials, submit again to queue {submitted.later_runs} final run(s).")
         if submitted.tables_job_id:
             print(f"A last job writes the tables to {out / 'tables'}.")
         return
@@ -45,15 +54,24 @@ def show_submission(submitted: "Submitted", out: Path, *, wait: bool) -> None:
         raise typer.Exit(1)
 
 
+def _kind(is_trial: bool) -> str:
+    return "trial, " if is_trial else ""
+
+
 def _print_dry_run(submitted: "Submitted") -> None:
     profile = submitted.profile
-    rows = [[run.name, f"{run.steps:,}", run.state] for run in submitted.runs]
+    rows = [[run.name, f"{run.steps:,}", _kind(run.is_trial) + run.state] for run in submitted.runs]
     print_grid(["Run", "Steps", ""], rows, ["Steps"])
     print(
         f"\nEach run: {profile.nodes} node(s), {profile.gpus_per_node} GPU(s) a node, "
         f"{profile.ranks} rank(s) of {profile.cpus_per_task} CPU(s), "
-        f"{profile.time_minutes} minutes between requeues. At most {profile.max_parallel} run at once.\n"
+        f"{profile.time_minutes} minutes between requeues. "
+        f"At most {profile.jobs_at_once * profile.runs_per_job} run at once"
+        + (f", {profile.runs_per_job} to a job." if profile.runs_per_job > 1 else ".")
     )
+    if submitted.later_runs:
+        print(f"After the trials, a job with one CPU queues {submitted.later_runs} final run(s).")
+    print()
     if submitted.script:
         print(submitted.script)
     print("Nothing was queued.")
@@ -70,10 +88,13 @@ def waiting_for_jobs(out: Path) -> Iterator[None]:
 
 def status(folder: o.Folder, as_json: o.Json = False) -> None:
     """Show each run's state, and why any is waiting or has failed."""
-    from dccbench.cluster.status import read_status, sweep_status
+    from dccbench.cluster.search_status import read_status
+    from dccbench.cluster.status import sweep_status
     from dccbench.records.formats import clock_text
+    from dccbench.study.choices import ALL_DIVERGED
 
-    statuses = read_status(folder)
+    found = read_status(folder)
+    statuses = found.runs
     if as_json:
         print_json([asdict(status) for status in statuses])
         return
@@ -86,7 +107,9 @@ def status(folder: o.Folder, as_json: o.Json = False) -> None:
     rows = [
         [
             status.run,
-            status.state + (f" ({status.reason})" if status.state == "pending" else ""),
+            _kind(status.is_trial)
+            + status.state
+            + (f" ({status.reason})" if status.reason and status.state in ("pending", "finished") else ""),
             f"{status.step}/{status.steps}",
             "" if status.top1 is None else f"{status.top1:.2f}",
             "" if status.seconds_left is None else clock_text(status.seconds_left),
@@ -97,7 +120,12 @@ def status(folder: o.Folder, as_json: o.Json = False) -> None:
     ]
     numeric = ["Step", "Top-1", "Left", "Restarts"]
     print_grid(["Run", "State", *numeric, "Job"], rows, numeric)
-    if ended_early := [status for status in statuses if status.reason and status.state != "pending"]:
+    if any(status.is_trial for status in statuses):
+        print("A trial's top-1 is on validation images.")
+    for search in found.searches:
+        print(f"\n{search}")
+    ended_early = [each for each in statuses if each.reason and each.state not in ("pending", "finished")]
+    if ended_early := [status for status in ended_early if status.reason != ALL_DIVERGED]:
         print(
             "",
             *map(_explanation, ended_early),
@@ -112,11 +140,11 @@ def _explanation(status: "RunStatus") -> str:
 
 def cancel(folder: o.Folder) -> None:
     """Cancel this folder's jobs. Running ones save first, and can be submitted again."""
-    from dccbench.cluster import scheduler
+    from dccbench.cluster.search_status import cancel_folder
     from dccbench.records.folder import check_output_folder
 
     check_output_folder(folder)
-    job_ids = scheduler.cancel(folder)
+    job_ids = cancel_folder(folder)
     print(
         f"Cancelled {len(job_ids)} job(s): {', '.join(job_ids)}."
         if job_ids

@@ -20,14 +20,18 @@ QUEUE_MINUTES = 30
 
 
 def diagnose_node(request: Request, profile: Profile, origin: str) -> Diagnosis:
-    short = {"time_minutes": min(profile.time_minutes, JOB_MINUTES), "warning_seconds": None}
+    short = {
+        "time_minutes": min(profile.time_minutes, JOB_MINUTES),
+        "warning_seconds": None,
+        "runs_per_job": 1,
+    }
     submission = Submission(profile.model_copy(update=short), origin, request.out)
     submission.check(dry_run=False)
     # Not the submission's own folder, where a job's record means a sweep.
     folder = submission.folder / "doctor"
     call = partial(job.doctor, replace(request, device=profile.device, job_ranks=profile.ranks), folder)
     with submission.sole_submitter() as active:
-        (job_id,) = submission.queue([Work(call, folder, on_queued=folder.mkdir)], active)
+        (job_id,) = submission.queue([Work(call, [folder], on_queued=folder.mkdir)], active)
     try:
         _wait(request.out, job_id)
         return Diagnosis.read(folder) or _no_answer(request.out, folder)
@@ -47,9 +51,11 @@ def _wait(out: Path, job_id: str) -> None:
         own = queue[job_id]
         return f"Job {job_id} is {own.state.lower()}" + (f" ({own.reason})" if own.is_kept_waiting else "")
 
-    def is_worth_waiting_for(other_id: str, queued: scheduler.QueuedJob) -> bool:
-        minutes = QUEUE_MINUTES + (0 if queued.state == "PENDING" else JOB_MINUTES)
-        return other_id == job_id and time.monotonic() - started < 60 * minutes
+    def is_worth_waiting_for(queue: scheduler.Queue) -> bool:
+        if not (own := queue.get(job_id)) or not own.is_active:
+            return False
+        minutes = QUEUE_MINUTES + (0 if own.state == "PENDING" else JOB_MINUTES)
+        return time.monotonic() - started < 60 * minutes
 
     scheduler.wait_for_jobs(out, describe, is_worth_waiting_for)
 

@@ -3,37 +3,61 @@
 import logging
 import signal
 import time
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import submitit
 
 from dccbench.cluster.scheduler import REQUEUE_SUFFIX
-from dccbench.cluster.staging import stage
+from dccbench.cluster.staging import Staging, stage
 from dccbench.doctor.launch import assist, diagnose
 from dccbench.doctor.request import Request as DoctorRequest
 from dccbench.errors import InputError
-from dccbench.records.formats import Code
+from dccbench.records.folder import is_finished
+from dccbench.records.formats import Code, Failure, Job
 from dccbench.records.provenance import source_sha256
 from dccbench.runtime.signals import StopSignals
 from dccbench.scaling.request import Request
 from dccbench.training.task import Outcome, Task
+
+if TYPE_CHECKING:
+    from dccbench.data.dataset import Dataset
 
 LOG_EVERY_S = 60
 
 log = logging.getLogger(__name__)
 
 
-def train(task: Task, stage_to: str) -> None:
+def train(task: Task, staging: Staging) -> None:
     with StopSignals().caught() as stop:
         environment = submitit.JobEnvironment()
         is_first = environment.global_rank == 0
-        _log_to_stderr(logging.INFO if is_first else logging.WARNING)
-        outcome = _train(task.model_copy(update={"job_id": environment.job_id}), stage_to, stop)
+        log_to_stderr(logging.INFO if is_first else logging.WARNING)
+        outcome = _train(task.model_copy(update={"job_id": environment.job_id}), staging, stop)
         log.info("%s: %s", task.folder.name, outcome.detail)
         if outcome.kind in ("failed", "busy") and is_first:
             raise SystemExit(1)
         if outcome.kind == "stopped" and is_first:
             hand_back(stop, outcome.signal)
+
+
+def train_together(tasks: Sequence[Task], staging: Staging) -> None:
+    """Train runs of one rank at once. After a requeue, those that have failed are not tried again."""
+    with StopSignals().caught() as stop:
+        job_id = submitit.JobEnvironment().job_id
+        log_to_stderr(logging.INFO)
+        own = [task for task in tasks if (record := Job.read(task.folder)) and record.job_id == job_id]
+        due = [
+            task.model_copy(update={"job_id": job_id})
+            for task in own
+            if not is_finished(task.folder) and not Failure.read(task.folder)
+        ]
+        if due and any(outcome.kind == "stopped" for outcome in _train_together(due, staging, stop)):
+            hand_back(stop)
+        elif not all(is_finished(task.folder) for task in own):
+            raise SystemExit(1)
 
 
 def sweep(request: Request, finished_mark: Path) -> None:
@@ -42,7 +66,7 @@ def sweep(request: Request, finished_mark: Path) -> None:
         from dccbench.report.scaling.words import point_text
         from dccbench.scaling.launch import launch_sweep
 
-        _log_to_stderr(logging.INFO)
+        log_to_stderr(logging.INFO)
         _check_snapshot(request.code)
         if launch_sweep(request, point_text, write_scaling, lambda: bool(stop.received)).finished:
             finished_mark.touch()
@@ -51,7 +75,7 @@ def sweep(request: Request, finished_mark: Path) -> None:
 
 
 def doctor(request: DoctorRequest, folder: Path) -> None:
-    _log_to_stderr(logging.INFO)
+    log_to_stderr(logging.INFO)
     if submitit.JobEnvironment().global_rank == 0:
         diagnose(request).write(folder)
     else:
@@ -61,7 +85,7 @@ def doctor(request: DoctorRequest, folder: Path) -> None:
 def tables(out: Path) -> None:
     from dccbench.report.evidence import write_tables
 
-    _log_to_stderr(logging.INFO)
+    log_to_stderr(logging.INFO)
     write_tables([out], out)
 
 
@@ -80,21 +104,12 @@ def hand_back(stop: StopSignals, agreed: int = 0) -> None:
         (environment.paths.folder / f"{environment.job_id}{REQUEUE_SUFFIX}").touch()
 
 
-def _train(task: Task, stage_to: str, stop: StopSignals) -> Outcome:
-    from dccbench.data.dataset import Dataset, open_dataset
+def _train(task: Task, staging: Staging, stop: StopSignals) -> Outcome:
     from dccbench.runtime.hardware import choose_device
     from dccbench.runtime.ranks import join_ranks
     from dccbench.study.checks.trial import checked_in_job
     from dccbench.training.launch import launch, record_failure
     from dccbench.training.progress import LogLines
-
-    def open_data() -> Dataset:
-        dataset = open_dataset(
-            stage(task.data, stage_to, task.spec.data.fingerprint, lambda: bool(stop.received))
-        )
-        if dataset.spec.fingerprint != task.spec.data.fingerprint:
-            raise InputError(f"{task.data} has changed since this run was submitted. Submit again.")
-        return dataset
 
     try:
         _check_snapshot(task.code)
@@ -106,7 +121,35 @@ def _train(task: Task, stage_to: str, stop: StopSignals) -> Outcome:
         record_failure(task, error)
         raise
     with join_ranks(device_type) as ranks:
-        return launch(task, open_data, ranks, stop, LogLines(LOG_EVERY_S))
+        return launch(task, partial(_open_data, task, staging, stop), ranks, stop, LogLines(LOG_EVERY_S))
+
+
+def _train_together(tasks: Sequence[Task], staging: Staging, stop: StopSignals) -> list[Outcome]:
+    from dccbench.runtime.hardware import choose_device
+    from dccbench.study.pool import train_apart
+    from dccbench.training.launch import record_failure
+    from dccbench.training.progress import LogLines
+
+    try:
+        _check_snapshot(tasks[0].code)
+        choose_device(tasks[0].options.device)
+        readers = {task.spec.data.fingerprint: task for task in tasks}
+        datasets = {key: _open_data(task, staging, stop) for key, task in readers.items()}
+        show = LogLines(LOG_EVERY_S, with_names=True)
+        return list(train_apart(tasks, datasets, len(tasks), stop, show, starts_all=True).values())
+    except Exception as error:
+        for task in tasks:
+            record_failure(task, error)
+        raise
+
+
+def _open_data(task: Task, staging: Staging, stop: StopSignals) -> "Dataset":
+    from dccbench.data.validation import reopen
+
+    dataset = reopen(stage(task.data, *staging, lambda: bool(stop.received)), task.spec.data)
+    if dataset.spec.fingerprint != task.spec.data.fingerprint:
+        raise InputError(f"{task.data} has changed since this run was submitted. Submit again.")
+    return dataset
 
 
 def _check_snapshot(submitted: Code) -> None:
@@ -114,9 +157,9 @@ def _check_snapshot(submitted: Code) -> None:
         raise InputError("the job's code is not the snapshot that was submitted. Submit again.")
 
 
-def _log_to_stderr(level: int) -> None:
+def log_to_stderr(level: int) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     logger = logging.getLogger("dccbench")
-    logger.addHandler(handler)
+    logger.handlers = [handler]
     logger.setLevel(level)

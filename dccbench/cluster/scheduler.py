@@ -155,10 +155,8 @@ def settled_ids(out: Path) -> list[str]:
         _pause(started)
 
 
-def wait_for_jobs(
-    out: Path, describe: Callable[[Queue], str], counts: Callable[[str, QueuedJob], bool]
-) -> None:
-    """Log each new description until the folder has no active job that `counts`."""
+def wait_for_jobs(out: Path, describe: Callable[[Queue], str], goes_on: Callable[[Queue], bool]) -> None:
+    """Log each new description for as long as the work `goes_on`."""
     started = answered = time.monotonic()
     last_line = ""
     while True:
@@ -169,7 +167,7 @@ def wait_for_jobs(
                 raise
             log.warning("%s Trying again.", error)
         else:
-            if not any(job.is_active and counts(job_id, job) for job_id, job in queue.items()):
+            if not goes_on(queue):
                 return
             if (line := describe(queue)) != last_line:
                 log.info("%s", last_line := line)

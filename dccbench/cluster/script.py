@@ -63,6 +63,7 @@ def check_path(out: Path) -> None:
 
 def main_executor(profile: Profile, out: Path, submission: Path) -> Executor:
     gpus = f"{profile.gpu_type}:{profile.gpus_per_node}" if profile.gpu_type else profile.gpus_per_node
+    cpus = profile.cpus_per_task * profile.runs_per_job
     options = {
         **_dashed(profile.sbatch),
         "partition": profile.partition,
@@ -71,7 +72,7 @@ def main_executor(profile: Profile, out: Path, submission: Path) -> Executor:
         "time": profile.time_minutes,
         "nodes": profile.nodes,
         "ntasks-per-node": profile.tasks_per_node,
-        "cpus-per-task": profile.cpus_per_task,
+        "cpus-per-task": cpus,
         "gpus-per-node": profile.gpus_per_node and gpus,
         "mem": profile.memory_gb and f"{math.ceil(profile.memory_gb * 1024)}M",
         # Held until each task's record and dependency are in place.
@@ -79,10 +80,10 @@ def main_executor(profile: Profile, out: Path, submission: Path) -> Executor:
         "requeue": True,
     }
     # One dead rank would leave the rest waiting. Since SLURM 22.05, srun needs the CPU count too.
-    srun_args = ["--kill-on-bad-exit=1", f"--cpus-per-task={profile.cpus_per_task}"]
+    srun_args = ["--kill-on-bad-exit=1", f"--cpus-per-task={cpus}"]
     executor = _executor(profile, out, submission, options, srun_args)
     executor.update_parameters(
-        array_parallelism=profile.max_parallel, teardown=_requeue_lines(executor.folder)
+        array_parallelism=profile.jobs_at_once, teardown=_requeue_lines(executor.folder)
     )
     return executor
 

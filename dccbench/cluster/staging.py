@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from dccbench.errors import InputError
 from dccbench.records import lock
@@ -14,6 +15,13 @@ from dccbench.spec.suite import DIGITS
 CHUNK_BYTES = 2**24
 
 log = logging.getLogger(__name__)
+
+
+class Staging(NamedTuple):
+    """Where a job copies its data, if anywhere, and what names the copy."""
+
+    stage_to: str
+    fingerprint: str
 
 
 def stage(data: str, stage_to: str, fingerprint: str, should_stop: Callable[[], bool]) -> str:

@@ -9,8 +9,8 @@ from dccbench.cluster import scheduler
 from dccbench.cluster.endings import ended_job
 from dccbench.cluster.scheduler import SLURM_FOLDER, Queue
 from dccbench.errors import InputError
-from dccbench.records.folder import StoredRun, read_runs
-from dccbench.records.formats import Failure, Job, Progress, Result
+from dccbench.records.folder import StoredRun, is_finished, read_runs
+from dccbench.records.formats import Failure, Job, Progress
 from dccbench.records.scaling import Scaling
 from dccbench.study.status import RunStatus, State, folder_status
 
@@ -54,11 +54,14 @@ def job_status(out: Path, job: Job, queue: Queue | None, failure: Failure | None
     return JobStatus(job.job_id, state, reason, str(logs[0]) if logs else None)
 
 
-def read_status(out: Path, queue: Queue | None = None) -> list[RunStatus]:
-    # The queue is read first: a job that ends in between has its result by the time its folder is read.
+def queue_if_needed(out: Path, has_other_jobs: bool = False) -> Queue | None:
+    """Read it first: a job that ends in between has its result by the time its folder is read."""
     jobs = out.glob(f"runs/*/{Job.FILE_NAME}")
-    if queue is None and any(not job.with_name(Result.FILE_NAME).exists() for job in jobs):
-        queue = _read_queue(out)
+    is_needed = has_other_jobs or any(not is_finished(job.parent) for job in jobs)
+    return _read_queue(out) if is_needed else None
+
+
+def run_statuses(out: Path, queue: Queue | None) -> list[RunStatus]:
     return [_run_status(out, run, queue) for run in read_runs(out)]
 
 
@@ -73,6 +76,8 @@ def _run_status(out: Path, run: StoredRun, queue: Queue | None) -> RunStatus:
     own = replace(own, job_id=job.job_id, log=told.log or own.log)
     if own.state == "finished" or (own.state == "running" and not told.is_active):
         return own
+    if job.is_shared and own.state == "failed":
+        return own  # whatever has become of the others
     seconds_left = progress.seconds_left if progress and told.state == "running" else None
     return replace(own, state=told.state, reason=told.reason, seconds_left=seconds_left)
 

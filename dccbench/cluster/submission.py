@@ -32,13 +32,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Work:
-    """One job. `call` is pickled, and runs on every rank. `folder` gets the job's record."""
+    """One job. `call` is pickled, and runs on every rank. Each of the `folders` gets the job's record."""
 
     call: Callable[[], None]
-    folder: Path
+    folders: Sequence[Path]
     # Runs here, once SLURM has taken the job and before it can start.
     on_queued: Callable[[], None] = lambda: None
-    after_job: str | None = None
+    after_jobs: Sequence[str] = ()
 
 
 class Submission:
@@ -91,12 +91,23 @@ class Submission:
             )
         return active
 
-    def rehearse(self, count: int) -> str:
+    def check_later(self, count: int) -> None:
+        """Refuse now what a later stage could never queue. The limit on submitted jobs may pass by then."""
+        if (
+            self._has_answered
+            and (refusal := self._refusal(self._main, count))
+            and "MaxSubmit" not in refusal
+        ):
+            raise InputError(
+                f"SLURM refuses the {count} job(s) of the final runs: {refusal}. {_TOO_MANY_FIX}"
+            )
+
+    def rehearse(self, count: int, *, has_next_stage: bool = False) -> str:
         """Return the script for this many jobs, after asking SLURM about all of them if it answers."""
         if count and self._has_answered:
             self._check_count(count)
             if self._with_tables:
-                self._tables_job([])
+                self._last_job([], has_next_stage)
         return self._main.script(count) if count else ""
 
     @contextmanager
@@ -108,39 +119,66 @@ class Submission:
             Site(cluster=self.profile.cluster).write(self.folder.parent)
             yield scheduler.settled_ids(self.out)
 
-    def queue(self, works: Sequence[Work], earlier: Sequence[str]) -> list[str]:
-        """Return the new jobs' ids. After an error, only the `earlier` jobs stay in the queue."""
-        if not works:
+    def queue(
+        self,
+        works: Sequence[Work],
+        earlier: Sequence[str],
+        *,
+        then: Work | None = None,
+        confirm: Callable[[], None] = lambda: None,
+    ) -> list[str]:
+        """Return the ids of the `works`. After an error, only the `earlier` jobs stay in the queue.
+
+        `then` takes the place of the tables job. `confirm` runs once SLURM has every job, and may raise.
+        """
+        if not works and not then:
             return []
-        self._check_count(len(works))
+        if works:
+            self._check_count(len(works))
         snapshot_code(self.folder / "code")
         try:
-            return self._queue(works, earlier)
+            job_ids = _sbatch(self._main, [work.call for work in works]) if works else []
+            if self._with_tables:
+                self._queue_last_job(job_ids, earlier, then)
+            confirm()
+            self._release(works, job_ids)
         except BaseException:
             with suppress(InputError):
                 if new := sorted(set(scheduler.active_ids(self.out)) - set(earlier)):
                     self._call("scancel", *new)
             raise
+        return job_ids
 
-    def _queue(self, works: Sequence[Work], earlier: Sequence[str]) -> list[str]:
-        job_ids = _sbatch(self._main, [work.call for work in works])
+    def _queue_last_job(self, job_ids: Sequence[str], earlier: Sequence[str], then: Work | None) -> None:
         # Not an earlier tables job, which may never start.
         of_runs = {queued.job_id for folder in self.out.glob("runs/*/") if (queued := Job.read(folder))}
-        arrays = sorted({job_id.partition("_")[0] for job_id in (*of_runs.intersection(earlier), *job_ids)})
-        if self._with_tables and (tables := self._tables_job(arrays)):
-            try:
-                (self.tables_job_id,) = _sbatch(tables, [partial(job.tables, self.out)])
-            except InputError as error:
-                self._warn_of_no_tables(str(error))
+        after = (*job_ids, *(then.after_jobs if then else of_runs.intersection(earlier)))
+        if not (executor := self._last_job(sorted({each.partition("_")[0] for each in after}), bool(then))):
+            return
+        try:
+            (job_id,) = _sbatch(executor, [then.call if then else partial(job.tables, self.out)])
+        except InputError as error:
+            self._warn_of_no_last_job(str(error), bool(then))
+            return
+        if then:
+            self._record(then, job_id)
+        else:
+            self.tables_job_id = job_id
+
+    def _release(self, works: Sequence[Work], job_ids: Sequence[str]) -> None:
         for work, job_id in zip(works, job_ids, strict=True):
-            if work.after_job:
+            if after := ":".join(work.after_jobs):
                 # Not afterok: if that job failed, this one would wait for good. It fails, and says why.
-                self._call("scontrol", "update", f"JobId={job_id}", f"Dependency=afterany:{work.after_job}")
-            work.on_queued()
-            log_prefix = (self.folder / "logs" / f"{job_id}_").relative_to(self.out)
-            Job(job_id=job_id, log_prefix=str(log_prefix)).write(work.folder)
-        self._call("scontrol", "release", job_ids[0].partition("_")[0])
-        return job_ids
+                self._call("scontrol", "update", f"JobId={job_id}", f"Dependency=afterany:{after}")
+            self._record(work, job_id)
+        if job_ids:
+            self._call("scontrol", "release", job_ids[0].partition("_")[0])
+
+    def _record(self, work: Work, job_id: str) -> None:
+        work.on_queued()
+        log_prefix = (self.folder / "logs" / f"{job_id}_").relative_to(self.out)
+        for folder in work.folders:
+            Job(job_id=job_id, log_prefix=str(log_prefix), is_shared=len(work.folders) > 1).write(folder)
 
     def _refusal(self, executor: Executor, count: int = 1) -> str | None:
         """sbatch itself accepts some jobs that would wait for good, and a held job passes any test."""
@@ -168,21 +206,26 @@ class Submission:
             where = f"the cluster {last}" if last else "the local cluster"
             raise InputError(f"{self.out} has jobs on {where}. Submit there, or cancel them first.")
 
-    def _tables_job(self, after: Sequence[str]) -> Executor | None:
+    def _last_job(self, after: Sequence[str], is_next_stage: bool) -> Executor | None:
         """The runs' QoS is the second choice: it often demands a GPU, but some sites have no default."""
         executor = partial(tables_executor, self.profile, self.out, self.folder)
         for qos in dict.fromkeys(("", self.profile.qos)):
             if not (refusal := self._refusal(executor(qos, []))):
                 return executor(qos, after)
-        self._warn_of_no_tables(str(refusal))
+        self._warn_of_no_last_job(str(refusal), is_next_stage)
         return None
 
-    def _warn_of_no_tables(self, refusal: str) -> None:
+    def _warn_of_no_last_job(self, refusal: str, is_next_stage: bool) -> None:
+        work, fix = (
+            "write the tables",
+            f"Run `dccbench tables {shlex.quote(str(self.out))}` when the runs end",
+        )
+        if is_next_stage:
+            work, fix = "queue the final runs", "Use --wait, submit again when the trials end"
         log.warning(
-            "No job will write the tables (%s). Run `dccbench tables %s` when the runs end, "
+            "No job will %s (%s). %s, "
             "or set tables_partition or [tables_sbatch] to what takes a job with no GPU.",
-            refusal,
-            shlex.quote(str(self.out)),
+            *(work, refusal, fix),
         )
 
 

@@ -27,7 +27,7 @@ class SubmittedSweep:
         scheduler.wait_for_jobs(
             self.out,
             lambda queue: str(sweep_status(self.out, queue)),
-            lambda job_id, _: job_id == self.job_id,
+            lambda queue: self.job_id in queue and queue[self.job_id].is_active,
         )
         status = sweep_status(self.out)
         return status if status and status.state != "finished" else None
@@ -36,7 +36,7 @@ class SubmittedSweep:
 def submit_sweep(request: Request, profile: Profile, origin: str, *, dry_run: bool) -> SubmittedSweep:
     # A sweep is one process on one device, and anything more would stand idle.
     one_task = {"nodes": 1, "gpus_per_node": min(profile.gpus_per_node, 1), "cpu_tasks_per_node": 1}
-    submission = Submission(profile.model_copy(update=one_task), origin, request.out)
+    submission = Submission(profile.model_copy(update=one_task | {"runs_per_job": 1}), origin, request.out)
     device = request.device or profile.device
     request.check_for(device)
     # A login shell's OMP_NUM_THREADS reaches the job, and should not decide what is measured.
@@ -50,5 +50,5 @@ def submit_sweep(request: Request, profile: Profile, origin: str, *, dry_run: bo
         if earlier:
             lock.expire(request.out / SWEEP_LOCK, earlier.job_id)
         call = partial(job.sweep, on_node, submission.folder / SWEEP_FINISHED)
-        (job_id,) = submission.queue([Work(call, submission.folder)], active)
+        (job_id,) = submission.queue([Work(call, [submission.folder])], active)
     return SubmittedSweep(request.out, job_id, is_new=True)

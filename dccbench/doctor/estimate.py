@@ -21,7 +21,7 @@ from dccbench.runtime.memory import MIB, keep_freed_memory
 from dccbench.runtime.ranks import Ranks
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import digest
-from dccbench.spec.options import Options
+from dccbench.spec.options import DeviceType, Options
 from dccbench.spec.presets import locate
 from dccbench.spec.study import points
 from dccbench.spec.suite import Suite
@@ -92,8 +92,8 @@ def check_data(location: str, suite: Suite | None, device: torch.device) -> Data
         return facts._replace(images_per_second=images / _seconds_a_call(lambda: next(served), device))
 
 
-def find_arms(suite: Suite, classes: int) -> list[PlannedArm]:
-    return matched(suite, expand(suite), classes)
+def find_arms(suite: Suite, classes: int, device: DeviceType) -> list[PlannedArm]:
+    return matched(suite, expand(suite), classes, device)
 
 
 def network_key(arm: PlannedArm) -> str:

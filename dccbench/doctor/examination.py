@@ -210,7 +210,8 @@ class _Examination:
 
     def _estimate(self, suite: Suite, data: estimate.DataFacts, verdict: Verdict) -> Estimate:
         ranks, fix = self._request.job_ranks or 1, "Mend it, or leave it out of the suite."
-        arms = self._check("models", partial(estimate.find_arms, suite, data.classes), fix, None) or []
+        find_arms = partial(estimate.find_arms, suite, data.classes, verdict.machine.device)
+        arms = self._check("models", find_arms, fix, None) or []
         timings: list[estimate.Timed] = []
         by_network: dict[str, estimate.Timed | None] = {}
         for arm in arms:

@@ -235,6 +235,8 @@ class Job(Stored):
     job_id: str
     # Relative to the output folder. Each rank's log starts with this.
     log_prefix: str
+    # Whether the job trains other runs too.
+    is_shared: bool = Field(default=False, exclude_if=lambda shared: not shared)
     time: datetime = Field(default_factory=now)
 
 

@@ -68,6 +68,7 @@ class Profile(SpecFile):
     memory_gb: float | None = Field(default=None, gt=0)
     cpus_per_task: int = Field(default=2, ge=1)
     cpu_tasks_per_node: int = Field(default=1, ge=1)
+    runs_per_job: int = Field(default=1, ge=1, le=256)
     max_parallel: int = Field(default=16, ge=1)
     checkpoint_minutes: float = Field(default=DEFAULT_CHECKPOINT_MINUTES, ge=0)
     warning_seconds: int | None = Field(default=None, ge=1, le=65535)
@@ -86,6 +87,11 @@ class Profile(SpecFile):
             for option in getattr(self, table):
                 if option.replace("_", "-") in managed:
                     raise ValueError(f"{table}.{option} is set by dccbench or by another key here. Remove it")
+        if self.runs_per_job > 1 and self.ranks > 1:
+            raise ValueError(
+                f"runs_per_job, or --jobs, is for runs of one rank, and these have {self.ranks}. "
+                "Ask for one node and one GPU"
+            )
         if self.warning_seconds and self.warning_seconds > 30 * self.time_minutes:
             raise ValueError("warning_seconds is over half of time_minutes. Lower it")
         # SLURM sends the warning up to 30 s early, and a job whose Python has not begun misses it.
@@ -109,6 +115,10 @@ class Profile(SpecFile):
     @property
     def ranks(self) -> int:
         return self.nodes * self.tasks_per_node
+
+    @property
+    def jobs_at_once(self) -> int:
+        return max(1, self.max_parallel // self.runs_per_job)
 
     @property
     def signal_seconds(self) -> int:

@@ -21,6 +21,7 @@ from dccbench.runtime import hardware, processes
 from dccbench.runtime.processes import Child, CrashError, Tell
 from dccbench.runtime.ranks import Ranks
 from dccbench.runtime.signals import StopSignals
+from dccbench.study.checks.trial import checked_in_job
 from dccbench.training import tensorboard
 from dccbench.training.launch import launch
 from dccbench.training.progress import Show
@@ -30,15 +31,26 @@ log = logging.getLogger(__name__)
 
 
 def train_apart(
-    tasks: Sequence[Task], datasets: Mapping[str, Dataset], jobs: int, stop: StopSignals, show: Show
+    tasks: Sequence[Task],
+    datasets: Mapping[str, Dataset],
+    jobs: int,
+    stop: StopSignals,
+    show: Show,
+    *,
+    starts_all: bool = False,
 ) -> dict[str, Outcome]:
-    """Return the outcome of each run that was reached, by name. `datasets` is by fingerprint."""
+    """Return the outcome of each run that was reached, by name. `datasets` is by fingerprint.
+
+    With `starts_all`, each run takes a step even after a signal, so that a job which is requeued gets on.
+    """
+    if stop.received and not starts_all:
+        return {}
     at_once = min(jobs, sum(not is_finished(task.folder) for task in tasks))
     used = {task.spec.data.fingerprint for task in tasks}
     # No run reads the source, which would double what a new interpreter is sent.
-    pool = _Pool(tasks, {key: replace(datasets[key], source=None) for key in used}, at_once)
+    pool = _Pool(tasks, {key: replace(datasets[key], source=None) for key in used}, at_once, starts_all)
     is_crowded = at_once > 1 and _warn_if_crowded(tasks[0], at_once)
-    if not at_once or stop.received or (processes.can_fork() and not is_crowded):
+    if not at_once or (processes.can_fork() and not is_crowded):
         return pool.train(stop, show)
     # OpenMP reads this as it loads. Its idle threads would otherwise spin on cores that other runs need.
     variables = {"OMP_WAIT_POLICY": "PASSIVE"} if is_crowded else {}
@@ -84,6 +96,7 @@ class _Pool:
     tasks: Sequence[Task]
     datasets: Mapping[str, Dataset]
     at_once: int
+    starts_all: bool
 
     def train_as_child(self, show: Tell) -> tuple[dict[str, Outcome], int]:
         with StopSignals(is_child=True).caught() as stop:
@@ -97,8 +110,11 @@ class _Pool:
         errors: list[Exception] = []
         passed_on = 0
         with ExitStack() as everything:
-            while running or (waiting and not (stop.received or errors)):
-                if waiting and len(running) < max(1, self.at_once) and not (stop.received or errors):
+            while True:
+                may_start = waiting and not errors and (self.starts_all or not stop.received)
+                if not (may_start or running):
+                    break
+                if may_start and len(running) < max(1, self.at_once):
                     number, task = waiting.pop(0)
                     log.info("[%d/%d] %s", number, len(self.tasks), task.folder.name)
                     if is_finished(task.folder):
@@ -140,6 +156,11 @@ class _Pool:
         with StopSignals(is_child=True).caught() as stop:
             on_gpu = options.device == "cuda"
             ranks = Ranks(hardware.take_a_gpu(place, self.at_once) if on_gpu else torch.device("cpu"))
+            try:
+                task = checked_in_job(task)
+            except InputError as error:
+                Failure(cause=str(error)).write(task.folder)
+                return Outcome("failed", str(error))
             outcome = launch(task, lambda: self.datasets[task.spec.data.fingerprint], ranks, stop, show)
             # A signal can also arrive during a run's last step, which is allowed to finish.
             return replace(outcome, signal=stop.received)
@@ -164,7 +185,7 @@ def _outcome(run: _Running, stop: StopSignals) -> Outcome:
         return Outcome("busy", BUSY)
     if stop.received:  # SLURM kills whatever has not ended in time
         return Outcome("stopped", f"{cause} before it had saved", stop.received)
-    if signal.strsignal(signal.SIGKILL) in cause:
+    if f"({signal.strsignal(signal.SIGKILL)})" in cause:
         cause += ", as when the machine runs out of memory"
     run.stack.seek(0)
     stack = run.stack.read().decode(errors="replace").partition("\nExtension modules:")[0]

@@ -35,6 +35,9 @@ class Stages:
         arms = self.study.arms if self.study else ()
         return [(arm, arm.choose(lambda name: read_run(self.tasks[name].folder))) for arm in arms]
 
+    def due(self) -> list[Task]:
+        return [*self.trials, *self.finals()]
+
     def log_choices(self) -> None:
         for arm, choice in self.choices() if self.trials else ():
             is_settled = choice.setting and not choice.edges

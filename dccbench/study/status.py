@@ -25,6 +25,8 @@ class RunStatus:
     # Why a job is pending, or why a run ended early.
     reason: str | None
     log: str | None
+    # A trial's top-1 is on validation images.
+    is_trial: bool = False
 
 
 def folder_status(run: StoredRun, progress: Progress | None, ended_job: str | None = None) -> RunStatus:
@@ -51,4 +53,5 @@ def folder_status(run: StoredRun, progress: Progress | None, ended_job: str | No
         job_id=None,
         reason=reason,
         log=str(run.folder / Failure.FILE_NAME) if state == "failed" else None,
+        is_trial=run.spec.is_trial,
     )

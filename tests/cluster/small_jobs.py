@@ -19,7 +19,7 @@ def queue(out, call, *settings, with_tables=False):
     submission = Submission(load_profile("cpu", settings), "cpu", out, with_tables=with_tables)
     submission.check(dry_run=False)
     with submission.sole_submitter() as earlier:
-        (job_id,) = submission.queue([Work(call, submission.folder)], earlier)
+        (job_id,) = submission.queue([Work(call, [submission.folder])], earlier)
     return job_id
 
 

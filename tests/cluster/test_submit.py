@@ -191,7 +191,7 @@ def test_an_error_halfway_through_submitting_leaves_nothing_queued(tmp_path, mon
     def full_disk(folder, spec):
         raise OSError(28, "No space left on device", str(folder))
 
-    monkeypatch.setattr("dccbench.cluster.submit.prepare", full_disk)
+    monkeypatch.setattr("dccbench.cluster.runs.prepare", full_disk)
 
     assert "No space left" in refused(*submit(tmp_path, "--seeds", "0,1"))
     assert not scheduler.active_ids(tmp_path)
