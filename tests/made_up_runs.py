@@ -132,7 +132,9 @@ def store_study(out, suite, top1, data=None, changes=lambda run: {}, **flags):
 
     rule = Rule(budget=loaded.budget, data=data, grid=loaded.grid, search=loaded.search, match=loaded.match)
     arms = [arm(entry, point) for point in points(loaded.grid) for entry in loaded.entries]
-    record = StudyRecord(suite=loaded.name, rule=rule, questions=loaded.questions, arms=arms)
+    record = StudyRecord(
+        suite=loaded.name, rule=rule, questions=loaded.questions, as_bundled=loaded.is_as_bundled, arms=arms
+    )
     record.store(out)
     return record
 

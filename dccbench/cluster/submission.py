@@ -20,6 +20,7 @@ from dccbench.errors import InputError
 from dccbench.records import lock
 from dccbench.records.folder import LOCK
 from dccbench.records.formats import Job, now
+from dccbench.records.published import published_files
 from dccbench.spec.cluster import Profile
 from dccbench.spec.options import DeviceType
 from dccbench.spec.presets import FOLDERS, PACKAGE_FOLDER, presets_root
@@ -251,7 +252,10 @@ def snapshot_code(folder: Path) -> None:
         "results/paper/*.toml",
         "results/costs.json",
     ]
-    for path in (path for pattern in patterns for path in presets_root().glob(pattern)):
+    for path in (
+        *(path for pattern in patterns for path in presets_root().glob(pattern)),
+        *published_files(),
+    ):
         copy = package / "_presets" / path.relative_to(presets_root())
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)

@@ -137,6 +137,8 @@ class StudyRecord(Stored):
     description: str = ""
     rule: Rule
     questions: Questions = Questions()
+    # Whether this was a bundled suite with its own budget, whatever that file says later.
+    as_bundled: bool = False
     arms: tuple[Arm, ...]
 
     @property

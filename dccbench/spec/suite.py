@@ -9,7 +9,7 @@ from pathlib import Path
 from dccbench.errors import InputError
 from dccbench.spec.axes import budget_part, check_grid, check_search, read_axis_flags, read_settings
 from dccbench.spec.budget import Budget
-from dccbench.spec.presets import locate
+from dccbench.spec.presets import bundled, locate
 from dccbench.spec.study import Axes, Match, Point, Questions, Search, points
 from dccbench.spec.suite_file import (
     DIGITS,
@@ -67,6 +67,12 @@ class Suite:
     def settings(self) -> list[Point]:
         """With no search there is one, which changes nothing."""
         return points(self.search.axes if self.search else {})
+
+    @property
+    def is_as_bundled(self) -> bool:
+        return (
+            self.path == bundled("suite").get(self.name) and self.budget == read_suite_file(self.path).budget
+        )
 
     def budget_at(self, point: Point) -> Budget:
         return self.budget.at(budget_part(point), f"{self.path}, at {point}")

@@ -157,6 +157,7 @@ def _record(suite: Suite, arms: list[Arm], tasks: list[Task], data: DataSpec) ->
         description=suite.description,
         rule=rule,
         questions=suite.questions,
+        as_bundled=suite.is_as_bundled,
         arms=tuple(arms),
     )
 

@@ -48,6 +48,8 @@ def test_the_gate_and_the_residual_are_told_apart(tmp_path):
         "DCCNet against GFNet": (5, "better"),
         "The gate's effect with two residuals against one": (4, "better"),
     }
+    average = rows["Two residuals against one, on average"]
+    assert float(average["adjusted_p"]) > float(average["p"])
     answers = {str(each.question): each.answer for each in findings_of(Evidence([tmp_path]).studies[0])}
     assert answers["Does the second residual help?"] == "Yes."
     assert answers["Does the gate help?"].startswith("No comparison shows a gain")

@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from dccbench.report.stats.intervals import paired_difference, sampling_margin
+from dccbench.report.stats.verdicts import holm, judge
+from dccbench.spec.suite import load_suite
 
 ONE_IN_10_000 = 0.01
 
@@ -49,6 +51,62 @@ def test_too_few_seeds_give_no_interval():
 
     assert (one.mean, one.interval, one.verdict) == (30, None, "not separable")
     assert (none.mean, none.interval, none.verdict) == (None, None, "not measured")
+
+
+def wrong_studies(weights, seeds, studies=1000):
+    """The share with any verdict of a difference where there is none: adjusted, and from single intervals."""
+    rng, wrong = np.random.default_rng(0), np.zeros(2)
+    for _ in range(studies):
+        scores = 60 + rng.normal(0, 1, seeds) + rng.normal(0, 0.8, (len(weights[0]), seeds))
+        found = [paired_difference(each.tolist(), ONE_IN_10_000) for each in weights @ scores]
+        judged = judge(found, [0.5] * len(found))
+        wrong += [any(each.verdict in ("better", "worse") for each in kind) for kind in (judged, found)]
+    return wrong / studies
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_with_no_true_difference_one_study_in_twenty_has_any_wrong_verdict(seeds):
+    suite = load_suite("ablation-nano")
+    weights = [[each.weights.get(model, 0) for model in suite.models] for each in suite.questions.contrasts]
+
+    adjusted, unadjusted = wrong_studies(np.array(weights), seeds)
+
+    assert adjusted == pytest.approx(0.05, abs=0.015)
+    assert unadjusted > 0.3
+
+
+def test_holm_steps_down_and_never_reorders():
+    assert holm({0: 0.04, 1: 0.01, 2: 0.03, 3: 0.9}) == pytest.approx({0: 0.09, 1: 0.04, 2: 0.09, 3: 0.9})
+
+
+@pytest.mark.parametrize(
+    ("by_seed", "verdict"),
+    [
+        ([], "not measured"),
+        ([9], "too few seeds"),
+        ([1, 2], "too few seeds"),
+        ([9, 9.1], "better"),
+        ([-1, 0, 2], "not separable"),
+        ([-0.1, 0, 0.1], "equal"),
+        ([0.2, 0.21, 0.22], "equal"),
+        ([-2, -2.1, -2.2], "worse"),
+    ],
+)
+def test_each_verdict(by_seed, verdict):
+    assert judge([paired_difference(by_seed, ONE_IN_10_000)], [0.5])[0].verdict == verdict
+
+
+@pytest.mark.parametrize(("mean", "settled"), [(1.0, "better"), (-0.1, "equal")])
+def test_the_seeds_needed_are_the_fewest_that_settle_the_same_mean_and_spread(mean, settled):
+    def judged(seeds):
+        by_seed = mean + stats.zscore(np.arange(seeds), ddof=1)
+        return judge([paired_difference(by_seed.tolist(), 0), paired_difference([-9, 9], 0)], [0.5, 0.5])[0]
+
+    needed = judged(3).seeds_needed
+
+    assert (judged(needed - 1).verdict, judged(needed).verdict) == ("not separable", settled)
+    assert judged(3).p == pytest.approx(stats.ttest_1samp([mean - 1, mean, mean + 1], 0).pvalue)
 
 
 def test_the_sampling_margin_is_that_of_a_bootstrap_over_images():

@@ -309,3 +309,5 @@ def test_a_stored_study_keeps_its_meaning_when_bundled_files_are_edited(tuned, t
 
     for name in ("summary", "comparisons", "search", "ranking"):
         assert after[name] == before[name]
+    assert cells(after["ablation"], "top1") == cells(before["ablation"], "top1")
+    assert "changed since these ran: dccnet_nano, gfnet_nano, deit_nano." in written(out, "ablation.md")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from dccbench.report.stats.arms import FoundStudy
 from dccbench.report.stats.groups import Group
-from dccbench.report.stats.sources import FoundStudy
 from dccbench.report.stats.values import value_text, values_text
 from dccbench.report.stats.verdicts import DEFAULT_MARGIN
 from dccbench.spec.presets import bundled
@@ -65,6 +65,8 @@ def questions_about(
     ]
     margin = _margin(askers)
     questions += [replace(question, margin=margin) for question in _along_axes(groups, grid or {})]
+    # The published report has those, and here they would only make the user's verdicts stricter.
+    questions = [each for each in questions if not all(group.is_published for group, _ in each.terms)]
     order = list(dict.fromkeys(question.text for question in questions))
     uses = Counter(question.name for question in questions)
     return [

@@ -9,8 +9,8 @@ from functools import cached_property
 
 from dccbench.records.folder import StoredRun
 from dccbench.records.formats import Cost, Result
+from dccbench.report.stats.arms import FoundArm, FoundStudy
 from dccbench.report.stats.marks import Mark, Symbol, marks_on
-from dccbench.report.stats.sources import FoundArm, FoundStudy
 from dccbench.report.stats.unlike import differences, hardware_text, training_conditions
 from dccbench.report.stats.values import differing, values_text
 from dccbench.spec.axes import budget_part
@@ -81,6 +81,10 @@ class Group:
     def is_bundled(self) -> bool:
         return is_bundled(self.spec)
 
+    @property
+    def was_bundled(self) -> bool:
+        return bool(self.found and self.found.is_as_bundled)
+
     @cached_property
     def is_own(self) -> bool:
         if self.found:
@@ -113,7 +117,10 @@ class Group:
 
     @property
     def regularisation(self) -> str:
-        return ""
+        """What the model brings beside the budget's."""
+        return ", ".join(
+            sorted({kind for result in self.results for kind in result.own_regularisation or ()})
+        )
 
     @property
     def hardware(self) -> str:

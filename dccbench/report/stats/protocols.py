@@ -2,6 +2,8 @@
 
 import logging
 from collections import Counter
+from collections.abc import Collection, Iterable
+from itertools import chain
 
 from dccbench.report.stats.groups import Group, group_runs, named
 from dccbench.report.stats.sources import Sources
@@ -11,6 +13,8 @@ from dccbench.spec.run import PretrainedSpec, RunSpec
 from dccbench.spec.suite import PRETRAINED, load_suite
 
 NANO_SUITE, TRANSFER_SUITE = "ablation-nano", "cifar100-transfer"
+# Suites whose runs follow another's protocol.
+SHARED_BUDGETS = {"ablation": "cifar100"}
 
 log = logging.getLogger(__name__)
 
@@ -22,20 +26,48 @@ class ProtocolRuns:
         self.paper = paper
         self._protocols = paper.protocols | {NANO_SUITE: paper.protocols["cifar100"]}
         self._suites = {name: load_suite(name) for name in self._protocols}
-        self.budgets = {name: suite.budget for name, suite in self._suites.items()}
         fixed = [study for study in sources.studies if not study.record.rule.search]
-        groups = [g for g in group_runs(sources.untuned, fixed, by_suite=False) if g.is_bundled or g.is_own]
-        self._groups = {
-            suite: _under_one_budget(suite, [g for g in groups if self._follows(g.spec, suite)])
-            for suite in self._protocols
+        groups = [
+            group
+            for group in group_runs(sources.untuned, fixed, by_suite=False)
+            if group.is_bundled or group.was_bundled or group.is_own
+        ]
+        # A record says which runs had a bundled suite's budget when they were planned.
+        recorded = {
+            (SHARED_BUDGETS.get(study.record.suite, study.record.suite), run.spec.budget_id)
+            for study in fixed
+            if study.record.as_bundled and study.has_one_budget
+            for arm in study.arms
+            for run in arm.runs
+        }
+        self._groups = {}
+        for suite in self._protocols:
+            today = [group for group in groups if self._follows(group.spec, suite, ())]
+            own = today or [group for group in groups if self._follows(group.spec, suite, recorded)]
+            self._groups[suite] = _under_one_budget(suite, own)
+        self.budgets = {
+            name: own[0].spec.budget if own else self._suites[name].budget
+            for name, own in self._groups.items()
         }
 
     def group(self, suite: str, model: str) -> Group | None:
-        """Those of a bundled model, unchanged."""
-        return next((g for g in self._groups[suite] if g.is_bundled and g.name == model), None)
+        """That of a bundled model, as its file is now or else as it was when the suite ran."""
+        namesakes = [group for group in self._groups[suite] if group.name == model]
+        earlier = (group for group in namesakes if group.was_bundled)
+        return next(chain((group for group in namesakes if group.is_bundled), earlier), None)
 
     def own_groups(self, suite: str) -> list[Group]:
         return named([group for group in self._groups[suite] if group.is_own and not group.is_bundled])
+
+    def outdated_notes(self, rows: Iterable[tuple[str, str]]) -> list[str]:
+        """Given each row's suite and model."""
+        names = [
+            model
+            for suite, model in dict.fromkeys(rows)
+            if (group := self.group(suite, model))
+            and not (group.is_bundled and self._follows(group.spec, suite, ()))
+        ]
+        return [f"The bundled files have changed since these ran: {', '.join(names)}."] if names else []
 
     def label(self, suite: str) -> str:
         """The transfer suite's budget is this project's own and is short, so it is spelled out."""
@@ -45,11 +77,13 @@ class ProtocolRuns:
         epochs = f"{budget.epochs:g} epoch{'s' * (budget.epochs != 1)}"
         return f"{label} for {epochs}, batch {budget.batch_size}, lr {budget.lr:g}"
 
-    def _follows(self, spec: RunSpec, suite: str) -> bool:
+    def _follows(self, spec: RunSpec, suite: str, recorded: Collection[tuple[str, str]]) -> bool:
         protocol = self._protocols[suite]
         if protocol.pretraining:
             # A checkpoint file does not say how it was trained, so it cannot qualify.
-            right_start = isinstance(spec.init, RunSpec) and self._follows(spec.init, protocol.pretraining)
+            right_start = isinstance(spec.init, RunSpec) and self._follows(
+                spec.init, protocol.pretraining, recorded
+            )
         elif self._suites[suite].init == PRETRAINED:
             right_start = isinstance(spec.init, PretrainedSpec)
         else:
@@ -57,7 +91,10 @@ class ProtocolRuns:
         return (
             right_start
             and protocol.data.matches(spec.data)
-            and _apart_from_precision(spec.budget) == _apart_from_precision(self.budgets[suite])
+            and (
+                (suite, spec.budget_id) in recorded
+                or _apart_from_precision(spec.budget) == _apart_from_precision(self._suites[suite].budget)
+            )
         )
 
 

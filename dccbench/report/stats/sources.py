@@ -2,46 +2,19 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from dccbench.records.folder import StoredRun, read_runs
-from dccbench.records.published import published_runs, published_studies
-from dccbench.records.study import Arm, Choice, Rule, StudyRecord, read_studies
-from dccbench.report.stats.values import value_text, values_text
-from dccbench.spec.study import Point
+from dccbench.records.published import published_studies
+from dccbench.records.study import StudyRecord, read_studies
+from dccbench.report.stats.arms import FoundStudy, current, find_arm
+from dccbench.report.stats.published import with_published
 from dccbench.spec.suite import Suite
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class FoundArm:
-    """An arm, as far as its runs have come."""
-
-    arm: Arm
-    choice: Choice
-    # For each setting, its trial if that has a folder.
-    trials: tuple[StoredRun | None, ...]
-    # The final runs at the chosen setting.
-    runs: tuple[StoredRun, ...]
-    is_published: bool = False
-
-
-@dataclass(frozen=True)
-class FoundStudy:
-    record: StudyRecord
-    arms: tuple[FoundArm, ...]
-    # Why it cannot be set beside the published study of its suite.
-    note: str | None = None
-
-    @property
-    def has_one_budget(self) -> bool:
-        """Then any run under that budget is as good as its own, and the report joins them."""
-        rule = self.record.rule
-        return not (rule.grid or rule.search or rule.match)
 
 
 @dataclass(frozen=True)
@@ -71,9 +44,9 @@ class Sources:
     @cached_property
     def studies(self) -> list[FoundStudy]:
         """Without those that a wider grid has superseded."""
-        published = _current(published_studies()) if self.records else []
-        found = (self._find(record, published) for record in _current(self.records))
-        return [study for study in found if study]
+        published = current(published_studies()) if self.records else []
+        found = map(self._find, current(self.records))
+        return [with_published(study, published, self.stored) for study in found if study.arms]
 
     @cached_property
     def by_budget(self) -> list[StoredRun]:
@@ -124,33 +97,21 @@ class Sources:
         """For each final run, the suites whose records chose it, superseded ones too."""
         suites = defaultdict(set)
         for record in self.records:
-            for run in (run for arm in record.arms for run in _find_arm(arm, self.stored).runs):
+            for run in (run for arm in record.arms for run in find_arm(arm, self.stored).runs):
                 suites[run.spec.name].add(record.suite)
         return dict(suites)
 
     def _is_picked(self, name: str) -> bool:
         return self.only is None or name in self.only
 
-    def _find(self, record: StudyRecord, published: Sequence[StudyRecord]) -> FoundStudy | None:
+    def _find(self, record: StudyRecord) -> FoundStudy:
         earlier = [arm for each in self.records if each.is_superseded_by(record) for arm in each.arms]
-        arms = {}
+        arms, is_plain = {}, record.as_bundled and not (record.rule.grid or record.rule.match)
         for arm in record.arms:
             if any(map(self._is_picked, arm.run_names)):
-                found = _find_arm(arm, self.stored, [each for each in earlier if each.key == arm.key])
+                found = find_arm(arm, self.stored, [each for each in earlier if each.key == arm.key])
                 picked = tuple(run for run in found.runs if self._is_picked(run.spec.name))
-                arms[arm.key] = replace(found, runs=picked)
-        if not arms:
-            return None
-        namesakes = [each for each in published if each.suite == record.suite]
-        twin = next((each for each in namesakes if each.name == record.name), None)
-        if not twin:
-            return FoundStudy(record, tuple(arms.values()), _not_comparable(record, namesakes))
-        begun = {arm.key for arm in record.arms if any(name in self.stored for name in arm.run_names)}
-        for arm in twin.arms:
-            if arm.key not in begun and (found := _find_arm(arm, published_runs(arm))).runs:
-                arms[arm.key] = replace(
-                    found, arm=arm.model_copy(update={"is_own": False}), is_published=True
-                )
+                arms[arm.key] = replace(found, runs=picked, is_as_bundled=is_plain and not arm.is_own)
         return FoundStudy(record, tuple(arms.values()))
 
 
@@ -173,53 +134,6 @@ def read_sources(folders: Sequence[Path]) -> Sources:
 
 def distinct(runs: Iterable[StoredRun]) -> list[StoredRun]:
     return list({run.spec.name: run for run in runs}.values())
-
-
-def _current(records: Sequence[StudyRecord]) -> list[StudyRecord]:
-    return [record for record in records if not any(map(record.is_superseded_by, records))]
-
-
-def _find_arm(arm: Arm, stored: Mapping[str, StoredRun], earlier: Sequence[Arm] = ()) -> FoundArm:
-    """`earlier` is this arm on narrower grids, where it may have had more seeds."""
-    choice = arm.choose(stored.get)
-    names = {
-        name
-        for each in (arm, *earlier)
-        for setting in each.settings
-        if choice.setting and setting.values == choice.setting.values
-        for name in setting.runs.values()
-    }
-    trials = tuple(stored.get(setting.trial or "") for setting in arm.settings)
-    return FoundArm(arm, choice, trials, tuple(stored[name] for name in sorted(names) if name in stored))
-
-
-def _not_comparable(record: StudyRecord, namesakes: Sequence[StudyRecord]) -> str | None:
-    if not namesakes:
-        return None
-    nearest = min((list(_rule_differences(record.rule, each.rule)) for each in namesakes), key=len)
-    return f"This {record.suite} is not comparable with the published one: {'; '.join(nearest)}."
-
-
-def _rule_differences(own: Rule, published: Rule) -> Iterator[str]:
-    here, there = _rule_values(own), _rule_values(published)
-    for key in here | there:
-        if here.get(key) != there.get(key):
-            first, second = ("not set" if v.get(key) is None else value_text(v[key]) for v in (here, there))
-            yield f"{key} is {first} here and {second} there"
-
-
-def _rule_values(rule: Rule) -> Point:
-    search = rule.search.axes if rule.search else {}
-    return {
-        **rule.budget.model_dump(mode="json"),
-        "the data's fingerprint": rule.data.fingerprint[:12],
-        "the starting weights' hash": rule.init,
-        **{f"the grid's {key}": list(values) for key, values in rule.grid.items()},
-        **{f"the search's {key}": list(values) for key, values in search.items()},
-        "the validation share": rule.search.validation if rule.search else None,
-        "match": values_text(rule.match.model_dump(exclude_none=True)) if rule.match else None,
-        "the matched network's hash": rule.match_network,
-    }
 
 
 def _check_equal_batches(runs: Iterable[StoredRun]) -> None:

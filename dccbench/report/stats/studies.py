@@ -7,10 +7,11 @@ from pathlib import Path
 
 from dccbench.errors import InputError, suggest
 from dccbench.records.study import Rule, StudyRecord
+from dccbench.report.stats.arms import FoundStudy
 from dccbench.report.stats.contrasts import Question, questions_about
 from dccbench.report.stats.groups import Group, group_arms, group_runs, named
 from dccbench.report.stats.marks import mark_notes
-from dccbench.report.stats.sources import FoundStudy, Sources, distinct
+from dccbench.report.stats.sources import Sources, distinct
 from dccbench.report.stats.values import differing, value_text, values_text
 from dccbench.spec.presets import is_path
 from dccbench.spec.run import RunSpec

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from dccbench.records.costs import ModelCost, find_cost
-from dccbench.report.stats.protocols import NANO_SUITE, ProtocolRuns
-from dccbench.report.tables.measured import MEASURED_COLUMNS, accuracy_cells, cost_cells, row_notes
+from dccbench.report.stats.protocols import NANO_SUITE, SHARED_BUDGETS, ProtocolRuns
+from dccbench.report.tables.measured import MEASURED_COLUMNS, model_cells, row_notes
 from dccbench.report.tables.table import Table, text
 from dccbench.spec.model import load_model
 from dccbench.spec.suite import load_suite
@@ -14,19 +14,19 @@ KEYS = (
     *("suite", "method", "model", "top1", "top1_std", "top5", "seeds", "params", "gmacs"),
     *("gmacs_without_fft", "failed", "unfinished", "missing", "precision", "budget", "unlike"),
 )
-# Each suite with the protocol that its runs follow: `ablation` has the budget of `cifar100`.
-_SUITES = ((NANO_SUITE, NANO_SUITE), ("ablation", "cifar100"), ("cifar100", "cifar100"))
+_SUITES = (NANO_SUITE, "ablation", "cifar100")
 
 
 def ablation_table(protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> Table:
     rows: dict[str, dict[str, Any]] = {}
     classes = protocol_runs.paper.protocols["cifar100"].data.classes
-    for suite, protocol in _SUITES:
+    protocols = {suite: SHARED_BUDGETS.get(suite, suite) for suite in _SUITES}
+    for suite, protocol in protocols.items():
         size = protocol_runs.budgets[protocol].image_size
         for name in load_suite(suite).models:
             model = load_model(name, size)
-            cells = accuracy_cells(protocol_runs.group(protocol, name), model.label)
-            cells |= cost_cells(find_cost(costs, model, size, classes), model.label)
+            counted = find_cost(costs, model, size, classes)
+            cells = model_cells(protocol_runs.group(protocol, name), counted, model.label)
             rows.setdefault(name, {"suite": suite, "method": model.label, "model": name, **cells})
     nano, full = (protocol_runs.budgets[protocol].epochs for protocol in (NANO_SUITE, "cifar100"))
     note = (
@@ -34,7 +34,8 @@ def ablation_table(protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> T
         "comparable. Accuracy is in percent at the last step, as the mean ± standard deviation over seeds, "
         "and empty where it was not measured."
     )
-    notes = [note, *row_notes(list(rows.values()))]
+    outdated = protocol_runs.outdated_notes((protocols[row["suite"]], name) for name, row in rows.items())
+    notes = [note, *outdated, *row_notes(list(rows.values()))]
     columns = [text("Suite", "suite"), text("Model", "method"), *MEASURED_COLUMNS]
     return Table(
         "ablation", "The ablation: CIFAR-100 from scratch", KEYS, list(rows.values()), columns, notes

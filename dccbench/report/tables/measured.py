@@ -40,6 +40,12 @@ def cost_cells(cost: Result | Cost | ModelCost | None, subject: str) -> dict[str
     }
 
 
+def model_cells(group: Group | None, counted: ModelCost | None, subject: str) -> dict[str, Any]:
+    """A bundled model's row. `counted` is for its file as it is now, which a run may be older than."""
+    cost = group.cost if group and not group.is_bundled else counted
+    return accuracy_cells(group, subject) | cost_cells(cost, subject)
+
+
 def row_notes(rows: Sequence[Row]) -> list[str]:
     return mark_notes(mark for row in rows for mark in (*row["marks"], *row.get("count_marks", ())))
 

@@ -10,6 +10,7 @@ from dccbench.report.tables.measured import (
     MEASURED_COLUMNS,
     accuracy_cells,
     cost_cells,
+    model_cells,
     row_notes,
 )
 from dccbench.report.tables.table import Table, number, text
@@ -55,6 +56,7 @@ def _table(table: PaperTable, protocol_runs: ProtocolRuns, costs: Sequence[Model
     notes = [note for note in (NOTE, table.note) if note]
     if weights := _published_weights(shown, protocol_runs):
         notes.append(f"The published weights are timm's {', '.join(weights)}, each from its own recipe.")
+    notes += protocol_runs.outdated_notes((row.suite, row.model) for row in shown)
     notes += row_notes(rows)
     return Table(
         f"table{table.number}",
@@ -87,12 +89,11 @@ def _published_weights(rows: Sequence[PaperRow], protocol_runs: ProtocolRuns) ->
 
 def _row(row: PaperRow, protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> dict[str, Any]:
     protocol, size = protocol_runs.paper.protocols[row.suite], row.image_size
-    model = load_model(row.model, size)
+    counted = find_cost(costs, load_model(row.model, size), size, protocol.data.classes)
     return {
         "method": row.method,
         "model": row.model,
         "protocol": protocol_runs.label(row.suite),
-        **accuracy_cells(protocol_runs.group(row.suite, row.model), row.method),
-        **cost_cells(find_cost(costs, model, size, protocol.data.classes), row.method),
+        **model_cells(protocol_runs.group(row.suite, row.model), counted, row.method),
         **{f"paper_{key}": getattr(row, key) for key in Printed.model_fields},
     }
