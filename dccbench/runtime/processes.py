@@ -16,7 +16,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from multiprocessing import connection
 from multiprocessing.connection import Connection
 from typing import Any, Generic, NoReturn, TypeVar
@@ -136,11 +136,13 @@ def _openmp_pause() -> Callable[[int], int] | None:
 @contextmanager
 def leaving_cuda_alone() -> Iterator[None]:
     """A library that asks for a GPU as it is imported would start CUDA, and spoil it for a fork."""
+    before = os.environ.get(_ASK_NVML)
     os.environ[_ASK_NVML] = "1"
     try:
         yield
     finally:
         del os.environ[_ASK_NVML]
+        os.environ.update({_ASK_NVML: before} if before else {})
 
 
 def fork(call: Callable[[Tell], T], hear: Tell = lambda *_: None, label: str = "") -> Child[T]:
@@ -157,6 +159,13 @@ def fork(call: Callable[[Tell], T], hear: Tell = lambda *_: None, label: str = "
         theirs.close()
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
     return Child(process_id, ours, hear, label)
+
+
+def in_a_fork(call: Callable[[], T]) -> T:
+    with closing(fork(lambda tell: call())) as child:
+        while not child.has_ended():
+            wait([child])
+    return child.value()
 
 
 def start_fresh(call: Callable[[Tell], T], hear: Tell, variables: Mapping[str, str]) -> Child[T]:

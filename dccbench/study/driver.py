@@ -17,6 +17,7 @@ from dccbench.runtime.state import apart_from_the_caller
 from dccbench.spec import options as defaults
 from dccbench.spec.request import Request
 from dccbench.spec.suite import Suite
+from dccbench.study.checks.trial import checked_in_job
 from dccbench.study.plan import Plan, plan
 from dccbench.study.pool import train_apart
 from dccbench.study.stages import Stages
@@ -116,6 +117,8 @@ def _train_in_turn(
         if ranks.largest([stop.received])[0]:
             break
         log.info("[%d/%d] %s", number, len(tasks), task.folder.name)
-        outcomes[task.folder.name] = launch(task, partial(planned.dataset, task), ranks, stop, show)
+        outcomes[task.folder.name] = launch(
+            checked_in_job(task), partial(planned.dataset, task), ranks, stop, show
+        )
         log.info("  %s", outcomes[task.folder.name])
     return outcomes

@@ -1,5 +1,6 @@
 """Turn a suite into tasks, finding every mistake that can be found before training."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from dccbench.records.formats import Cost, Result, storable
 from dccbench.records.mixer_copy import as_trained
 from dccbench.records.provenance import current_code
 from dccbench.records.study import Arm, Rule, Setting, StudyRecord
+from dccbench.runtime import processes
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import digest
 from dccbench.spec.options import DeviceType, Options
@@ -24,7 +26,7 @@ from dccbench.spec.presets import is_path
 from dccbench.spec.run import DataSpec, RunSpec
 from dccbench.spec.study import Match, Point, Search
 from dccbench.spec.suite import Suite
-from dccbench.study.checks.trial import Tried, is_out_of_reach, try_model
+from dccbench.study.checks.trial import NOT_YET_COUNTED, Tried, is_out_of_reach, try_model
 from dccbench.study.expand import PlannedArm, expand
 from dccbench.study.init import Init, find_inits
 from dccbench.study.match import matched, reference_at
@@ -34,6 +36,8 @@ from dccbench.training.task import Task
 
 # Not the suite's first seed, so that adding seeds repeats no trial.
 TRIAL_SEED = 0
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,8 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
                     first, starts.get(first.seed), options.device
                 )
             _check_lone_image(first, options.micro_batch, ranks)
-        found = vars(tried[network]) | {"unchecked": is_out_of_reach(arm.model, options.device)}
+        unchecked = tried[network].cost == NOT_YET_COUNTED or is_out_of_reach(arm.model, options.device)
+        found = vars(tried[network]) | {"unchecked": unchecked}
         for spec in specs:
             _check_same_network(spec)
             weights = starts[spec.seed].weights if starts else None
@@ -215,4 +220,12 @@ def _recorded(out: Path, specs: list[RunSpec]) -> Tried | None:
 
 
 def _try_model(spec: RunSpec, start: Init | None, device: DeviceType) -> Tried:
-    return try_model(spec, device, start.weights if start and start.ready else None)
+    """A user's mixer that crashes here should cost its own runs alone. Each of them checks it again."""
+    call = partial(try_model, spec, device, start.weights if start and start.ready else None)
+    if not (spec.model.mixer and processes.can_fork()):
+        return call()
+    try:
+        return processes.in_a_fork(call)
+    except processes.CrashError as error:
+        log.warning("The process that checked %s %s. Its runs will try again.", spec.model.name, error)
+        return Tried(NOT_YET_COUNTED)

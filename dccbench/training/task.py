@@ -25,7 +25,7 @@ class Task(Spec):
     # The name of its study, if that has several budgets.
     study: str | None = None
     own_regularisation: tuple[str, ...] = ()
-    # Planned where its device was absent, so its job checks and counts the model again.
+    # Its device was absent, or its check crashed, so its own process checks and counts the model again.
     unchecked: bool = False
 
 
