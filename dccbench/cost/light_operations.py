@@ -14,7 +14,7 @@ _MOVE_DATA = """
     im2col index index_copy index_fill index_put index_select lift_fresh lift_fresh_copy masked_fill
     masked_scatter masked_select nonzero pixel_shuffle pixel_unshuffle repeat repeat_interleave resize roll
     rot90 scatter select_scatter set slice_scatter squeeze stack t take transpose tril triu unsafe_split
-    unsafe_split_with_sizes unsqueeze zero
+    unsafe_split_with_sizes unsqueeze zero as_strided
 """
 _PER_ELEMENT = """
     _fused_rms_norm _log_softmax _prelu_kernel _safe_softmax _softmax _thnn_fused_gru_cell

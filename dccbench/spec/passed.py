@@ -11,6 +11,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -23,8 +24,6 @@ from dccbench.spec.mixer import MixerCode, MixerSpec, find_module, is_installed
 PASSED_FILE = "<passed from Python>"
 # Those passed in this process, by the text that stands for each wherever a model is named.
 PASSED: dict[str, MixerSpec] = {}
-# Unpickling a class in the process that made it would rewrite that class, so these are used as they are.
-_BY_SHA256: dict[str, Callable[..., Any]] = {}
 _BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__"}
 
 
@@ -43,14 +42,15 @@ def as_reference(model: Any) -> Any:
                 return f"{model.__module__}:{name}"
     mixer = _capture(model, name if name.isidentifier() else "mixer")
     reference = f"<{mixer.name}-{mixer.sha256[:10]}>"
-    PASSED[reference], _BY_SHA256[mixer.sha256] = mixer, model
+    PASSED[reference] = mixer
     return reference
 
 
-def passed_object(sha256: str, pickled: bytes) -> Callable[..., Any]:
-    if sha256 not in _BY_SHA256:
-        _BY_SHA256[sha256] = cloudpickle.loads(pickled)
-    return _BY_SHA256[sha256]
+@cache
+def passed_object(pickled: bytes) -> Callable[..., Any]:
+    """Always a copy. Running the caller's own could fill a cache in it, and so change its hash."""
+    copy: Callable[..., Any] = cloudpickle.loads(pickled)
+    return copy
 
 
 def _capture(mixer: Callable[..., Any], name: str) -> MixerSpec:
@@ -61,7 +61,7 @@ def _capture(mixer: Callable[..., Any], name: str) -> MixerSpec:
             for module in {_module_name(each) for each in described.own} & sys.modules.keys():
                 cloudpickle.register_pickle_by_value(sys.modules[module])
                 undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[module])
-            pickled = cloudpickle.dumps(mixer)
+            _Copier(pickled := io.BytesIO()).dump(mixer)
     except Exception as error:
         raise InputError(
             f"{name} cannot be handed to another process ({one_line(error)}). Define it in a file of its own."
@@ -70,8 +70,18 @@ def _capture(mixer: Callable[..., Any], name: str) -> MixerSpec:
     whole = (each for each in described.own if not getattr(each, "__qualname__", "").startswith(classes))
     shown = filter(None, map(_source, whole))
     text = "\n\n\n".join(["# Passed from Python. This is as much of its source as Python kept.", *shown])
-    code = MixerCode(files={f"{name}.py": f"{text}\n"}, pickled=pickled)
+    code = MixerCode(files={f"{name}.py": f"{text}\n"}, pickled=pickled.getvalue())
     return MixerSpec(file=PASSED_FILE, name=name, sha256=described.sha256, code=code)
+
+
+class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        """Leave out the id by which cloudpickle would, in this process, rewrite a class and return it."""
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented and len(reduced) > 2:
+            make, (*arguments, _, last), *rest = reduced
+            return make, (*arguments, None, last), *rest
+        return reduced
 
 
 class _Description(cloudpickle.Pickler):  # type: ignore[misc]

@@ -174,7 +174,7 @@ def test_a_notebooks_class_is_known_by_what_it_computes():
 
 
 def test_a_notebooks_class_trains_in_the_suites_backbone_and_keeps_its_source(tmp_path):
-    shift = cell(NOTEBOOK, STEPS=[1])
+    shift = cell(NOTEBOOK.replace("def steps():", "def steps():\n    STEPS.append(0)"), STEPS=(steps := [1]))
     (folder,) = dccbench.run(TINY, models=[shift], out=tmp_path, **ONE_STEP).runs.folder
     (result,) = results(tmp_path)
     assert result["model"] == "Shift"
@@ -183,7 +183,11 @@ def test_a_notebooks_class_trains_in_the_suites_backbone_and_keeps_its_source(tm
     assert "return self.f(x.roll(steps(), 1))" in kept
     assert "return int(STEPS[0])" in kept
 
-    assert type(dccbench.load_model(folder, model=shift).blocks[0].mixer) is shift
+    assert type(dccbench.load_model(folder, model=shift).blocks[0].mixer).__name__ == "Shift"
+    # The caller's class was not run, and still reads the caller's variables.
+    assert steps == [1]
+    shift(1, (1, 1))(torch.ones(1, 1, 1, 1))
+    assert steps == [1, 0]
     with pytest.raises(InputError, match="model=Shift"):
         dccbench.load_model(folder)
     assert dccbench.profile(shift, size=8).model.item() == "Shift"

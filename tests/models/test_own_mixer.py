@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -17,6 +18,27 @@ def test_the_manual_shows_the_files_that_are_tested():
     page = (ROOT / "docs" / "own-mixer.md").read_text()
     for name in ("pool_mixer.py", "pool_nano.toml"):
         assert (EXAMPLE / name).read_text() in page
+
+
+@pytest.mark.slow
+def test_the_manuals_commands_lead_to_a_ranking_and_a_scaling_plot(model, monkeypatch):
+    monkeypatch.chdir(model.parent)
+    shrunk = {
+        "run": "--set steps=2 --set warmup_steps=1 --set image_size=8 --search lr=1e-3,2e-3 --seeds 0,1",
+        "scaling": "--quick --max-tokens 49",
+    }
+    (block,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "own-mixer.md").read_text(), re.DOTALL)
+    for line in block.replace("PATH", "digits").splitlines():
+        _, command, *words = line.split()
+        succeed(command, *words, *shrunk.get(command, "").split())
+
+    out = model.parent / "outputs"
+    assert [row["chosen"].lower() for row in read_csv(out / "tables" / "search.csv")].count("true") == 1
+    (row,) = read_csv(out / "tables" / "summary.csv")
+    assert (row["label"], row["seeds"]) == ("Pool-nano", "2")
+    assert abs(float(row["match_gap"])) < 3
+    assert {"pool_nano", "attention"} <= {row["mixer"] for row in read_csv(out / "scaling.csv")}
+    assert "Pool-nano" in (out / "report.html").read_text()
 
 
 @pytest.mark.slow

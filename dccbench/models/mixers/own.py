@@ -97,7 +97,7 @@ def _load(spec: MixerSpec) -> Callable[..., Any]:
         )
     with naming_the_line(spec):
         if code.pickled:
-            return passed_object(spec.sha256, code.pickled)
+            return passed_object(code.pickled)
         if spec.file in code.files:
             module = import_file(spec.file, code, spec.sha256)
         else:
