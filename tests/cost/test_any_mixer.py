@@ -183,7 +183,8 @@ def test_an_incomplete_count_trains_and_is_marked(tmp_path):
 
     succeed("run", TINY, "--models", model, "--set", "steps=2", "--out", out)
     assert results(out)[0]["uncounted"] == ["linalg_matrix_exp"]
-    assert read_csv(out / "tables" / "summary.csv")[0]["model"] == "exp"
+    assert read_csv(out / "tables" / "summary.csv")[0]["macs_note"] == note
+    assert note in (out / "tables" / "summary.md").read_text()
 
     shown = succeed("profile", model, "dccnet_nano", "--size", 8)
     assert f"* exp: {note}" in shown.out
