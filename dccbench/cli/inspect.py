@@ -52,7 +52,11 @@ def profile(
     for cost in costs:
         parts = {f"  {name}": part for name, part in cost["parts"].items() if any(part.values())}
         for name, counts in ({cost["model"]: cost} | parts).items():
-            mark = "*" if (cost["macs_note"] if counts is cost else Cost(**counts).macs_note) else ""
+            mark = (
+                "*"
+                if (cost["macs_note"] if counts is cost else Cost.model_validate(counts).macs_note)
+                else ""
+            )
             macs = (f"{mark}{counts[key]:,}" for key in ("macs", "macs_without_fft"))
             rows.append([name, f"{counts['params']:,}", *macs])
     print_grid(["Model", *numeric], rows, numeric)

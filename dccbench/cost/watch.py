@@ -58,7 +58,7 @@ def work_by_module(model: nn.Module, *inputs: Tensor) -> dict[str, Work]:
 
 class _Watcher(TorchDispatchMode):
     def __init__(self, model: nn.Module, unwatchable: set[type]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.running: list[nn.Module] = []
         self.unwatched: nn.Module | None = None
         self._model = model
@@ -99,7 +99,7 @@ class _Watcher(TorchDispatchMode):
         if declared is None:
             self._own.uncounted.add(f"all of {type(module).__name__}")
         elif isinstance(declared, Real) and 0 <= float(declared) < math.inf:
-            self._own.declared_macs = (self._own.declared_macs or 0) + round(declared)
+            self._own.declared_macs = (self._own.declared_macs or 0) + round(float(declared))
         else:
             raise InputError(
                 f"{type(module).__name__}.declared_macs is {type(declared).__name__} {declared!r:.40}. "

@@ -105,7 +105,7 @@ def _syntax(text: str, file: str) -> str:
 
 
 def _with_neighbours(first: str, roots: Sequence[Path]) -> MixerCode:
-    paths, files = {first: roots[0] / first}, {}
+    paths, files = {first: roots[0] / first}, dict[str, str]()
     while unread := sorted(paths.keys() - files.keys()):
         if len(paths) > MAX_FILES:
             raise InputError(

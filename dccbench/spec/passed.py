@@ -143,9 +143,7 @@ def _global_names(code: CodeType) -> Iterator[str]:
 def _source(value: type | FunctionType | ModuleType) -> str:
     """`inspect` finds no class in a notebook, but each method names its cell."""
     members = vars(value).values() if isinstance(value, type) else [value]
-    for member in map(
-        inspect.unwrap, filter(lambda each: isinstance(each, FunctionType | staticmethod), members)
-    ):
+    for member in (inspect.unwrap(each) for each in members if isinstance(each, FunctionType | staticmethod)):
         lines = linecache.getlines(member.__code__.co_filename)
         with suppress(SyntaxError):
             for node in ast.walk(ast.parse("".join(lines))):

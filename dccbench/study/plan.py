@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -88,7 +89,7 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
                 )
             _check_lone_image(first, options.micro_batch, ranks)
         unchecked = tried[network].cost == NOT_YET_COUNTED or is_out_of_reach(arm.model, options.device)
-        found = vars(tried[network]) | {"unchecked": unchecked}
+        found: dict[str, Any] = {**vars(tried[network]), "unchecked": unchecked}
         for spec in specs:
             _check_same_network(spec)
             weights = starts[spec.seed].weights if starts else None

@@ -33,7 +33,8 @@ class Attention(nn.Module):
         """Each is (B, heads, N, C / heads)."""
         if self.fused_attn:
             return F.scaled_dot_product_attention(query, key, value)
-        return (query * query.shape[-1] ** -0.5 @ key.transpose(-2, -1)).softmax(dim=-1) @ value
+        scores: Tensor = query * query.shape[-1] ** -0.5 @ key.transpose(-2, -1)
+        return scores.softmax(dim=-1) @ value
 
 
 class LinearAttention(Attention):
@@ -81,6 +82,7 @@ class TokenMlp(nn.Module):
         self.mlp = Mlp(math.prod(grid), max(dim // 2, 1))
         for layer in (self.mlp.fc1, self.mlp.fc2):
             lecun_normal_(layer.weight)
+            assert layer.bias is not None
             nn.init.zeros_(layer.bias)
 
     def forward(self, x: Tensor) -> Tensor:

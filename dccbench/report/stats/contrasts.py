@@ -81,7 +81,7 @@ def _at_one_point(
     groups: Sequence[Group], askers: Sequence[FoundStudy], against: Sequence[str], *, by_budget: bool
 ) -> list[Question]:
     margin, flagged = _margin(askers), [group for group in groups if group.spec.model.name in against]
-    opposed, contrasts = list(_against(groups, flagged, margin)), []
+    opposed, contrasts = list(_against(groups, flagged, margin)), list[Question]()
     for asker in askers:
         asked, own_margin = asker.record.questions, _margin([asker])
         networks = [found.arm.model.identity() for found in asker.arms]

@@ -180,7 +180,7 @@ def group_runs(runs: Iterable[StoredRun], studies: Sequence[FoundStudy], *, by_s
     own_seeds: dict[tuple[str, ...], set[int]] = defaultdict(set)
     for run in sorted(runs, key=lambda run: run.spec.seed):
         spec = run.spec
-        key = (spec.budget_id, spec.model.name, digest(spec.model.identity()))
+        key: tuple[str, ...] = (spec.budget_id, spec.model.name, digest(spec.model.identity()))
         alike[spec.suite if by_suite else "", *key].append(run)
         seeds[spec.budget_id].add(spec.seed)
         own_seeds[key].add(spec.seed)

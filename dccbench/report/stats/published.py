@@ -18,8 +18,8 @@ def with_published(
     if not (namesakes := [each for each in published if each.suite == record.suite]):
         return study
     if not (twin := next((each for each in namesakes if each.name == record.name), None)):
-        causes = (list(_rule_differences(record.rule, each.rule)) for each in namesakes)
-        return _not_comparable(study, "; ".join(min(causes, key=len)))
+        fewest = min((list(_rule_differences(record.rule, each.rule)) for each in namesakes), key=len)
+        return _not_comparable(study, "; ".join(fewest))
     begun = {arm.key for arm in record.arms if any(name in stored for name in arm.run_names)}
     others = [found for arm in twin.arms if arm.key not in begun and (found := _published(arm)).runs]
     here, there = _precisions(study.arms), _precisions(others)
