@@ -33,7 +33,7 @@ bench: $(INSTALLED)
 # Check the kernels and CUDA graphs on this GPU, and only then time them.
 gpu-speed: $(INSTALLED)
 	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU.")'
-	$(BIN)/pytest --gpu tests/kernels tests/scaling tests/training/test_graph.py
+	$(BIN)/pytest --gpu tests/kernels tests/scaling tests/training/test_graph.py tests/runtime/test_own_process.py
 	$(MAKE) bench ARGS='tests/perf/test_mixer.py tests/perf/test_step.py'
 
 # Count again what the tables show. A test fails when the stored counts are out of date.

@@ -38,7 +38,8 @@ def scaling(
     ] = None,
     device: o.Device = None,
     precision: Annotated[
-        PrecisionName | None, Option(help="By default, the one that training picks.")
+        PrecisionName | None,
+        Option(help="By default, fp32 on a CPU, and on a GPU the one that training picks."),
     ] = None,
     batch: Annotated[
         int | None, Option(min=1, max=10**6, metavar="N", help="By default, 1 on a CPU and 8 on a GPU.")

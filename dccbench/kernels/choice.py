@@ -56,9 +56,11 @@ class FourierFilter(nn.Module):
         self.backends = nn.ModuleDict({name: make(grid) for name, make in _FILTERS.items() if name in names})
         self.backends["fft"] = FftFilter()
 
-    def use_triton(self) -> None:
-        self.requested = "triton"
-        self.backends["triton"] = _FILTERS["triton"](self.grid)
+    def use(self, backend: Backend) -> None:
+        """A back end that the layer does not hold yet gets its tables on the CPU."""
+        self.requested = backend
+        if backend in _FILTERS and backend not in self.backends:
+            self.backends[backend] = _FILTERS[backend](self.grid)
 
     def backend_for(self, x: Tensor, *operands: Tensor | None) -> Backend:
         call = (self.requested, x.device, matmul_dtype(x), self.grid)

@@ -70,7 +70,7 @@ class Verdict(Stored):
 
 
 class StudyBackends(Stored):
-    """Where the runs of one budget in one output folder use Triton. The first to start writes it."""
+    """Where the runs of one study or budget in an output folder use Triton. The first to start writes it."""
 
     FILE_NAME = "backends.json"
 

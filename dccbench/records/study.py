@@ -45,11 +45,15 @@ class Rule(Record):
         own = self.model_dump(mode="json", exclude={"budget", "data"}, exclude_defaults=True)
         return own | {"budget": self.budget.identity(), "data": self.data.fingerprint}
 
+    def identity_however_wide(self) -> dict[str, Any]:
+        search = self.search and [sorted(self.search.axes), self.search.validation]
+        return self.identity() | {"grid": sorted(self.grid), "search": search}
+
     def is_widened_by(self, other: "Rule") -> bool:
         """Whether the other only adds values to this one's grid or search."""
         own, wider = self._axes(), other._axes()
         return (
-            self._without_values() == other._without_values()
+            self.identity_however_wide() == other.identity_however_wide()
             and own != wider
             and all(value in wider[key] for key, values in own.items() for value in values)
         )
@@ -60,10 +64,6 @@ class Rule(Record):
 
     def _axes(self) -> Mapping[str, Sequence[object]]:
         return {**self.grid, **(self.search.axes if self.search else {})}
-
-    def _without_values(self) -> dict[str, Any]:
-        search = self.search and [sorted(self.search.axes), self.search.validation]
-        return self.identity() | {"grid": sorted(self.grid), "search": search}
 
 
 class Setting(Record):

@@ -59,10 +59,9 @@ def choose_precision(requested: Precision | str, device: torch.device) -> Precis
     return next((name for name in DTYPES if name == requested), fastest)
 
 
-def has_slow_fused_attention(precision: Precision, device: torch.device) -> bool:
-    """With AVX-512 BF16 but no AMX, as on an EPYC, PyTorch's bf16 kernel is slower than plain products."""
-    flags = _cpu_fact("flags").split() if (device.type, precision) == ("cpu", "bf16") else []
-    return "avx512_bf16" in flags and "amx_bf16" not in flags
+def uses_cpu_bf16_units(precision: Precision, device: torch.device) -> bool:
+    """There, with or without AMX, fused attention's backward pass is slower than plain products."""
+    return device.type == "cpu" and precision == choose_precision("auto", device) == "bf16"
 
 
 def autocast(precision: Precision, device: torch.device) -> torch.autocast:

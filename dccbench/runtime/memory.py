@@ -21,7 +21,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 2**30
 _LARGEST_KEPT_BLOCK = 2**25
 _OUT_OF_MEMORY = re.compile(
-    "can't allocate memory|not enough memory|out of memory|OutOfMemory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
+    "can't allocate memory|not enough memory|out of memory|OutOfMemory|bad_alloc|ALLOC(ATION)?_FAILED",
+    re.IGNORECASE,
 )
 
 

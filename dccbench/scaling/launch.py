@@ -14,11 +14,13 @@ from dccbench.runtime.hardware import (
     describe_hardware,
     gpu_libraries,
     own_cores,
+    uses_cpu_bf16_units,
 )
 from dccbench.runtime.ranks import Ranks
 from dccbench.scaling.request import Request
 from dccbench.scaling.store import sole_sweep, start_or_resume
 from dccbench.scaling.sweep import prepare, sweep, try_mixer
+from dccbench.spec.budget import Precision
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,7 @@ def launch_sweep(
     device_type = choose_device(request.device)
     device = torch.device(device_type)
     torch.set_num_threads(request.threads or min(torch.get_num_threads(), own_cores()))
-    settings = request.settings(device_type, choose_precision(request.precision or "auto", device))
+    settings = request.settings(device_type, _precision(request, device))
     prepare(device)
     for model in request.models:
         try_mixer(model, settings, device)
@@ -57,3 +59,11 @@ def launch_sweep(
             # Even after an error, or an earlier sweep's tables would sit beside this one's record.
             draw(record, request.out)
     return record
+
+
+def _precision(request: Request, device: torch.device) -> Precision:
+    """The rival is timed at its best, which on a CPU is in fp32."""
+    precision = choose_precision(request.precision or ("fp32" if device.type == "cpu" else "auto"), device)
+    if uses_cpu_bf16_units(precision, device):
+        log.warning("In bf16 on a CPU, fused attention has a slow backward pass, which flatters the others.")
+    return precision

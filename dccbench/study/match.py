@@ -11,6 +11,7 @@ from torch import nn
 from dccbench.cost.count import add_up, count_parts
 from dccbench.errors import InputError
 from dccbench.models.registry import build_model
+from dccbench.runtime import processes
 from dccbench.spec.files import digest
 from dccbench.spec.model import ModelSpec
 from dccbench.spec.options import DeviceType
@@ -37,24 +38,36 @@ def matched(suite: Suite, arms: list[PlannedArm], classes: int, device: DeviceTy
         reference, size = reference_at(suite, arm.values), arm.budget.image_size
         target = counter.count(reference, size)
         with arm.naming_its_file():
-            try:
-                model = counter.resized(arm.model, size, target)
-            except InputError:
-                if not is_out_of_reach(arm.model, device):
-                    raise
-                log.warning(
-                    "%s cannot be counted without a GPU, so it keeps its width. To match it, submit from a "
-                    "machine that has one.",
-                    arm.model.name,
-                )
-                found.append(replace(arm, match_count=target))
-                continue
-        if abs(gap := counter.count(model, size) / target - 1) > WARN_FROM_GAP:
+            model, count = _resized(counter, arm.model, size, target) or (arm.model, target)
+        if abs(gap := count / target - 1) > WARN_FROM_GAP:
             log.warning(
                 "No width brings %s nearer than %+.0f%% to %s.", model.name, 100 * gap, reference.name
             )
         found.append(replace(arm, model=model, match_count=target))
     return found
+
+
+def _resized(counter: "_Counter", model: ModelSpec, size: int, target: int) -> tuple[ModelSpec, int] | None:
+    """Return the model and its count, or None if it cannot be counted here."""
+
+    def resize() -> tuple[ModelSpec, int]:
+        resized = counter.resized(model, size, target)
+        return resized, counter.count(resized, size)
+
+    try:
+        # A user's mixer that crashes should cost its own runs alone.
+        return processes.in_a_fork(resize) if model.mixer and processes.can_fork() else resize()
+    except processes.CrashError as error:
+        log.warning("The process that counted %s %s, so it keeps its width.", model.name, error)
+    except InputError:
+        if not is_out_of_reach(model, counter.device):
+            raise
+        log.warning(
+            "%s cannot be counted without a GPU, so it keeps its width. To match it, submit from a "
+            "machine that has one.",
+            model.name,
+        )
+    return None
 
 
 def reference_at(suite: Suite, point: Point) -> ModelSpec:

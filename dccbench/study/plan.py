@@ -106,7 +106,8 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
         )
     study = _record(suite, recorded, tasks, data.spec) if suite.is_study else None
     if study and (suite.grid or suite.search):
-        tasks = [task.model_copy(update={"study": study.name}) for task in tasks]
+        rule = digest(study.rule.identity_however_wide())[:12]
+        tasks = [task.model_copy(update={"study": rule}) for task in tasks]
     tasks.sort(key=lambda task: -1 if task.spec.is_trial else suite.seeds.index(task.spec.seed))
     return Plan(
         Stages(out, {task.folder.name: task for task in tasks}, study),

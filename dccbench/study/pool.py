@@ -13,7 +13,7 @@ from typing import IO
 import torch
 
 from dccbench.data.dataset import Dataset
-from dccbench.errors import InputError
+from dccbench.errors import InputError, one_line
 from dccbench.records import lock
 from dccbench.records.folder import LOCK, is_finished
 from dccbench.records.formats import Failure
@@ -155,12 +155,13 @@ class _Pool:
         task = task.model_copy(update={"options": options})
         with StopSignals(is_child=True).caught() as stop:
             on_gpu = options.device == "cuda"
-            ranks = Ranks(hardware.take_a_gpu(place, self.at_once) if on_gpu else torch.device("cpu"))
             try:
+                ranks = Ranks(hardware.take_a_gpu(place, self.at_once) if on_gpu else torch.device("cpu"))
                 task = checked_in_job(task)
-            except InputError as error:
-                Failure(cause=str(error)).write(task.folder)
-                return Outcome("failed", str(error))
+            except (InputError, RuntimeError) as error:  # CUDA's, as when another process has the GPU
+                cause = str(error) if isinstance(error, InputError) else one_line(error)
+                Failure(cause=cause).write(task.folder)
+                return Outcome("failed", cause)
             outcome = launch(task, lambda: self.datasets[task.spec.data.fingerprint], ranks, stop, show)
             # A signal can also arrive during a run's last step, which is allowed to finish.
             return replace(outcome, signal=stop.received)

@@ -1,4 +1,4 @@
-"""Use Triton where `doctor` found it right and faster, and keep one choice for a whole study."""
+"""Training's back ends. Triton is used where `doctor` found it right and faster, for a whole study alike."""
 
 import logging
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from torch import nn
 
 from dccbench.errors import InputError
 from dccbench.kernels import fused
-from dccbench.kernels.choice import FourierFilter
+from dccbench.kernels.choice import MEASURED, FourierFilter
 from dccbench.records import lock
 from dccbench.records.doctor import Machine, StudyBackends, TritonCase, Verdict
 from dccbench.records.folder import LOCK, read_run
@@ -44,25 +44,42 @@ def open_filters(model: nn.Module) -> list[FourierFilter]:
     return [each for each in model.modules() if isinstance(each, FourierFilter) and each.requested == "auto"]
 
 
-def use_triton(model: nn.Module, precision: Precision, cases: Collection[TritonCase]) -> set[TritonCase]:
-    """Return the cases that the model has."""
-    used = set()
+def use_axes(model: nn.Module) -> None:
+    """A CPU's fastest in bf16 too. It is not the layers' default there, as it has no second derivative."""
     for layer in open_filters(model):
-        if (case := TritonCase(precision=precision, grid=layer.grid)) in cases:
-            layer.use_triton()
-            used.add(case)
-    return used
+        if max(layer.grid) <= MEASURED["cpu", torch.float32]["axes"]:
+            layer.use("axes")
 
 
-def follow_the_study(task: Task, model: nn.Module, precision: Precision, ranks: Ranks) -> None:
+def use_triton(model: nn.Module, precision: Precision, cases: Collection[TritonCase]) -> list[FourierFilter]:
+    """Return the layers that now use it."""
+    layers = [
+        each for each in open_filters(model) if TritonCase(precision=precision, grid=each.grid) in cases
+    ]
+    for layer in layers:
+        layer.use("triton")
+    return layers
+
+
+def follow_the_study(task: Task, model: nn.Module, precision: Precision, ranks: Ranks) -> list[FourierFilter]:
+    """Return the layers that it puts on Triton."""
     can_choose = ranks.is_first and not triton_obstacle(ranks.device)
-    found = Verdict.of(this_machine(ranks.device)).use_triton if can_choose else ()
-    cases = ranks.from_first(_settle(task, found) if can_choose else ())
-    if use_triton(model, precision, cases) - set(found) and ranks.is_first:
+    own = {TritonCase(precision=precision, grid=layer.grid) for layer in open_filters(model)}
+    cases = _cases(task, own, Verdict.of(this_machine(ranks.device))) if can_choose else ()
+    return use_triton(model, precision, ranks.from_first(cases))
+
+
+def _cases(task: Task, own: set[TritonCase], verdict: Verdict) -> tuple[TritonCase, ...]:
+    chosen = own.intersection(_settle(task, verdict.use_triton))
+    wrong = chosen & {trial.case for trial in verdict.triton if not trial.right}
+    if wrong:
+        log.warning("This study began with Triton, but `dccbench doctor` found it wrong here. Not using it.")
+    if chosen - wrong - set(verdict.use_triton):
         log.warning(
             "This study began with Triton and keeps to it, but `dccbench doctor` has not found it right "
             "and faster on this machine. Run that here, or set DCCBENCH_BACKEND."
         )
+    return tuple(chosen - wrong)
 
 
 def _settle(task: Task, found: tuple[TritonCase, ...]) -> tuple[TritonCase, ...]:

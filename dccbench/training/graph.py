@@ -1,7 +1,6 @@
-"""Launch a step's forward and backward passes as one CUDA graph. docs/speed.md says what that relies on."""
+"""Launch a step's forward and backward passes as one CUDA graph."""
 
 import gc
-import logging
 import pickle
 import random
 import warnings
@@ -13,8 +12,6 @@ from torch import Tensor
 
 # These compile, tune and allocate, none of which can be captured. They are real steps, so nothing is undone.
 WARM_UP_STEPS = 3
-
-log = logging.getLogger(__name__)
 
 
 class CaptureError(Exception):
@@ -33,15 +30,15 @@ class GraphedPasses:
         self._batch: list[Tensor] = []
         self._captured: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
         self._steps = 0
-        self._needs_host = False
+        self._need_for_host: str | None = None
 
     @property
     def is_captured(self) -> bool:
         return self._captured is not None
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        if self._needs_host:
-            return self._passes(inputs, targets)
+        if self._need_for_host:
+            raise CaptureError(f"the model {self._need_for_host} within a step")
         self._batch = self._batch or [torch.empty_like(inputs), torch.empty_like(targets)]
         self._batch[0].copy_(inputs)
         self._batch[1].copy_(targets)
@@ -74,9 +71,7 @@ class GraphedPasses:
                 torch.cuda.set_sync_debug_mode("default")
         waits = any("called a synchronizing" in str(warning.message) for warning in warned or ())
         if waits or _host_random_state() != before:
-            self._needs_host = True
-            cause = "waits for the GPU" if waits else "draws random numbers on the host"
-            log.warning("This model %s within a step, so it trains without a CUDA graph.", cause)
+            self._need_for_host = "waits for the GPU" if waits else "draws random numbers on the host"
         return loss
 
     def _capture(self) -> tuple[torch.cuda.CUDAGraph, Tensor]:

@@ -24,7 +24,7 @@ from dccbench.runtime.state import seed_everything
 from dccbench.spec.budget import Budget, Precision
 from dccbench.spec.options import Options
 from dccbench.spec.run import RunSpec
-from dccbench.training.backends import follow_the_study
+from dccbench.training.backends import follow_the_study, use_axes
 from dccbench.training.checkpoints import newest_whole_checkpoint
 from dccbench.training.history import History
 from dccbench.training.launches import Launches
@@ -67,7 +67,7 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
     # A resumed run keeps its precision, whatever the new machine would have chosen.
     precision = checkpoint.header.precision if checkpoint else spec.budget.precision
     chosen = choose(task.options, spec.budget, model, precision, ranks)
-    follow_the_study(task, model, chosen.precision, ranks)
+    on_triton = follow_the_study(task, model, chosen.precision, ranks)
     stepper = Stepper(
         model.to(device).train(),
         spec.budget,
@@ -76,6 +76,7 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
         micro_batch=chosen.micro_batch,
         compiled=chosen.compiled,
         cuda_graph=chosen.cuda_graph,
+        on_triton_by_default=on_triton,
     )
     positions = rank_positions(spec.budget.batch_size, ranks.rank, ranks.count)
     training = Training(
@@ -103,14 +104,15 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
 
 
 def choose(options: Options, budget: Budget, model: nn.Module, precision: str, ranks: Ranks) -> Choices:
-    """This also puts the model's attention on its faster path, which decides how many images fit."""
+    """This also puts the model's mixers on their faster path, which decides how many images fit."""
     device = ranks.device
     on_gpu = device.type == "cuda"
     settled = hardware.choose_precision(
         ranks.from_first(hardware.choose_precision(precision, device)), device
     )
-    if hardware.has_slow_fused_attention(settled, device):
+    if hardware.uses_cpu_bf16_units(settled, device):
         unfuse_attention(model)
+        use_axes(model)
     share = len(rank_positions(budget.batch_size, ranks.rank, ranks.count))
     fitting = options.micro_batch or (share if on_gpu else cpu_micro_batch(model, budget.image_size))
     workers = hardware.default_workers(device, options.runs_at_once)

@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dccbench.errors import InputError, one_line
+from dccbench.kernels.choice import FourierFilter
 from dccbench.models.mixers.fourier import FourierMixer
 from dccbench.runtime.hardware import autocast
 from dccbench.runtime.memory import is_out_of_memory
@@ -47,6 +48,7 @@ class Stepper:
         micro_batch: int,
         compiled: FastPath,
         cuda_graph: FastPath = False,
+        on_triton_by_default: Sequence[FourierFilter] = (),
     ) -> None:
         self.model = model
         self.precision = precision
@@ -59,6 +61,7 @@ class Stepper:
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._micro_batch_that_fits: int | None = None
         self._must_compile, self._must_graph = compiled is True, cuda_graph is True
+        self._on_triton_by_default = on_triton_by_default
         self._compiled_loss: Callable[[Tensor, Tensor], Tensor] | None = None
         if compiled:
             # Each earlier run's graphs would count against the limit on recompiling.
@@ -118,6 +121,11 @@ class Stepper:
             except Exception as error:
                 if not is_out_of_memory(error) or (self.micro_batch == 1 and not self._graph):
                     raise
+            if self._graph and self._must_graph:
+                raise InputError(
+                    "out of memory with a CUDA graph. Launch again with --no-cuda-graph or a smaller "
+                    "--micro-batch."
+                )
             if self._graph:
                 # A graph never gives its memory back, and evaluation would need some.
                 self._graph = None
@@ -133,15 +141,20 @@ class Stepper:
             return (self._graph or self._accumulate)(inputs, targets)
         except Exception as error:
             in_capture, cause = isinstance(error, CaptureError), one_line(error.__cause__ or error)
-            if is_out_of_memory(error) or not (in_capture or self.is_compiled):
+            if is_out_of_memory(error) or not (in_capture or self._on_triton_by_default or self.is_compiled):
                 raise
         if in_capture:
             self._graph = None
             path, flag, was_asked_for = "a CUDA graph", "--no-cuda-graph", self._must_graph
+        elif self._on_triton_by_default:
+            for layer in self._on_triton_by_default:
+                layer.use("auto")
+            self._on_triton_by_default = ()
+            path, flag, was_asked_for = "Triton", "", False
         else:
             self._compiled_loss = None
-            self._graph = self._graph and GraphedPasses(self._accumulate)
             path, flag, was_asked_for = "torch.compile", "--no-compile", self._must_compile
+        self._graph = self._graph and GraphedPasses(self._accumulate)
         # If the plainer step fails too, the fault is the model's own, and that error is the one to show.
         loss = self._accumulate_fastest(inputs, targets)
         if was_asked_for:

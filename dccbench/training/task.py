@@ -22,7 +22,7 @@ class Task(Spec):
     command: tuple[str, ...]
     code: Code
     job_id: str | None = None
-    # The name of its study, if that has several budgets.
+    # Names its study, if that has several budgets. Widening the study does not change it.
     study: str | None = None
     own_regularisation: tuple[str, ...] = ()
     # Its device was absent, or its check crashed, so its own process checks and counts the model again.

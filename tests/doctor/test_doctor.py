@@ -115,6 +115,12 @@ def test_a_path_that_repeats_a_stale_batch_fails(monkeypatch, stale_from, measur
         PROBE.compare(Way(precision="bf16"), Way())
 
 
+def test_a_compiler_that_changes_the_loss_fails(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda function, **options: lambda *batch: 1.01 * function(*batch))
+    with pytest.raises(CheckError, match="gradients off by"):
+        PROBE.compare(Way(compiled=True), Way())
+
+
 def test_rounding_alone_passes():
     assert "change" in PROBE.compare_backend(Way("matmul", "bf16"), Way(precision="bf16")).detail
 

@@ -31,10 +31,10 @@ def _stand_in(tmp_path, monkeypatch):
     torch.set_num_threads(threads)
 
 
-def store(speedup):
+def store(speedup, right=True):
     machine = backends.this_machine(CPU)
     machine.verdict_folder.mkdir(parents=True, exist_ok=True)
-    trial = TritonTrial(case=TINYS, right=True, speedup=speedup)
+    trial = TritonTrial(case=TINYS, right=right, speedup=speedup)
     Verdict(machine=machine, triton=(trial,)).write(machine.verdict_folder)
 
 
@@ -70,6 +70,31 @@ def test_a_study_that_began_without_triton_stays_without(tmp_path):
     succeed(*arguments(tmp_path, 2))
 
     assert used(tmp_path) == ["axes"] * 3
+
+
+@pytest.mark.slow
+def test_a_wider_grid_keeps_the_studys_choice(tmp_path):
+    succeed(*arguments(tmp_path, 0, "--grid", "weight_decay=0.0,0.1"))
+    store(speedup=1.5)
+    succeed(*arguments(tmp_path, 0, "--grid", "weight_decay=0.0,0.1,0.2"))
+
+    assert used(tmp_path) == ["axes"] * 3
+
+
+@pytest.mark.slow
+def test_a_kernel_that_fails_or_was_found_wrong_costs_no_run(tmp_path, monkeypatch):
+    class Uncompilable(MatmulFilter):
+        def forward(self, x, weight, gain):
+            raise RuntimeError("Failed to find C compiler")
+
+    store(speedup=1.5)
+    with monkeypatch.context() as patch:
+        patch.setitem(choice._FILTERS, "triton", Uncompilable)
+        assert succeed(*arguments(tmp_path, 0)).err.count("without Triton, which failed") == 1
+    store(speedup=None, right=False)
+
+    assert "found it wrong here" in succeed(*arguments(tmp_path, 1)).err
+    assert used(tmp_path) == ["axes"] * 2
 
 
 def test_the_verdict_yields_to_an_explicit_back_end_and_covers_only_its_cases(monkeypatch):

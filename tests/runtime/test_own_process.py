@@ -83,9 +83,23 @@ def test_a_crash_costs_one_run_and_is_its_failure(tmp_path, plant):
     assert 'faulty.py", line' in Failure.read(run_folders(tmp_path)[0]).traceback
 
 
-def test_a_mixer_that_crashes_in_its_checks_costs_its_own_runs_alone(tmp_path, monkeypatch):
+@pytest.mark.parametrize("rule", ["", 'match = {macs = "gfnet_nano"}'])
+def test_a_mixer_that_crashes_in_its_checks_costs_its_own_runs_alone(tmp_path, monkeypatch, rule):
     monkeypatch.setenv("FAULT_None", "exit")
-    done = cli(*RUN, "--models", f"{FAULTY},gfnet_nano", "--seeds", 0, "--out", tmp_path, "--jobs", 1)
+    (suite := tmp_path / "suite.toml").write_text(f'extends = "{TINY}"\n{rule}')
+    done = cli(
+        "run",
+        suite,
+        *RUN[2:],
+        "--models",
+        f"{FAULTY},gfnet_nano",
+        "--seeds",
+        0,
+        "--out",
+        tmp_path,
+        "--jobs",
+        1,
+    )
 
     assert done.code == 1
     assert [status["reason"] for status in statuses(tmp_path)] == ["its process exited with status 0", None]

@@ -1,4 +1,4 @@
-"""Attention leaves PyTorch's fused kernel only on the CPUs where that kernel is slow."""
+"""With a CPU's bf16 units, each mixer leaves its default for the path that is faster there."""
 
 import pytest
 import torch
@@ -18,7 +18,7 @@ from dccbench.training.setup import choose
     [
         ("avx512_bf16", "auto", 0),
         ("avx512_bf16", "fp32", 4),
-        ("avx512_bf16 amx_bf16", "auto", 4),
+        ("avx512_bf16 amx_bf16", "auto", 0),
         ("avx2", "auto", 4),
     ],
 )
@@ -34,3 +34,16 @@ def test_attention_takes_the_faster_path_and_keeps_its_values(
     choose(options, load_suite("demo").budget, model, precision, Ranks(torch.device("cpu")))
     torch.testing.assert_close(model(images), expected)
     assert len(calls) == fused_calls
+
+
+@pytest.mark.parametrize(
+    ("flags", "backend", "used"),
+    [("amx_bf16", "auto", "axes"), ("amx_bf16", "fft", "fft"), ("avx2", "auto", "matmul")],
+)
+def test_the_fourier_filter_takes_its_faster_back_end_unless_one_was_named(flags, backend, used, monkeypatch):
+    model, cpu = create_model("dccnet_nano", img_size=8, backend=backend), torch.device("cpu")
+    monkeypatch.setattr(hardware, "_cpu_fact", lambda key: flags)
+    choose(Options(device="cpu", micro_batch=2), load_suite("demo").budget, model, "bf16", Ranks(cpu))
+    mixers = [module for module in model.modules() if hasattr(module, "complex_weight")]
+    with hardware.autocast("bf16", cpu):
+        assert {mixer.backend_for(torch.empty(0)) for mixer in mixers} == {used}

@@ -11,7 +11,7 @@ from dccbench.errors import InputError
 from dccbench.records.folder import WEIGHTS, read_run
 from dccbench.runtime.ranks import Ranks
 from dccbench.spec.suite import load_suite
-from dccbench.training.graph import WARM_UP_STEPS, GraphedPasses
+from dccbench.training.graph import WARM_UP_STEPS, CaptureError, GraphedPasses
 from dccbench.training.setup import starting_model
 from dccbench.training.step import Stepper
 from tests.support import TINY, refused, results, run_folders, succeed
@@ -64,15 +64,15 @@ def test_each_replay_reads_its_own_batch_and_keeps_its_own_loss(cuda):
     assert take_steps(cuda) == (True, WARM_UP_STEPS + 1)
 
 
-def test_a_model_that_draws_on_the_host_is_not_captured(cuda, caplog):
-    assert take_steps(cuda, lambda: torch.rand(())) == (False, 8)
-    assert "draws random numbers on the host" in caplog.text
+def test_a_model_that_draws_on_the_host_is_not_captured(cuda):
+    with pytest.raises(CaptureError, match="draws random numbers on the host"):
+        take_steps(cuda, lambda: torch.rand(()))
 
 
-def stepper_that_cannot_be_captured(cuda, cuda_graph):
+def stepper_that_cannot_be_captured(cuda, cuda_graph, cause="operation not permitted when capturing"):
     def fail_in_capture(module, inputs):
         if cuda.capturing:
-            raise RuntimeError("operation not permitted when stream is capturing")
+            raise RuntimeError(cause)
 
     model = torch.nn.Linear(2, 2)
     model.register_forward_pre_hook(fail_in_capture)
@@ -81,11 +81,12 @@ def stepper_that_cannot_be_captured(cuda, cuda_graph):
     return lambda: stepper(torch.eye(2), torch.eye(2), lr=0.1).loss.item()
 
 
-def test_a_failed_capture_that_was_asked_for_names_the_flag(cuda):
-    step = stepper_that_cannot_be_captured(cuda, True)
+@pytest.mark.parametrize("cause", ["not permitted", "out of memory"])
+def test_a_failed_capture_that_was_asked_for_names_the_flag(cuda, cause):
+    step = stepper_that_cannot_be_captured(cuda, True, cause)
     for _ in range(WARM_UP_STEPS):
         step()
-    with pytest.raises(InputError, match=r"not permitted.*--no-cuda-graph"):
+    with pytest.raises(InputError, match=f"{cause}.*--no-cuda-graph"):
         step()
 
 
@@ -122,8 +123,9 @@ SHORT = ("run", TINY, "--set", "steps=12", "--set", "drop_path=0.1")
 
 
 def test_a_stale_batch_is_far_outside_the_gap_and_rounding_is_inside_it(tmp_path, monkeypatch):
-    succeed(*SHORT, "--out", tmp_path / "plain")
-    succeed(*SHORT, "--out", tmp_path / "rounded", "--set", "precision=bf16")
+    on_a_cpu = (*SHORT, "--device", "cpu")
+    succeed(*on_a_cpu, "--out", tmp_path / "plain")
+    succeed(*on_a_cpu, "--out", tmp_path / "rounded", "--set", "precision=bf16")
     seen, real = [], Stepper.__call__
 
     def replay_the_captured_batch(self, inputs, targets, lr):
@@ -131,7 +133,7 @@ def test_a_stale_batch_is_far_outside_the_gap_and_rounding_is_inside_it(tmp_path
         return real(self, *seen[min(len(seen) - 1, WARM_UP_STEPS)], lr)
 
     monkeypatch.setattr(Stepper, "__call__", replay_the_captured_batch)
-    succeed(*SHORT, "--out", tmp_path / "stale")
+    succeed(*on_a_cpu, "--out", tmp_path / "stale")
 
     assert gap_between_changes(tmp_path / "rounded", tmp_path / "plain") < LARGEST_GAP
     assert gap_between_changes(tmp_path / "stale", tmp_path / "plain") > 3 * LARGEST_GAP

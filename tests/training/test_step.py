@@ -110,6 +110,7 @@ def holding_three_images(make_error):
         wrapped_by_the_compiler,
         lambda: RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
         lambda: RuntimeError("cuFFT error: CUFFT_ALLOC_FAILED"),
+        lambda: RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
         lambda: RuntimeError("Triton Error [CUDA]: out of memory"),
     ],
 )
