@@ -1,4 +1,4 @@
-"""What `doctor` found, what `run` keeps of it, and where. docs/doctor.md describes each field."""
+"""What `doctor` found, what `run` keeps of it, and where."""
 
 import logging
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""What the JSON files in a run folder hold. docs/records.md describes each field."""
+"""What the JSON files in a run folder hold. docs/records.md explains the less plain fields."""
 
 import json
 import re

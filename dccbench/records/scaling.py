@@ -1,4 +1,4 @@
-"""A scaling sweep as it is stored. docs/scaling.md describes each field."""
+"""A scaling sweep as it is stored."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime

@@ -89,6 +89,7 @@ def test_a_nano_step(benchmark):
     steps = {
         "deit_nano, fused attention": our_step("deit_nano", budget, 100, fuse_attention),
         "deit_nano, unfused attention": our_step("deit_nano", budget, 100, unfuse_attention),
+        "dccnet_nano, on matmul": our_step("dccnet_nano", budget, 100, backend="matmul"),
         **{name: our_step(name, budget, 100) for name in ("deit_nano", "dccnet_nano", "nomixer_nano")},
     }
     batch = made_up_batch(budget, 100)
