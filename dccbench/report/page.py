@@ -1,10 +1,7 @@
 """The report: one HTML file that needs nothing beside it."""
 
-import base64
 import shlex
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 
 import jinja2
@@ -15,12 +12,7 @@ from dccbench.records.probes import bundled_probes
 from dccbench.records.scaling import Scaling
 from dccbench.report.audit.table import audit_table
 from dccbench.report.evidence import Evidence
-from dccbench.report.figures.axes import axis_plots
-from dccbench.report.figures.curves import curve_plots
-from dccbench.report.figures.scaling import scaling_figures
-from dccbench.report.figures.spectrum import spectrum_plots
-from dccbench.report.figures.studies import study_plots
-from dccbench.report.figures.style import Plot, house_style, render, save
+from dccbench.report.figures.gallery import Picture, draw_gallery
 from dccbench.report.progress import progress_text
 from dccbench.report.scaling.findings import scaling_findings, scaling_tables
 from dccbench.report.stats.findings import findings_of, unanswered
@@ -28,20 +20,6 @@ from dccbench.report.stats.marks import marked
 from dccbench.report.stats.unlike import hardware_text
 from dccbench.report.tables.ranking import ranking_table
 from dccbench.report.tables.table import Table, printable
-
-_SCALING_CAPTIONS = {
-    "scaling_time": "Time against tokens",
-    "scaling_memory": "Peak memory against tokens",
-    "scaling_macs": "MACs against tokens",
-    "scaling_speedup": "Speed relative to fused attention",
-}
-
-
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    caption: str
-    png_base64: str
 
 
 @dataclass(frozen=True)
@@ -53,32 +31,11 @@ class Sweep:
 
 
 def write_page(evidence: Evidence, page: Path, figures: Path | None) -> None:
-    def draw(plots: Iterable[Plot], prefix: str) -> list[Picture]:
-        pictures = []
-        for plot in plots:
-            png = save(plot.figure, figures, prefix + plot.name) if figures else render(plot.figure, "png")
-            pictures.append(Picture(plot.name, plot.caption, base64.b64encode(png).decode()))
-        return pictures
-
-    with house_style():
-        study_pictures = {
-            study.key: draw(chain(study_plots(study), axis_plots(study), curve_plots(study)), f"{study.key}-")
-            for study in evidence.studies
-        }
-        spectrum_pictures = [
-            picture
-            for folder, spectrum in evidence.spectra.items()
-            for picture in draw(spectrum_plots(spectrum), f"{folder.name}-")
-        ]
-        sweeps = [
-            Sweep(
-                sweep,
-                scaling_findings(sweep),
-                scaling_tables(sweep),
-                draw(_scaling_plots(sweep), f"sweep{number}-" if number > 1 else ""),
-            )
-            for number, sweep in enumerate(evidence.sweeps, start=1)
-        ]
+    gallery = draw_gallery(evidence, figures)
+    sweeps = [
+        Sweep(sweep, scaling_findings(sweep), scaling_tables(sweep), pictures)
+        for sweep, pictures in zip(evidence.sweeps, gallery.of_sweeps, strict=True)
+    ]
     findings = {study.key: findings_of(study) for study in evidence.studies}
     audit = audit_table(evidence.protocol_runs, evidence.costs, bundled_probes(), evidence.sweep)
     html = _template().render(
@@ -90,18 +47,11 @@ def write_page(evidence: Evidence, page: Path, figures: Path | None) -> None:
         findings=findings,
         rankings={s.key: replace(ranking_table([s]), name=f"ranking-{s.key}") for s in evidence.studies},
         unanswered=unanswered([finding for own in findings.values() for finding in own]),
-        study_pictures=study_pictures,
-        spectrum_pictures=spectrum_pictures,
+        study_pictures=gallery.of_study,
+        spectrum_pictures=gallery.of_spectra,
     )
     page.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(page, html, durable=False)
-
-
-def _scaling_plots(sweep: Scaling) -> list[Plot]:
-    return [
-        Plot(name, f"{_SCALING_CAPTIONS[name]}, on {hardware_text(sweep.hardware)}.", figure)
-        for name, figure in scaling_figures(sweep).items()
-    ]
 
 
 def _by_verdict(audit: Table) -> dict[str, Table]:
