@@ -19,10 +19,11 @@ Against = Annotated[
 def write_and_print(folders: Sequence[Path], out: Path, against: Sequence[str] = ()) -> None:
     from dccbench.report.evidence import write_tables
 
-    print_summary(write_tables(folders, out, against), folders, out)
+    # It wrote no run, so it names no folder of runs.
+    print_summary(write_tables(folders, out, against), (), out)
 
 
-def print_summary(evidence: "Evidence", folders: Sequence[Path], out: Path) -> None:
+def print_summary(evidence: "Evidence", trained_in: Sequence[Path], out: Path) -> None:
     from dccbench.report.evidence import TABLES
 
     if evidence.summary.rows:
@@ -31,7 +32,8 @@ def print_summary(evidence: "Evidence", folders: Sequence[Path], out: Path) -> N
         if any(row["published"] for row in evidence.ranking.rows):
             print()
             print_table(evidence.ranking)
-        print(f"Runs:   {', '.join(str(folder / 'runs') for folder in folders)}")
+        for folder in trained_in:
+            print(f"Runs:   {folder / 'runs'}")
     else:
         print("No runs were found, so every accuracy cell is empty.")
     print(f"Tables: {out / TABLES} (as .csv, .md and .tex)")

@@ -15,6 +15,7 @@ from dccbench.report.stats.protocols import ProtocolRuns
 from dccbench.report.stats.sources import Sources, read_sources
 from dccbench.report.stats.studies import find_studies, without_repeats
 from dccbench.report.tables.ablation import ablation_table
+from dccbench.report.tables.best import with_best
 from dccbench.report.tables.comparisons import comparisons_table, further_comparisons_table
 from dccbench.report.tables.further import further_table
 from dccbench.report.tables.gates import gate_table
@@ -31,17 +32,20 @@ log = logging.getLogger(__name__)
 
 
 class Means:
-    """The means and comparisons of some runs. `against` names baselines in place of the studies' own."""
+    """The means and comparisons of some runs. `against` names baselines in place of the studies' own.
 
-    def __init__(self, sources: Sources, against: Sequence[str] = ()) -> None:
-        self.sources, self.runs = sources, sources.runs
-        every = find_studies(sources, against)
-        self.studies = without_repeats(every)
-        self.summary = summary_table(sources, every)
+    `by_label` words them for a reader of the page or a paper: labels for names, and letters for hashes.
+    """
+
+    def __init__(self, sources: Sources, against: Sequence[str] = (), *, by_label: bool = False) -> None:
+        self.sources, self.runs, self.against, self.by_label = sources, sources.runs, against, by_label
+        self.every_study = find_studies(sources, against, by_label=by_label)
+        self.studies = without_repeats(self.every_study)
+        self.summary = summary_table(sources, self.every_study)
         self.search = search_table(self.studies)
         self.ranking = ranking_table(self.studies)
         self.comparisons = comparisons_table(self.studies)
-        self.further_sets = find_further_sets(self.studies)
+        self.further_sets = find_further_sets(sources, self.studies)
         self.further = further_table(self.further_sets)
         self.further_comparisons = further_comparisons_table(self.further_sets)
 
@@ -49,8 +53,10 @@ class Means:
 class Evidence(Means):
     """All that some output folders hold."""
 
-    def __init__(self, folders: Sequence[Path], against: Sequence[str] = ()) -> None:
-        super().__init__(read_sources(folders), against)
+    def __init__(
+        self, folders: Sequence[Path], against: Sequence[str] = (), *, by_label: bool = False
+    ) -> None:
+        super().__init__(read_sources(folders), against, by_label=by_label)
         self.folders = folders
         self.costs = read_costs(folders)
         finals = (run for run in self.runs if not run.spec.is_trial)
@@ -75,24 +81,34 @@ class Evidence(Means):
 
     @cached_property
     def tables(self) -> dict[str, Table]:
-        tables = (
-            self.summary,
-            *paper_tables(self.protocol_runs, self.costs),
-            ablation_table(self.protocol_runs, self.costs),
-            self.search,
-            self.ranking,
-            self.comparisons,
-            self.further,
-            self.further_comparisons,
-            gate_table(list(self.spectra.values())),
-            # Sweeps do not merge, since each belongs to one machine.
-            *(scaling_tables(self.sweep) if self.sweep else ()),
-        )
-        return {table.name: table for table in tables}
+        return self._tables(self)
 
     def write_tables(self, out: Path) -> None:
-        for table in self.tables.values():
-            table.write(out / TABLES)
+        labelled = self._tables(Means(self.sources, self.against, by_label=True))
+        for name, table in self.tables.items():
+            table.write(out / TABLES, labelled[name])
+
+    @cached_property
+    def _worded_alike(self) -> list[Table]:
+        return [
+            *paper_tables(self.protocol_runs, self.costs),
+            ablation_table(self.protocol_runs, self.costs),
+            # Sweeps do not merge, since each belongs to one machine.
+            *(scaling_tables(self.sweep) if self.sweep else ()),
+        ]
+
+    def _tables(self, means: Means) -> dict[str, Table]:
+        tables = (
+            means.summary,
+            means.search,
+            means.ranking,
+            means.comparisons,
+            means.further,
+            means.further_comparisons,
+            gate_table(list(self.spectra.values()), means.studies),
+            *self._worded_alike,
+        )
+        return {t.name: with_best(t, means.every_study) if means.by_label else t for t in tables}
 
 
 def write_tables(folders: Sequence[Path], out: Path, against: Sequence[str] = ()) -> Evidence:

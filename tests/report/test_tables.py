@@ -1,12 +1,11 @@
 import shutil
-import subprocess
 
 import pytest
 
 from dccbench.spec.model import ModelSpec, load_model
 from dccbench.spec.run import CheckpointSpec
 from tests.made_up_runs import spec, standard_data, store, transfer
-from tests.support import needs_program, read_csv, refused, succeed
+from tests.support import read_csv, refused, succeed
 
 HOSTILE = "=1+1|<b>*x*</b> & 50% #_{\\input{x}}$~^"
 
@@ -142,9 +141,7 @@ def test_failed_and_unfinished_seeds_are_shown(tmp_path):
             "1",
             "1",
         ]
-    assert (
-        r"70.00 \S{} & 85.00 & 1 (1 failed, 1 unfinished)" in (tmp_path / "tables" / "table2.tex").read_text()
-    )
+    assert "70.00 § | 85.00 § | 1 (1 failed, 1 unfinished)" in (tmp_path / "tables" / "table2.md").read_text()
 
 
 def test_folders_merge_and_a_run_in_both_counts_once(tmp_path):
@@ -197,19 +194,13 @@ def test_users_text_stays_text(hostile):
     assert "[red]a b" in printed
 
 
-@needs_program("pdflatex")
-def test_the_latex_compiles(hostile):
-    _, folder = hostile
-    inputs = "".join(rf"\input{{{path.name}}}" for path in sorted(folder.glob("*.tex")))
-    (folder / "page.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{inputs}\end{{document}}"
-    )
+def test_it_names_only_what_it_wrote(tmp_path):
+    store(tmp_path / "a", spec("cifar100", "deit_ti"), 60)
+    (tmp_path / "b").mkdir()
 
-    done = subprocess.run(
-        ["pdflatex", "-interaction=nonstopmode", "page.tex"], cwd=folder, capture_output=True, text=True
-    )
+    printed = succeed("tables", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "c").out
 
-    assert done.returncode == 0, done.stdout
+    assert [word for word in printed.split() if str(tmp_path) in word] == [str(tmp_path / "c" / "tables")]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A sweep's tables: its points, its fits, and each mixer against fused attention."""
 
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import get_args
 
@@ -18,7 +19,7 @@ from dccbench.report.scaling.words import (
     race_text,
     sizes_text,
 )
-from dccbench.report.tables.table import Column, Row, Table, number, printable, text
+from dccbench.report.tables.table import Column, Row, Table, decimals_for, number, printable, spare, text
 
 _MODE_KEYS = ("latency_ms", "peak_mib", "latency_q1_ms", "latency_q3_ms", "samples", "status", "basis")
 _PREFIXES: dict[Mode, str] = {"forward": "", "forward_backward": "train_"}
@@ -42,15 +43,16 @@ def points_table(record: Scaling, scope: Scope) -> Table:
         for mixer in record.mixers(scope)
         for point in record.series(mixer, scope, "forward")
     ]
+    decimals = decimals_for((row["macs"] and row["macs"] / 1e9 for row in rows), 2)
     columns = [
         _MIXER,
         number("Tokens", "tokens", ","),
         text("Back end", "backend"),
-        Column("GMACs", _gmacs_text),
-        Column("Forward (ms)", lambda row: row["time_text"]),
-        Column("Peak (MiB)", lambda row: row["memory_text"]),
-        Column("With backward (ms)", lambda row: row["train_time_text"]),
-        Column("Its peak (MiB)", lambda row: row["train_memory_text"]),
+        Column("GMACs", _gmacs_text, show_evenly=lambda row: _gmacs_text(row, f"{{:,.{decimals}f}}".format)),
+        _time_column("Forward (ms)", rows, ""),
+        _figure_column("Peak (MiB)", rows, "peak_mib", 1),
+        _time_column("With backward (ms)", rows, "train_"),
+        _figure_column("Its peak (MiB)", rows, "train_peak_mib", 1),
     ]
     settings = record.settings
     on_device = any(point.measured and point.measured.clock == "device" for point in record.points)
@@ -71,8 +73,27 @@ def points_table(record: Scaling, scope: Scope) -> Table:
     return Table(name, f"Scaling: the {SCOPE_NAMES[scope]}", _POINT_KEYS, rows, columns, notes)
 
 
-def _gmacs_text(row: Row) -> str:
-    return "" if row["macs"] is None else figure_text(row["macs"] / 1e9) + ("*" if row["macs_note"] else "")
+def _gmacs_text(row: Row, show: Callable[[float], str] = figure_text) -> str:
+    return "" if row["macs"] is None else show(row["macs"] / 1e9) + ("*" if row["macs_note"] else "")
+
+
+def _figure_column(heading: str, rows: Sequence[Row], key: str, least_decimals: int) -> Column:
+    even = number(heading, key, f",.{decimals_for((row[key] for row in rows), least_decimals)}f")
+    return Column(
+        heading, lambda row: "" if row[key] is None else figure_text(row[key]), show_evenly=even.show
+    )
+
+
+def _time_column(heading: str, rows: Sequence[Row], prefix: str) -> Column:
+    decimals = decimals_for((row[f"{prefix}latency_ms"] for row in rows), 1)
+
+    def show_evenly(row: Row) -> str:
+        median, low, high = (row[f"{prefix}latency_{part}ms"] for part in ("", "q1_", "q3_"))
+        if median is None:
+            return str(row[f"{prefix}time_text"])
+        return f"{median:,.{decimals}f} ± {(high - low) / 2:,.{decimals}f}"
+
+    return Column(heading, lambda row: row[f"{prefix}time_text"], show_evenly=show_evenly)
 
 
 def _points_row(record: Scaling, mixer: Mixer, scope: Scope, forward: Point) -> Row:
@@ -96,7 +117,7 @@ def _points_row(record: Scaling, mixer: Mixer, scope: Scope, forward: Point) -> 
 
 
 def _mode_cells(point: Point | None) -> dict[str, object]:
-    cells: dict[str, object] = dict.fromkeys(_MODE_KEYS) | {"reason": "", "time_text": "", "memory_text": ""}
+    cells: dict[str, object] = dict.fromkeys(_MODE_KEYS) | {"reason": "", "time_text": ""}
     if point and point.overrun:
         overrun = point.overrun
         cells |= {
@@ -118,7 +139,6 @@ def _mode_cells(point: Point | None) -> dict[str, object]:
             "status": "ok",
             "basis": "observed",
             "time_text": f"{median} ± {spread}",
-            "memory_text": figure_text(measured.peak_mib),
         }
     return cells
 
@@ -177,7 +197,7 @@ def fits_table(record: Scaling) -> Table:
         Column("Tokens", lambda row: sizes_text(row["fit"].tokens)),
         text("Back ends", "backends"),
         Column("Exponent (95%)", lambda row: exponent_text(row["fit"])),
-        *(number(f"Misfit, {law}", key, ".2f") for law, key in _MISFIT_KEYS.items()),
+        *(spare(number(f"Misfit, {law}", key, ".2f")) for law, key in _MISFIT_KEYS.items()),
         text("Best", "best_law"),
     ]
     notes = [
@@ -223,8 +243,8 @@ def crossovers_table(record: Scaling) -> Table:
         _PASS,
         _MIXER,
         Column("Tokens", lambda row: sizes_text(row["race"].tokens)),
-        Column("Speed-up, smallest", lambda row: figure_text(row["first_speedup"])),
-        Column("Speed-up, largest", lambda row: figure_text(row["last_speedup"])),
+        _figure_column("Speed-up, smallest", rows, "first_speedup", 2),
+        _figure_column("Speed-up, largest", rows, "last_speedup", 2),
         Column("Outcome", lambda row: race_text(row["race"]), numeric=False),
     ]
     notes = [

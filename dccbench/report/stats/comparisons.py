@@ -66,14 +66,26 @@ def compare(study: Study, further: FurtherSet | None = None) -> list[Comparison]
     ]
 
 
-def _compare(study: Study, question: Question, further: FurtherSet | None) -> Comparison:
-    groups, weights = zip(*question.terms, strict=True)
+def difference_of(study: Study, question: Question, further: FurtherSet | None) -> Difference:
+    runs, seeds = _paired(question, further)
+    sides = [(weight, own) for (_, weight), own in zip(question.terms, runs, strict=True)]
+    by_seed = [sum(weight * _top1(own[seed], further) for weight, own in sides) for seed in seeds]
+    return paired_difference(by_seed, 100 / (further.images if further else study.spec.data.held_out_images))
+
+
+def _paired(question: Question, further: FurtherSet | None) -> tuple[list[dict[int, StoredRun]], list[int]]:
+    """Return each side's runs by seed, and the seeds that every side has."""
     runs = [
         {run.spec.seed: run for run in (further.scored(group.finished) if further else group.finished)}
-        for group in groups
+        for group, _ in question.terms
     ]
-    sides, seeds = list(zip(weights, runs, strict=True)), sorted(set.intersection(*map(set, runs)))
-    by_seed = [sum(weight * _top1(own[seed], further) for weight, own in sides) for seed in seeds]
+    return runs, sorted(set.intersection(*map(set, runs)))
+
+
+def _compare(study: Study, question: Question, further: FurtherSet | None) -> Comparison:
+    groups, weights = zip(*question.terms, strict=True)
+    runs, seeds = _paired(question, further)
+    sides = list(zip(weights, runs, strict=True))
     by_image = _by_image(
         [(weight / len(seeds), _correct(own[seed], further)) for weight, own in sides for seed in seeds]
     )
@@ -81,14 +93,17 @@ def _compare(study: Study, question: Question, further: FurtherSet | None) -> Co
     conditions = further.conditions if further else training_conditions
     return Comparison(
         question,
-        paired_difference(by_seed, 100 / (further.images if further else study.spec.data.held_out_images)),
+        difference_of(study, question, further),
         None if by_image is None else sampling_margin(by_image),
         tuple(
             line
             for group, own in zip(groups, runs, strict=True)
             for line in _absent(group, wanted - own.keys())
         ),
-        differences(each for own in runs for each in conditions([own[seed] for seed in seeds])),
+        differences(
+            (each for own in runs for each in conditions([own[seed] for seed in seeds])),
+            hashes=not study.by_label,
+        ),
     )
 
 

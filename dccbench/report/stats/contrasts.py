@@ -170,7 +170,8 @@ def _along_axes(groups: Sequence[Group], grid: Axes) -> Iterator[Question]:
             for low, high in itertools.combinations(line, 2) if few else itertools.pairwise(line):
                 change = f"{key} = {value_text(high.values[key])} against {value_text(low.values[key])}"
                 name = f"{high.model_title}: {change}" + (f", at {held}" if held else "")
-                yield Question(f"Does {key} matter?", name, ((high, 1), (low, -1)))
+                subject = "the learning rate" if key == "lr" and high.by_label else key
+                yield Question(f"Does {subject} matter?", name, ((high, 1), (low, -1)))
 
 
 def lines_along(

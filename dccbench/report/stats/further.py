@@ -1,16 +1,14 @@
 """Further test sets: what `eval` has scored a study's runs on, besides their own held-out split."""
 
-import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dccbench.records.folder import StoredRun
-from dccbench.records.scores import Scores, read_scores
+from dccbench.records.scores import Scores
+from dccbench.report.stats.sources import Sources
 from dccbench.report.stats.studies import Study
 from dccbench.report.stats.unlike import Conditions, software, training_conditions
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,7 @@ class FurtherSet:
     """One study's scores on one test set."""
 
     study: Study
-    # A name that two test sets share carries a hash.
+    # A name that two test sets share carries a hash or a number.
     name: str
     fingerprint: str
     images: int
@@ -38,25 +36,22 @@ class FurtherSet:
             yield {f"eval's {name}": value for name, value in used_with.items()}
 
 
-def find_further_sets(studies: Sequence[Study]) -> list[FurtherSet]:
+def find_further_sets(sources: Sources, studies: Sequence[Study]) -> list[FurtherSet]:
     found: dict[tuple[str, int], dict[str, Scores]] = defaultdict(dict)
     first: dict[str, Scores] = {}
     for index, study in enumerate(studies):
         for run in (run for group in study.groups if not group.is_published for run in group.finished):
-            for scores in _current_scores(run):
+            for scores in sources.scores[run.spec.name]:
                 found[scores.fingerprint, index][run.spec.name] = scores
                 first.setdefault(scores.fingerprint, scores)
-    uses = Counter(scores.data for scores in first.values())
-    names = {key: s.data + (f" ({key[:6]})" if uses[s.data] > 1 else "") for key, s in first.items()}
+
+    def name(key: str) -> str:
+        namesakes = sorted(other for other in first if first[other].data == first[key].data)
+        suffix = f"version {namesakes.index(key) + 1}" if studies[0].by_label else key[:6]
+        return first[key].data + f" ({suffix})" * (len(namesakes) > 1)
+
+    names = {key: name(key) for key in first}
     return [
         FurtherSet(studies[index], names[key], key, first[key].evaluated, found[key, index])
         for key, index in sorted(found, key=lambda pair: (names[pair[0]], pair[1]))
     ]
-
-
-def _current_scores(run: StoredRun) -> Iterator[Scores]:
-    for scores in read_scores(run.folder):
-        if run.result and run.result.weights_sha256 in (None, scores.weights_sha256):
-            yield scores
-        else:
-            log.warning("%s: its score on %s is of other weights, and is left out.", run.folder, scores.data)

@@ -36,6 +36,8 @@ class Group:
     # What `named` adds to tell it from other networks: to its name, and to what people read.
     name_suffix: str = ""
     title_suffix: str = ""
+    # As a paper would name it: by its label, and with no hash.
+    by_label: bool = False
 
     @property
     def name(self) -> str:
@@ -43,13 +45,14 @@ class Group:
 
     @property
     def model_title(self) -> str:
-        """Bundled models go by the names that commands take, and any other by its label."""
+        """Unless `by_label`, bundled models go by the names that commands take."""
         return self._plain_title + self.title_suffix
 
     @cached_property
     def _plain_title(self) -> str:
         model = self.spec.model
-        return model.name if model.name in bundled("model") and not self.is_own else model.label
+        is_named = not self.by_label and model.name in bundled("model") and not self.is_own
+        return model.name if is_named else model.label
 
     @property
     def title(self) -> str:
@@ -134,7 +137,8 @@ class Group:
     def marks_as(self, subject: str) -> tuple[Mark, ...]:
         """Those of its score."""
         details = {
-            Symbol.UNLIKE: self.unlike,
+            Symbol.UNLIKE: self.unlike
+            and differences(training_conditions(self.finished), hashes=not self.by_label),
             Symbol.EDGE: self.at_edge,
             Symbol.FAILED: "failed" if self.failed_seeds else "",
             Symbol.REGULARISED: self.regularisation,
@@ -209,10 +213,10 @@ def group_arms(study: FoundStudy) -> list[Group]:
     return groups
 
 
-def named(groups: Sequence[Group]) -> list[Group]:
+def named(groups: Sequence[Group], *, by_label: bool) -> list[Group]:
     """Tell apart the networks that share a name or a label, by their arguments where those differ."""
     peers: dict[tuple[str, str], dict[str, Group]] = defaultdict(dict)
-    groups = [replace(group, name_suffix="", title_suffix="") for group in groups]
+    groups = [replace(group, name_suffix="", title_suffix="", by_label=by_label) for group in groups]
     for group in groups:
         for text in (f"name {group.name}", f"title {group.model_title}"):
             peers[text, values_text(group.values)][group.network] = group
@@ -241,11 +245,13 @@ def _name_suffix(group: Group, namesakes: Iterable[Group]) -> str:
 def _title_suffix(group: Group, alike: Iterable[Group]) -> str:
     if not (others := [other for other in alike if other.network != group.network]):
         return ""
-    if all(other.name != group.name for other in others):
-        return "" if group.name == group.model_title else f" ({group.name})"
     own, theirs = network_values(group), [network_values(other) for other in others]
     values = "" if own in theirs else values_text(differing(own, theirs))
-    return f" ({values or group.network[:6]})"
+    if all(other.name != group.name for other in others):
+        is_plain = group.name == group.model_title or (group.by_label and group.is_bundled)
+        return "" if is_plain else f" ({group.name})"
+    version = 1 + sum(other.network < group.network for other in others)
+    return f" ({values or (f'version {version}' if group.by_label else group.network[:6])})"
 
 
 def _split_by_precision(

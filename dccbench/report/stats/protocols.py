@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from itertools import chain
 
 from dccbench.report.stats.groups import Group, group_runs, named
@@ -28,7 +29,7 @@ class ProtocolRuns:
         self._suites = {name: load_suite(name) for name in self._protocols}
         fixed = [study for study in sources.studies if not study.record.rule.search]
         groups = [
-            group
+            replace(group, by_label=True)
             for group in group_runs(sources.untuned, fixed, by_suite=False)
             if group.is_bundled or group.was_bundled or group.is_own
         ]
@@ -57,7 +58,8 @@ class ProtocolRuns:
         return next(chain((group for group in namesakes if group.is_bundled), earlier), None)
 
     def own_groups(self, suite: str) -> list[Group]:
-        return named([group for group in self._groups[suite] if group.is_own and not group.is_bundled])
+        own = [group for group in self._groups[suite] if group.is_own and not group.is_bundled]
+        return named(own, by_label=True)
 
     def outdated_notes(self, rows: Iterable[tuple[str, str]]) -> list[str]:
         """Given each row's suite and model."""

@@ -9,6 +9,8 @@ from dccbench.report.stats.arms import FoundArm, FoundStudy, find_arm
 from dccbench.report.stats.values import value_text, values_text
 from dccbench.spec.study import Point
 
+_HASHES = _DATA, _START, _MATCHED = "the data set", "the starting checkpoint", "the matched network"
+
 
 def with_published(
     study: FoundStudy, published: Sequence[StudyRecord], stored: Collection[str]
@@ -46,7 +48,9 @@ def _not_comparable(study: FoundStudy, cause: str) -> FoundStudy:
 def _rule_differences(own: Rule, published: Rule) -> Iterator[str]:
     here, there = _rule_values(own), _rule_values(published)
     for key in here | there:
-        if here.get(key) != there.get(key):
+        if here.get(key) != there.get(key) and key in _HASHES:
+            yield f"{key} differs"
+        elif here.get(key) != there.get(key):
             first, second = ("not set" if v.get(key) is None else value_text(v[key]) for v in (here, there))
             yield f"{key} is {first} here and {second} there"
 
@@ -55,11 +59,11 @@ def _rule_values(rule: Rule) -> Point:
     search = rule.search.axes if rule.search else {}
     return {
         **rule.budget.model_dump(mode="json"),
-        "the data's fingerprint": rule.data.fingerprint[:12],
-        "the starting weights' hash": rule.init,
+        _DATA: rule.data.fingerprint,
+        _START: rule.init,
         **{f"the grid's {key}": list(values) for key, values in rule.grid.items()},
         **{f"the search's {key}": list(values) for key, values in search.items()},
         "the validation share": rule.search.validation if rule.search else None,
         "match": values_text(rule.match.model_dump(exclude_none=True)) if rule.match else None,
-        "the matched network's hash": rule.match_network,
+        _MATCHED: rule.match_network,
     }

@@ -2,13 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from dccbench.records.folder import StoredRun, read_runs
 from dccbench.records.published import published_studies
+from dccbench.records.scores import Scores, read_scores
 from dccbench.records.study import StudyRecord, read_studies
 from dccbench.report.stats.arms import FoundStudy, current, find_arm
 from dccbench.report.stats.published import with_published
@@ -81,6 +82,11 @@ class Sources:
         )
 
     @cached_property
+    def scores(self) -> dict[str, list[Scores]]:
+        """By run, those on further test sets."""
+        return {run.spec.name: list(_current_scores(run)) for run in self.runs if run.result}
+
+    @cached_property
     def notes(self) -> list[str]:
         shown = {run.spec.name for study in self.studies for arm in study.arms for run in arm.runs}
         shown |= {run.spec.name for run in self.by_budget}
@@ -134,6 +140,14 @@ def read_sources(folders: Sequence[Path]) -> Sources:
 
 def distinct(runs: Iterable[StoredRun]) -> list[StoredRun]:
     return list({run.spec.name: run for run in runs}.values())
+
+
+def _current_scores(run: StoredRun) -> Iterator[Scores]:
+    for scores in read_scores(run.folder):
+        if run.result and run.result.weights_sha256 in (None, scores.weights_sha256):
+            yield scores
+        else:
+            log.warning("%s: its score on %s is of other weights, and is left out.", run.folder, scores.data)
 
 
 def _check_equal_batches(runs: Iterable[StoredRun]) -> None:

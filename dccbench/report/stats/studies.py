@@ -1,8 +1,11 @@
 """A study: the models that may be compared. Its record says which, or else they share a budget."""
 
-from collections import defaultdict
+import string
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count, product
 from pathlib import Path
 
 from dccbench.errors import InputError, suggest
@@ -12,8 +15,10 @@ from dccbench.report.stats.contrasts import Question, questions_about
 from dccbench.report.stats.groups import Group, group_arms, group_runs, named
 from dccbench.report.stats.marks import mark_notes
 from dccbench.report.stats.sources import Sources, distinct
-from dccbench.report.stats.values import differing, value_text, values_text
-from dccbench.spec.presets import is_path
+from dccbench.report.stats.values import differing, key_text, value_text, values_text
+from dccbench.spec.model import load_model
+from dccbench.spec.paper import load_paper
+from dccbench.spec.presets import bundled, is_path
 from dccbench.spec.run import RunSpec
 from dccbench.spec.study import Point
 
@@ -35,6 +40,10 @@ class Study:
     shown_elsewhere: frozenset[Question] = frozenset()
     # What its budget does not share with those of similar studies.
     differing: str = ""
+    # By label, studies are lettered where there are several.
+    letter: str = ""
+    # What tables call it: its key, or by label its letter, with the precision where that is needed.
+    tag: str = ""
 
     @property
     def spec(self) -> RunSpec:
@@ -50,8 +59,22 @@ class Study:
         return "-".join(filter(None, [self.name, self.precision]))
 
     @property
-    def reference(self) -> str:
-        return f"{'Study' if self.record else 'Budget'} {self.key}"
+    def by_label(self) -> bool:
+        return self.groups[0].by_label
+
+    @property
+    def note(self) -> str:
+        """Explains its tag."""
+        if not self.by_label:
+            return f"{'Study' if self.record else 'Budget'} {self.tag}: {self.heading}."
+        is_told = "lr" in self.rule.varied_keys or "lr = " in self.differing
+        terms = self.heading + ("" if is_told else f", learning rate {self.rule.budget.lr:g}")
+        return f"Study {self.tag}: {terms}." if self.tag else f"{terms}."
+
+    @cached_property
+    def data_title(self) -> str:
+        standard = (protocol.data for protocol in load_paper().protocols.values()) if self.by_label else ()
+        return next((each.name for each in standard if each.matches(self.spec.data)), self.spec.data.name)
 
     @property
     def ranked(self) -> list[Group]:
@@ -66,25 +89,41 @@ class Study:
         return mark_notes(mark for group in self.groups for mark in (*group.marks, *group.count_marks))
 
     @property
+    def sizes(self) -> str:
+        return f"{span_text([group.spec.budget.image_size for group in self.groups])} px"
+
+    @property
+    def length(self) -> str:
+        epochs = span_text([round(g.spec.steps / g.spec.steps_per_epoch, 1) for g in self.groups])
+        return f"{epochs} epoch{'s' * (epochs != '1')}"
+
+    @property
+    def is_fine_tuned(self) -> bool:
+        return bool(self.spec.init or self.rule.init)
+
+    @property
     def scale(self) -> str:
-        specs = [group.spec for group in self.groups]
-        sizes = _span([spec.budget.image_size for spec in specs])
-        epochs = _span([round(spec.steps / spec.steps_per_epoch, 1) for spec in specs])
-        parts = [self.spec.data.name, f"{sizes} px", f"{epochs} epoch{'s' * (epochs != '1')}"]
-        fine_tuned = "fine-tuned" if self.spec.init or self.rule.init else None
-        return ", ".join(filter(None, [*parts, fine_tuned, self.precision]))
+        parts = [self.data_title, self.sizes, self.length, "fine-tuned" * self.is_fine_tuned, self.precision]
+        return ", ".join(filter(None, parts))
+
+    @property
+    def matching(self) -> str:
+        if not (match := self.rule.match):
+            return ""
+        model = match.model
+        if self.by_label and model in bundled("model"):
+            model = load_model(model, self.spec.budget.image_size).label
+        return f"{_QUANTITIES[match.quantity]} matched to {model}"
 
     @property
     def terms(self) -> str:
         """What its rule adds to the budget, and what sets that budget apart."""
-        rule, parts = self.rule, []
+        rule, parts, word = self.rule, [], key_text if self.by_label else str
         if rule.search:
-            parts.append(f"{' and '.join(rule.search.axes)} tuned")
+            parts.append(f"{' and '.join(map(word, rule.search.axes))} tuned")
         if rule.grid:
-            parts.append(f"a grid of {' and '.join(rule.grid)}")
-        if rule.match:
-            parts.append(f"{_QUANTITIES[rule.match.quantity]} matched to {rule.match.model}")
-        return ", ".join(filter(None, [*parts, self.differing]))
+            parts.append(f"a grid of {' and '.join(map(word, rule.grid))}")
+        return ", ".join(filter(None, [*parts, self.matching, self.differing]))
 
     @property
     def heading(self) -> str:
@@ -94,7 +133,7 @@ class Study:
     def tuning(self) -> str:
         rule = self.rule
         searched = rule.search.axes if rule.search else {}
-        trials = " and ".join(f"{k} = {', '.join(map(value_text, v))}" for k, v in searched.items())
+        trials = " and ".join(f"{key_text(k)} {', '.join(map(value_text, v))}" for k, v in searched.items())
         search = (
             f"Every model had the same trials, of {trials}, and trained with its best on validation images."
         )
@@ -115,7 +154,7 @@ class Study:
         return float(100 * (getattr(group.found.arm.cost, match.quantity) / target - 1))
 
 
-def find_studies(sources: Sources, against: Sequence[str] = ()) -> list[Study]:
+def find_studies(sources: Sources, against: Sequence[str] = (), *, by_label: bool = False) -> list[Study]:
     """Those with a model of the user's come first, then those that trained on most images."""
     names = (name.strip() for each in against for name in each.split(","))
     against = [Path(name).stem if is_path(name) else name for name in names]
@@ -123,18 +162,29 @@ def find_studies(sources: Sources, against: Sequence[str] = ()) -> list[Study]:
         study
         for found in sources.studies
         if not found.has_one_budget
-        for study in _studies(found.record, found.record.suite, group_arms(found), [found], against)
+        for study in _studies(found.record, found.record.suite, group_arms(found), [found], against, by_label)
     ]
     shown = {question.identity for study in recorded for question in study.questions}
     by_budget = [
         replace(study, shown_elsewhere=frozenset(q for q in study.questions if q.identity in shown))
-        for study in _by_budget(sources, against)
+        for study in _by_budget(sources, against, by_label)
     ]
     studies = _told_apart([*recorded, *by_budget])
     _check_baselines(against, studies)
-    return sorted(
-        studies, key=lambda s: (not s.groups[0].is_own, -s.spec.steps * s.spec.budget.batch_size, s.name)
+    studies.sort(key=lambda s: (not s.groups[0].is_own, -s.spec.steps * s.spec.budget.batch_size, s.name))
+    return _lettered(studies) if by_label else [replace(study, tag=study.key) for study in studies]
+
+
+def _lettered(studies: Sequence[Study]) -> list[Study]:
+    uses = Counter(study.name for study in studies)
+    letters = (
+        "".join(each) for length in count(1) for each in product(string.ascii_uppercase, repeat=length)
     )
+    of_name = dict(zip(uses, letters, strict=False)) if len(studies) > 1 else dict.fromkeys(uses, "")
+    return [
+        replace(s, letter=of_name[s.name], tag=of_name[s.name] + f" {s.precision}" * (uses[s.name] > 1))
+        for s in studies
+    ]
 
 
 def without_repeats(studies: Sequence[Study]) -> list[Study]:
@@ -155,7 +205,7 @@ def _check_baselines(against: Sequence[str], studies: Sequence[Study]) -> None:
             raise InputError(f"--against {name!r}: these folders hold no model of that name. {fix}")
 
 
-def _by_budget(sources: Sources, against: Sequence[str]) -> Iterator[Study]:
+def _by_budget(sources: Sources, against: Sequence[str], by_label: bool) -> Iterator[Study]:
     plain = [found for found in sources.studies if found.has_one_budget]
     published = [run for found in plain for arm in found.arms if arm.is_published for run in arm.runs]
     suites, groups = defaultdict(set), defaultdict(list)
@@ -166,7 +216,7 @@ def _by_budget(sources: Sources, against: Sequence[str]) -> Iterator[Study]:
     for budget_id in sorted(groups):
         askers = [f for f in plain if any(r.spec.budget_id == budget_id for a in f.arms for r in a.runs)]
         names = suites[budget_id] | {found.record.suite for found in askers}
-        yield from _studies(None, ", ".join(sorted(names)), groups[budget_id], askers, against)
+        yield from _studies(None, ", ".join(sorted(names)), groups[budget_id], askers, against, by_label)
 
 
 def _studies(
@@ -175,6 +225,7 @@ def _studies(
     groups: list[Group],
     askers: Sequence[FoundStudy],
     against: Sequence[str],
+    by_label: bool,
 ) -> Iterator[Study]:
     """One for each precision, unless that is what the grid varies."""
     name = record.name if record else groups[0].spec.budget_id[:6]
@@ -184,7 +235,8 @@ def _studies(
     precisions: list[str | None] = [*sorted(used)]
     for precision in precisions or [None]:
         # A model with no finished run has no precision yet, and shows as absent in each study.
-        own = named([group for group in groups if not precision or group.precision in (precision, None)])
+        alike = [group for group in groups if not precision or group.precision in (precision, None)]
+        own = named(alike, by_label=by_label)
         own.sort(key=lambda group: not group.is_own)
         questions = questions_about(own, askers, against, record.rule.grid if record else None)
         yield Study(name, suites, tuple(own), precision, record, tuple(questions))
@@ -211,5 +263,5 @@ def _told_apart(studies: Sequence[Study]) -> list[Study]:
     return [set_apart(study) for study in studies]
 
 
-def _span(values: Sequence[float]) -> str:
+def span_text(values: Sequence[float]) -> str:
     return " to ".join(f"{value:g}" for value in sorted({min(values), max(values)}))

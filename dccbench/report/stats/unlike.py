@@ -12,13 +12,16 @@ from dccbench.spec.run import PretrainedSpec
 
 Conditions = Mapping[str, object]
 
+# The conditions whose values only a hash tells apart.
+_HASHED = ("dccbench", "published weights")
+
 
 def hardware_text(hardware: Hardware) -> str:
     threads = f", {hardware.threads} thread{'s' * (hardware.threads > 1)}" if hardware.device == "cpu" else ""
     return hardware.name + threads + (f", {hardware.ranks} ranks" if hardware.ranks > 1 else "")
 
 
-def differences(conditions: Iterable[Conditions]) -> str:
+def differences(conditions: Iterable[Conditions], *, hashes: bool = True) -> str:
     """Name each condition that has several values. One that a record does not hold cannot differ."""
     seen: dict[str, set[str]] = defaultdict(set)
     for each in conditions:
@@ -26,7 +29,12 @@ def differences(conditions: Iterable[Conditions]) -> str:
             seen[name].add(str(value))
     # Shorter first, which puts numbers in order.
     several = {name: sorted(sorted(values), key=len) for name, values in seen.items() if len(values) > 1}
-    return ", ".join(f"{name} {' and '.join(values)}" for name, values in several.items())
+    return ", ".join(
+        f"{len(values)} versions of {name}"
+        if name.endswith(_HASHED) and not hashes
+        else f"{name} {' and '.join(values)}"
+        for name, values in several.items()
+    )
 
 
 def software(code: Code, libraries: Mapping[str, str]) -> Conditions:

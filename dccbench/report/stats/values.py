@@ -20,6 +20,10 @@ def value_text(value: JsonValue) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def key_text(key: str) -> str:
+    return "learning rate" if key == "lr" else key
+
+
 def values_text(values: Mapping[str, JsonValue]) -> str:
     return ", ".join(f"{key} = {value_text(value)}" for key, value in values.items())
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from dccbench.records.costs import ModelCost, find_cost
 from dccbench.report.stats.protocols import NANO_SUITE, SHARED_BUDGETS, ProtocolRuns
-from dccbench.report.tables.measured import MEASURED_COLUMNS, model_cells, row_notes
+from dccbench.report.tables.measured import measured_columns, model_cells, row_notes
 from dccbench.report.tables.table import Table, text
 from dccbench.spec.model import load_model
 from dccbench.spec.suite import load_suite
@@ -36,7 +36,7 @@ def ablation_table(protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> T
     )
     outdated = protocol_runs.outdated_notes((protocols[row["suite"]], name) for name, row in rows.items())
     notes = [note, *outdated, *row_notes(list(rows.values()))]
-    columns = [text("Suite", "suite"), text("Model", "method"), *MEASURED_COLUMNS]
+    columns = [text("Suite", "suite"), text("Model", "method"), *measured_columns(list(rows.values()))]
     return Table(
         "ablation", "The ablation: CIFAR-100 from scratch", KEYS, list(rows.values()), columns, notes
     )

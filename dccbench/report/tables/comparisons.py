@@ -1,7 +1,7 @@
 """Every study's differences between models."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dccbench.report.stats.comparisons import Comparison, compare
@@ -18,8 +18,10 @@ from dccbench.report.tables.table import (
     Column,
     Row,
     Table,
+    decimals_for,
     if_any,
     number,
+    spare,
     text,
 )
 
@@ -60,6 +62,7 @@ def further_comparisons_table(further_sets: Sequence[FurtherSet]) -> Table:
 
 
 def _columns(rows: Sequence[Row]) -> list[Column]:
+    params, gmacs = _both_sides(rows, "params", 1e-6), _both_sides(rows, "gmacs", 1)
     return [
         *([text("Study", "key")] if len({row["key"] for row in rows}) > 1 else []),
         text("Comparison", "comparison"),
@@ -69,15 +72,19 @@ def _columns(rows: Sequence[Row]) -> list[Column]:
         MARGIN_COLUMN,
         text("Verdict", "verdict_text"),
         *if_any(rows, "seeds_needed", number("Seeds needed", "seeds_needed", ",")),
-        Column("Params (M)", lambda row: _both(row, "params", "#.3g", 1e-6)),
-        Column("GMACs", lambda row: marked(_both(row, "gmacs", "#.3g"), row["count_marks"])),
-        *if_any(rows, "absent", text("Left out", "absent")),
+        spare(Column("Params (M)", params)),
+        spare(Column("GMACs", lambda row: marked(gmacs(row), row["count_marks"]))),
+        *if_any(rows, "absent", spare(text("Left out", "absent"))),
     ]
 
 
-def _both(row: Row, key: str, form: str, scale: float = 1) -> str:
-    sides = (row[key], row[f"against_{key}"])
-    return "" if None in sides else " / ".join(format(side * scale, form) for side in sides)
+def _both_sides(rows: Sequence[Row], key: str, scale: float) -> Callable[[Row], str]:
+    def sides(row: Row) -> list[float]:
+        both = (row[key], row[f"against_{key}"])
+        return [] if None in both else [side * scale for side in both]
+
+    decimals = decimals_for((side for row in rows for side in sides(row)), 3)
+    return lambda row: " / ".join(f"{side:.{decimals}f}" for side in sides(row))
 
 
 def _notes(rows: Sequence[Row]) -> list[str]:
@@ -128,8 +135,8 @@ def _row(study: Study, comparison: Comparison) -> dict[str, Any]:
         "study": study.name,
         "values": values_text(groups[0].values | (groups[0].chosen if is_pair else {})),
         "against_values": values_text(groups[-1].values | (groups[-1].chosen if is_pair else {})),
-        "key": study.key,
-        "study_note": f"{study.reference}: {study.heading}.",
+        "key": study.tag,
+        "study_note": study.note,
         "mean_text": comparison.mean_text,
         "interval_text": comparison.interval_text,
         "verdict_text": comparison.verdict_text,

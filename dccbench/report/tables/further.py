@@ -13,8 +13,8 @@ from dccbench.report.stats.marks import Symbol, marks_on
 from dccbench.report.stats.unlike import differences
 from dccbench.report.stats.values import values_text
 from dccbench.report.tables.comparisons import MARGIN_COLUMN
-from dccbench.report.tables.measured import INTERVAL_COLUMN, TOP1_COLUMN, row_notes
-from dccbench.report.tables.table import COUNT, NUMBER, TEXT, Column, Row, Table, number, text
+from dccbench.report.tables.measured import INTERVAL_COLUMN, TOP1_COLUMN, row_notes, score_column
+from dccbench.report.tables.table import COUNT, NUMBER, TEXT, Column, Row, Table, number, spare, text
 
 KEYS = {
     **{"test_set": TEXT, "suite": TEXT, "model": TEXT, "seeds": COUNT},
@@ -44,14 +44,14 @@ def further_table(further_sets: Sequence[FurtherSet]) -> Table:
         TOP1_COLUMN,
         INTERVAL_COLUMN,
         MARGIN_COLUMN,
-        number("Top-5", "top5", ".2f"),
-        number("Held-out", "held_out_top1", ".2f"),
+        score_column("Top-5", "top5"),
+        score_column("Held-out", "held_out_top1"),
         Column("Seeds", _show_seeds),
-        number("Images", "evaluated", ","),
+        spare(number("Images", "evaluated", ",")),
     ]
     notes = [
         NOTE,
-        *(f"{study.reference}: {study.heading}." for study in studies.values()),
+        *(study.note for study in studies.values()),
         *(note for further in further_sets for note in _order_note(further)),
         *row_notes(rows),
     ]
@@ -73,7 +73,7 @@ def _show_seeds(row: Row) -> str:
 
 def _row(further: FurtherSet, group: Group) -> dict[str, Any]:
     study, runs = further.study, further.scored(group.finished)
-    unlike = differences(further.conditions(runs))
+    unlike = differences(further.conditions(runs), hashes=not study.by_label)
     marks = [mark for mark in group.marks if mark.symbol != Symbol.UNLIKE]
     row = dict.fromkeys(KEYS) | {
         "test_set": further.name,
@@ -89,7 +89,9 @@ def _row(further: FurtherSet, group: Group) -> dict[str, Any]:
         "label": group.spec.model.label,
         "study": study.name,
         "values": values_text(group.values),
-        "key": study.key,
+        "key": study.tag,
+        "group": group,
+        "further": further,
         "title": group.title,
         "marks": [*marks_on(f"{group.title} on {further.name}", {Symbol.UNLIKE: unlike}), *marks],
     }

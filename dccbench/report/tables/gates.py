@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dccbench.records.spectrum import Spectrum
+from dccbench.report.stats.studies import Study
 from dccbench.report.tables.table import Column, Table, number, text
 
 KEYS = ("run", "images", "least_variation", "most_variation", "top1", "top1_frozen")
@@ -12,10 +13,18 @@ NOTE = (
 )
 
 
-def gate_table(spectra: Sequence[Spectrum]) -> Table:
+def gate_table(spectra: Sequence[Spectrum], studies: Sequence[Study]) -> Table:
+    titles = {
+        run.spec.name: f"{group.title}, seed {run.spec.seed}" + f" (study {study.tag})" * bool(study.tag)
+        for study in reversed(studies)
+        if study.by_label
+        for group in study.groups
+        for run in group.finished
+    }
     rows = [
         {
             "run": spectrum.run,
+            "title": titles.get(spectrum.run, spectrum.run),
             "least_variation": min(layer.variation for layer in gates.layers),
             "most_variation": max(layer.variation for layer in gates.layers),
             **gates.model_dump(include={"images", "top1", "top1_frozen"}),
@@ -24,7 +33,7 @@ def gate_table(spectra: Sequence[Spectrum]) -> Table:
         if (gates := spectrum.gates)
     ]
     columns = [
-        text("Run", "run"),
+        text("Run", "title"),
         number("Images", "images", ","),
         Column("Variation", lambda row: f"{row['least_variation']:.2f} to {row['most_variation']:.2f}"),
         number("Top-1", "top1", ".2f"),

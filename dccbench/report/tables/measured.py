@@ -7,7 +7,7 @@ from dccbench.records.costs import ModelCost
 from dccbench.records.formats import Cost, Result
 from dccbench.report.stats.groups import Group
 from dccbench.report.stats.marks import Symbol, mark_notes, marked, marks_on
-from dccbench.report.tables.table import COUNT_OR_NONE, NUMBER, TEXT, Column, Row, number
+from dccbench.report.tables.table import COUNT_OR_NONE, NUMBER, TEXT, Column, Row, decimals_for, number
 
 COST_KEYS = {"params": COUNT_OR_NONE, "gmacs": NUMBER, "gmacs_without_fft": NUMBER}
 CAVEAT_KEYS = {"regularisation": TEXT, "macs_note": TEXT}
@@ -26,6 +26,7 @@ def accuracy_cells(group: Group | None, subject: str) -> dict[str, Any]:
         "budget": group and group.budget_id,
         "unlike": group and group.unlike,
         "regularisation": group and group.regularisation,
+        "group": group,
         "marks": group.marks_as(subject) if group else (),
     }
 
@@ -62,8 +63,29 @@ def _show_seeds(row: Row) -> str:
     return "" if row["seeds"] is None else f"{row['seeds']}{f' ({absent})' if absent else ''}"
 
 
-def _show_gmacs(row: Row) -> str:
-    return "" if row["gmacs"] is None else marked(f"{row['gmacs']:#.4g}", row["count_marks"])
+def score_column(heading: str, key: str) -> Column:
+    """A further mean of a row. Its top-1 has every mark, but no mean may hide that seeds failed."""
+
+    def show(row: Row) -> str:
+        failed = (mark for mark in row["marks"] if mark.symbol == Symbol.FAILED)
+        return "" if row[key] is None else marked(f"{row[key]:.2f}", failed)
+
+    return Column(heading, show)
+
+
+def measured_columns(rows: Sequence[Row]) -> tuple[Column, ...]:
+    decimals = decimals_for((row["gmacs"] for row in rows), 3)
+
+    def show_gmacs(row: Row) -> str:
+        return "" if row["gmacs"] is None else marked(f"{row['gmacs']:.{decimals}f}", row["count_marks"])
+
+    return (
+        TOP1_COLUMN,
+        score_column("Top-5", "top5"),
+        Column("Seeds", _show_seeds),
+        number("Params (M)", "params", ".2f", 1e-6),
+        Column("GMACs", show_gmacs),
+    )
 
 
 GAP_COLUMN = Column(
@@ -73,11 +95,4 @@ INTERVAL_COLUMN = Column(
     "95% interval", lambda row: "" if row["low"] is None else f"{row['low']:.2f} to {row['high']:.2f}"
 )
 GAP_NOTE = "Gap is how far a model's count lies from the one that it was matched to."
-TOP1_COLUMN = Column("Top-1", _show_top1)
-MEASURED_COLUMNS = (
-    TOP1_COLUMN,
-    number("Top-5", "top5", ".2f"),
-    Column("Seeds", _show_seeds),
-    number("Params (M)", "params", ".2f", 1e-6),
-    Column("GMACs", _show_gmacs),
-)
+TOP1_COLUMN = Column("Top-1", _show_top1, is_score=True)

@@ -7,9 +7,9 @@ from dccbench.records.costs import ModelCost, find_cost
 from dccbench.report.stats.protocols import ProtocolRuns
 from dccbench.report.tables.measured import (
     CAVEAT_KEYS,
-    MEASURED_COLUMNS,
     accuracy_cells,
     cost_cells,
+    measured_columns,
     model_cells,
     row_notes,
 )
@@ -39,20 +39,20 @@ def paper_tables(protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> lis
 
 def _table(table: PaperTable, protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> Table:
     shown = [row for row in table.rows if not row.added or protocol_runs.group(row.suite, row.model)]
+    rows = [_row(row, protocol_runs, costs) for row in shown]
+    if table.number in TABLES_OF_MODELS:
+        rows += _own_rows(table, protocol_runs)
     # The paper prints Table 2's accuracies to two decimals and the others to one.
     decimals = max(len(str(row.top1).partition(".")[2]) for row in shown)
     columns = [
         text("Method", "method"),
         *([text("Protocol", "protocol")] if len({row.suite for row in shown}) > 1 else []),
-        *MEASURED_COLUMNS,
+        *measured_columns(rows),
         number("Paper top-1", "paper_top1", f".{decimals}f"),
         *([number("Paper top-5", "paper_top5", ".1f")] if any(row.top5 for row in shown) else []),
         number("Paper params (M)", "paper_params_m", ".1f"),
         number("Paper GFLOPs", "paper_gflops", "g"),
     ]
-    rows = [_row(row, protocol_runs, costs) for row in shown]
-    if table.number in TABLES_OF_MODELS:
-        rows += _own_rows(table, protocol_runs)
     notes = [note for note in (NOTE, table.note) if note]
     if weights := _published_weights(shown, protocol_runs):
         notes.append(f"The published weights are timm's {', '.join(weights)}, each from its own recipe.")

@@ -13,9 +13,9 @@ from dccbench.report.tables.measured import (
     GAP_COLUMN,
     GAP_NOTE,
     INTERVAL_COLUMN,
-    MEASURED_COLUMNS,
     accuracy_cells,
     cost_cells,
+    measured_columns,
     row_notes,
 )
 from dccbench.report.tables.table import (
@@ -55,7 +55,7 @@ def score_interval(study: Study, group: Group) -> tuple[float, float] | None:
 def ranking_table(studies: Sequence[Study]) -> Table:
     ranked = [study for study in studies if study.has_ranking]
     rows = [_row(study, group) for study in ranked for group in study.ranked]
-    top1, _, *others = MEASURED_COLUMNS
+    top1, _, *others = measured_columns(rows)
     columns = (
         *([text("Study", "key")] if len(ranked) > 1 else []),
         number("Rank", "rank", "d"),
@@ -64,7 +64,7 @@ def ranking_table(studies: Sequence[Study]) -> Table:
         *(top1, INTERVAL_COLUMN, *others),
         *if_any(rows, "match_gap", GAP_COLUMN),
     )
-    notes = [NOTE, *(f"{study.reference}: {study.heading}." for study in ranked)]
+    notes = [NOTE, *(study.note for study in ranked)]
     notes += [*([GAP_NOTE] if GAP_COLUMN in columns else []), *row_notes(rows)]
     return Table("ranking", "The ranking", KEYS, rows, columns, notes)
 
@@ -89,6 +89,6 @@ def _row(study: Study, group: Group) -> dict[str, Any]:
         "published": group.is_published,
         "hardware": group.hardware,
         "study": study.name,
-        "key": study.key,
+        "key": study.tag,
         "title": group.model_title,
     }

@@ -10,7 +10,7 @@ from dccbench.report.stats.studies import Study
 from dccbench.report.stats.values import values_text
 from dccbench.report.tables.measured import row_notes
 from dccbench.report.tables.settings import add_settings
-from dccbench.report.tables.table import FLAG, NUMBER, TEXT, Column, Row, Table, text
+from dccbench.report.tables.table import FLAG, NUMBER, TEXT, Column, Row, Table, if_any, text
 
 KEYS = {
     **{"suite": TEXT, "model": TEXT, "lr": NUMBER, "validation_top1": NUMBER, "chosen": FLAG},
@@ -35,14 +35,16 @@ def search_table(studies: Sequence[Study]) -> Table:
     rows = [row for study, group in arms.values() for row in _rows(study, group)]
     varied = {"lr", *(key for study in searches for key in study.rule.varied_keys)}
     keys = add_settings(KEYS, rows, varied, [row["settings"] for row in rows])
+    by_label = any(study.by_label for study in searches)
     columns = (
-        text("Suite", "suite"),
+        *if_any(rows, "key", text("Study" if by_label else "Suite", "key")),
         text("Model", "title"),
         text("Values", "values"),
         Column("Validation top-1", _show_score),
         Column("Outcome", _show_outcome, numeric=False),
     )
-    return Table("search", "The search's trials", keys, rows, columns, [NOTE, *row_notes(rows)])
+    notes = [NOTE, *(study.note for study in searches if by_label), *row_notes(rows)]
+    return Table("search", "The search's trials", keys, rows, columns, notes)
 
 
 def _show_score(row: Row) -> str:
@@ -68,6 +70,7 @@ def _rows(study: Study, group: Group) -> Iterator[dict[str, Any]]:
             "label": group.spec.model.label,
             "values": ", ".join(filter(None, [study.differing, values_text(values)])),
             "settings": study.rule.budget.model_dump(mode="json") | values,
+            "key": study.letter if study.by_label else study.suites,
             "title": group.model_title,
             "marks": marks_on(group.title, {Symbol.EDGE: at_edge}),
         }

@@ -1,6 +1,7 @@
 """Every run of the user's, whatever its budget: one row for each suite, budget and model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from dccbench.report.stats.groups import Group, group_runs, named, network_values
@@ -12,9 +13,9 @@ from dccbench.report.tables.measured import (
     COST_KEYS,
     GAP_COLUMN,
     GAP_NOTE,
-    MEASURED_COLUMNS,
     accuracy_cells,
     cost_cells,
+    measured_columns,
     row_notes,
 )
 from dccbench.report.tables.settings import add_settings
@@ -33,6 +34,7 @@ KEYS = {
 
 
 def summary_table(sources: Sources, studies: Sequence[Study]) -> Table:
+    by_label = any(study.by_label for study in studies)
     of_budget = {study.spec.budget_id: study for study in studies if not study.record}
     plain = [found for found in sources.studies if found.has_one_budget]
     # An arm with no finished run is in its study once for each precision.
@@ -45,7 +47,8 @@ def summary_table(sources: Sources, studies: Sequence[Study]) -> Table:
     pairs = [(of_budget[g.spec.budget_id], g) for g in group_runs(sources.by_budget, plain, by_suite=True)]
     pairs += arms.values()
     pairs.sort(key=lambda pair: (not pair[1].is_own, pair[1].spec.suite, pair[0].name))
-    pairs = list(zip((study for study, _ in pairs), named([group for _, group in pairs]), strict=True))
+    groups = named([group for _, group in pairs], by_label=by_label)
+    pairs = list(zip((study for study, _ in pairs), groups, strict=True))
     rows = [_row(study, group) for study, group in pairs]
     varied = {key for study in studies for key in study.rule.varied_keys}
     keys = add_settings(KEYS, rows, varied, [_settings(study, group) for study, group in pairs])
@@ -57,16 +60,17 @@ def summary_table(sources: Sources, studies: Sequence[Study]) -> Table:
         row["key"] += f" {row['precision']}" if row["precision"] and precisions[row["study"]][1:] else ""
     has_records = any(study.record for study in shown.values())
     columns = (
-        text("Suite", "suite"),
+        *([] if by_label else [text("Suite", "suite")]),
         text("Model", "title"),
         *if_any(rows, "values", text("Values", "values")),
-        *MEASURED_COLUMNS,
+        *measured_columns(rows),
         *if_any(rows, "match_gap", GAP_COLUMN),
-        text("Study" if has_records else "Budget", "key"),
+        *if_any(rows, "key", text("Study" if has_records or by_label else "Budget", "key")),
     )
     notes = [_describe(study, precisions[name]) for name, study in shown.items()]
     if len(shown) > 1:
-        notes.append(f"Only rows with the same {'study or ' * has_records}budget are comparable.")
+        shared = "study" if by_label else "study or budget" if has_records else "budget"
+        notes.append(f"Only rows with the same {shared} are comparable.")
     notes += [*([GAP_NOTE] if GAP_COLUMN in columns else []), *row_notes(rows), *sources.notes]
     return Table(
         "summary", "Accuracy (%) at the last step, as the mean over seeds", keys, rows, columns, notes
@@ -74,10 +78,12 @@ def summary_table(sources: Sources, studies: Sequence[Study]) -> Table:
 
 
 def _short_name(study: Study) -> str:
-    return study.name.rpartition("-")[2][:6]
+    return study.letter if study.by_label else study.name.rpartition("-")[2][:6]
 
 
 def _describe(study: Study, precisions: Sequence[str]) -> str:
+    if study.by_label:
+        return replace(study, tag=study.letter, precision=" and ".join(precisions)).note
     if study.record:
         return f"Study {_short_name(study)}: {study.heading}."
     spec, budget = study.spec, study.spec.budget

@@ -1,40 +1,22 @@
-"""A table, and its CSV, Markdown and LaTeX forms. Text from users stays text in each."""
+"""A table, and its files. Text from users stays text in each."""
 
 import csv
 import io
+import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from dccbench.records.atomic import write_atomically
+from dccbench.report.tables.latex import to_latex
 
 Row = Mapping[str, Any]
 
 # A column's dtype in a pandas frame.
 TEXT, NUMBER, COUNT, COUNT_OR_NONE = "string", "float64", "int64", "Int64"
 FLAG = "bool"
-
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*"},  # a line break would take these as options
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "α": r"$\alpha$",
-    "−": "$-$",
-    "†": r"\dag{}",
-    "‡": r"\ddag{}",
-    "§": r"\S{}",
-    "¶": r"\P{}",
-    "°": r"$^\circ$",
-    "²": "$^2$",
-}
 
 
 class Exact(float):
@@ -48,6 +30,11 @@ class Column:
     heading: str
     show: Callable[[Row], str]
     numeric: bool = True
+    # Where the best is set in bold.
+    is_score: bool = False
+    # The rest are for LaTeX: whether it gives way on a full page, and `show` with one number of decimals.
+    is_spare: bool = False
+    show_evenly: Callable[[Row], str] | None = None
 
     @property
     def quoted(self) -> bool:
@@ -63,14 +50,21 @@ class Table:
     rows: Sequence[Row]
     columns: Sequence[Column]
     notes: Sequence[str] = ()
+    # The rows whose score is separably the best.
+    best: Collection[int] = ()
 
     def cells(self) -> list[list[str]]:
         return [[printable(column.show(row)) for column in self.columns] for row in self.rows]
 
-    def write(self, folder: Path) -> None:
+    def even_cells(self, column: Column) -> list[str]:
+        return [printable((column.show_evenly or column.show)(row)) for row in self.rows]
+
+    def write(self, folder: Path, labelled: "Table | None" = None) -> None:
+        """`labelled` is this table as a paper would print it, where that differs."""
         folder.mkdir(parents=True, exist_ok=True)
-        for suffix, render in ((".csv", to_csv), (".md", to_markdown), (".tex", to_latex)):
-            write_atomically(folder / f"{self.name}{suffix}", render(self), durable=False)
+        forms = {".csv": to_csv(self), ".md": to_markdown(self), ".tex": to_latex(labelled or self)}
+        for suffix, form in forms.items():
+            write_atomically(folder / f"{self.name}{suffix}", form, durable=False)
 
 
 def text(heading: str, key: str) -> Column:
@@ -79,6 +73,15 @@ def text(heading: str, key: str) -> Column:
 
 def number(heading: str, key: str, form: str, scale: float = 1) -> Column:
     return Column(heading, lambda row: "" if row[key] is None else format(row[key] * scale, form))
+
+
+def spare(column: Column) -> Column:
+    return replace(column, is_spare=True)
+
+
+def decimals_for(values: Iterable[float | None], least: int) -> int:
+    """One count for a whole column, which leaves its smallest value two significant digits."""
+    return max([least, *(1 - math.floor(math.log10(value)) for value in values if value)])
 
 
 def if_any(rows: Sequence[Row], key: str, column: Column) -> list[Column]:
@@ -116,28 +119,3 @@ def to_markdown(table: Table) -> str:
     ]
     grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     return "\n\n".join([f"# {escape(table.title)}", grid, *map(escape, table.notes)]) + "\n"
-
-
-def to_latex(table: Table) -> str:
-    def escape(value: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in printable(value))
-
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(escape, cells)) + r" \\"
-
-    lines = [
-        r"% Needs \usepackage{booktabs,graphicx}.",
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{escape(' '.join([table.title + '.', *table.notes]))}}}",
-        r"\resizebox{\linewidth}{!}{%",
-        rf"\begin{{tabular}}{{{''.join('r' if column.numeric else 'l' for column in table.columns)}}}",
-        r"\toprule",
-        line([column.heading for column in table.columns]),
-        r"\midrule",
-        *map(line, table.cells()),
-        r"\bottomrule",
-        r"\end{tabular}}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"

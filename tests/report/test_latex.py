@@ -1,0 +1,178 @@
+"""The LaTeX tables, which must go into a two-column paper as they are."""
+
+import re
+import subprocess
+
+import pytest
+
+from dccbench.report.evidence import Evidence
+from dccbench.report.stats.comparisons import compare
+from dccbench.report.tables.latex import to_latex
+from dccbench.report.tables.table import Table, text
+from dccbench.spec.model import load_model
+from tests.made_up_runs import launch, score, spec, store, store_study, transfer
+from tests.support import ROOT, needs_program, succeed
+
+HOSTILE = "=1+1|<b>*x*</b> & 50% #_{\\input{x}}$~^ λ " + "W" * 40
+LEVEL = {"dccnet_nano": 40, "gfnet_nano": 45, "deit_nano": 30}
+HASH = re.compile(r"\b(?=\d*[a-f])[0-9a-f]{6,}\b")
+
+
+def top1(run):
+    luck = run.seed + run.seed**2 * len(run.model.name) % 3 / 10
+    return LEVEL.get(run.model.name, 35) + luck - 100 * abs(run.budget.lr - 2e-3) + 5 * run.budget.mixup
+
+
+def latex(out, *folders):
+    succeed("tables", *folders or [out], "--out", out)
+    return {path.stem: path.read_text() for path in (out / "tables").glob("*.tex")}
+
+
+def bold_rows(source):
+    return [line.split(" & ") for line in source.splitlines() if r"\textbf" in line]
+
+
+def store_seeds(out, scores):
+    for model, own in scores.items():
+        for seed, each in enumerate(own):
+            store(out, spec("cifar100", model, seed), each)
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    """Every kind of study, mark and table at once."""
+    out = tmp_path_factory.mktemp("crowded")
+
+    def failing(run):
+        return "failed" if (run.model.name, run.seed) == ("deit_nano", 1) else top1(run)
+
+    def changes(run):
+        return {"launches": [launch(source="ab"[run.seed % 2])], "macs": 9 * 10**6, "params": 184_000}
+
+    store_study(out, "ablation-tuned", failing, None, changes, search=["lr=1e-3,2e-3"], seeds="0,1,2")
+    grid = ["mixup=0,0.4,0.8", "weight_decay=0,0.05"]
+    store_study(out, "ablation-nano", top1, None, changes, models=list(LEVEL), grid=grid)
+    for seed, depth in ((0, 2), (1, 2), (0, 3)):
+        run = spec("cifar100", "deit_ti", seed)
+        named = {"name": "mine", "label": HOSTILE, "architecture": f"net{depth}"}
+        folder = store(
+            out, run.model_copy(update={"model": run.model.model_copy(update=named)}), 60, macs=10**8
+        )
+        score(folder, 50, fingerprint="cd"[seed] * 64)
+    store(out, transfer("deit_ti"), 79, macs=10**9)
+    return out, latex(out, out, ROOT / "results")
+
+
+def test_tables_have_labels_for_names_and_no_hashes(crowded):
+    _, sources = crowded
+
+    for name, source in sources.items():
+        assert rf"\label{{tab:{name}}}" in source
+        assert not re.search(r"resizebox|\\_(nano|ti)\b(?!\.in1k)", source), name
+        assert not HASH.search(source), name
+    assert "GFNet-nano, two residuals" in sources["ranking"]
+    assert "2 versions of dccbench" in sources["summary"]
+    assert "v2 (version 2)" in sources["test_sets"]
+
+
+def test_a_columns_figures_have_one_number_of_decimals(crowded):
+    for name, source in crowded[1].items():
+        bodies = re.findall(r"\\midrule\n(.*?)\\bottomrule", source, re.DOTALL)
+        plain = re.sub(r"\\phantom\{(0+)\}", r"\1", "".join(bodies)).replace(r"\textbf{", "")
+        for column in zip(*(line.split(" & ") for line in plain.splitlines()), strict=True):
+            figures = [found for cell in column if (found := re.match(r"(?:\+|\$-\$)?[\d,]+\.?(\d*)", cell))]
+            assert len({len(found[1]) for found in figures}) <= 1, (name, column)
+
+
+@pytest.mark.slow
+@needs_program("pdflatex")
+def test_the_tables_and_figures_fill_a_two_column_paper_without_overflow(crowded, tmp_path):
+    out, sources = crowded
+    store_study(tmp_path, "ablation-tuned", top1, models=list(LEVEL), search=["lr=1e-3,2e-3"])
+    succeed("report", tmp_path, "--figures", tmp_path / "figures")
+    figures = sorted((tmp_path / "figures").glob("*.pdf"))
+    body = [
+        *(rf"\input{{{out}/tables/{name}.tex}} See Table~\ref{{tab:{name}}}.\clearpage" for name in sources),
+        *(
+            rf"\begin{{figure}}\includegraphics{{{path}}}\caption{{A figure.}}\end{{figure}}"
+            for path in figures
+        ),
+    ]
+    # Tables are fitted to the article's own narrow page, and figures to a conference's 3.3 in column.
+    body.insert(len(sources), r"\setlength{\textwidth}{6.75in}\setlength{\columnsep}{0.14in}\twocolumn")
+    preamble = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "paper.tex").write_text("\n".join([preamble, *body, r"\end{document}"]))
+
+    command = ["pdflatex", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+
+    assert figures
+    assert done.returncode == 0, done.stdout
+    assert re.findall(r"Overfull.*|Float too large.*", done.stdout) == []
+
+
+def test_only_a_wide_table_spans_both_columns_and_a_long_one_is_continued():
+    def source(rows, cell):
+        return to_latex(
+            Table("t", "T", ["a"], [{"a": f"{cell} {row}"} for row in range(rows)], [text("A", "a")])
+        )
+
+    assert re.findall(r"begin\{(table\*?)\}", source(3, "short") + source(3, "long " * 20)) == [
+        "table",
+        "table*",
+    ]
+    long = source(120, "row")
+    assert re.findall(r"label\{(.*)\}", long) == ["tab:t", "tab:t-2", "tab:t-3"]
+    assert re.findall(r"row (\d+)", long) == [str(row) for row in range(120)]
+
+
+@pytest.mark.parametrize(
+    ("deit", "is_bold"),
+    [
+        ([70, 71.1, 72], True),
+        ([63, 61.5, 63.5], False),  # the highest mean, within the spread
+        ([70, 71.1, 72, "failed"], False),
+        ([70], False),
+    ],
+)
+def test_the_best_is_bold_only_where_it_is_separable(tmp_path, deit, is_bold):
+    store_seeds(tmp_path, {"deit_ti": deit, "swin_t": [60, 61, 62.2], "pvt_t": [50, 51.2, 52]})
+
+    sources = latex(tmp_path)
+
+    for name, label in (("summary", "DeiT-Ti"), ("table2", "DeiT-T")):
+        assert [row[0] for row in bold_rows(sources[name])] == [label] * is_bold
+        assert ("No mean is bold" in sources[name]) != is_bold
+
+
+def test_bold_follows_the_adjusted_verdict_and_not_the_interval(tmp_path):
+    scores = {"dccnet_ti": [61, 61.5, 60.8], "gfnet_ti": [60, 60, 60], "deit_ti": [60.1, 60, 60]}
+    store_seeds(tmp_path, scores)
+
+    comparisons = compare(Evidence([tmp_path]).studies[0])
+
+    assert {(c.difference.verdict, c.judgement.verdict) for c in comparisons} == {("better", "not separable")}
+    assert bold_rows(latex(tmp_path)["summary"]) == []
+
+
+def test_each_study_and_test_set_has_its_own_best(tmp_path):
+    for seed in range(3):
+        for model, held_out, further in (("dccnet_ti", 70, 40), ("gfnet_ti", 60, 60)):
+            score(store(tmp_path, spec("cifar100", model, seed), held_out + seed), further + seed)
+            store(tmp_path, spec("cifar100", model, seed, ["epochs=1"]), further / 2 + seed)
+
+    sources = latex(tmp_path)
+
+    assert sorted((row[0], row[-1][0]) for row in bold_rows(sources["summary"])) == [
+        ("DCCNet-Ti", "A"),
+        ("GFNet-Ti", "B"),
+    ]
+    assert [row[1] for row in bold_rows(sources["test_sets"])] == ["GFNet-Ti"]
+
+
+def test_a_users_copy_of_a_bundled_label_is_told_from_the_original(tmp_path):
+    copy = load_model("deit_ti", 32).model_copy(update={"name": "mine", "arguments": {"depth": 2}})
+    store(tmp_path, spec("cifar100", "deit_ti"), 60)
+    store(tmp_path, spec("cifar100", "deit_ti").model_copy(update={"model": copy}), 50)
+
+    assert "DeiT-Ti (mine) against DeiT-Ti &" in latex(tmp_path)["comparisons"]
