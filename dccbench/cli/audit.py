@@ -18,7 +18,7 @@ def audit(
     as_json: o.Json = False,
 ) -> None:
     """Check the paper's claims against fresh counts and any stored runs and scaling sweep."""
-    from dccbench.report.audit.table import audit_table
+    from dccbench.report.audit.table import audit_parts, audit_table
     from dccbench.report.evidence import TABLES, Evidence
 
     evidence = Evidence(folders or [folder for folder in [o.DEFAULT_OUT] if folder.is_dir()])
@@ -36,9 +36,14 @@ def audit(
     # As footnotes, since a fifth column would not fit a terminal.
     notes = list(dict.fromkeys(row["note"] for row in table.rows if row["note"]))
     marks = {note: f" [{number}]" for number, note in enumerate(notes, start=1)}
-    rows = [
-        [row["claim"], row["paper"], row["measured"], row["verdict"] + marks.get(row["note"], "")]
-        for row in table.rows
-    ]
-    print_grid(["Claim", "Paper", "Measured", "Verdict"], rows)
-    print("", *(f"{mark.strip()} {note}" for note, mark in marks.items()), "", *table.notes, sep="\n")
+    for part in audit_parts(table):
+        print(f"{part.title}: {len(part.rows)}")
+        for finding in (row["finding"] for row in part.rows if row["finding"]):
+            print(f"- {finding}")
+        rows = [
+            [claim, paper, measured, verdict + marks.get(row["note"], "")]
+            for row, (claim, paper, measured, verdict, _) in zip(part.rows, part.cells(), strict=True)
+        ]
+        print_grid(["Claim", "Paper", "Measured", "Verdict"], rows)
+        print()
+    print(*(f"{mark.strip()} {note}" for note, mark in marks.items()), "", *table.notes, sep="\n")

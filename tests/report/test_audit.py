@@ -4,7 +4,7 @@ import pytest
 
 from dccbench.records.costs import find_cost, read_costs
 from dccbench.records.probes import bundled_probes
-from dccbench.report.audit.table import audit_table
+from dccbench.report.audit.table import audit_parts, audit_table
 from dccbench.report.evidence import Evidence
 from dccbench.report.stats.protocols import ProtocolRuns
 from dccbench.report.stats.sources import Sources
@@ -61,14 +61,14 @@ def test_the_audit_without_data_or_runs():
     def shown(claim):
         return rows[claim]["paper"], rows[claim]["measured"], rows[claim]["verdict"]
 
-    for cell in (": parameters (M)", ": GFLOPs, as GMACs"):
+    for cell in (": parameters (M)", ": GFLOPs, as GMACs without FFTs"):
         for table in load_paper().tables:
             assert {
                 f"Table {table.number}, {row.method}{cell}" for row in table.rows if not row.added
             } <= rows.keys()
     assert shown("Table 1, DCCNet: parameters (M)") == ("7.7", "7.708", "agrees")
     assert shown("Table 1, gMLP-Ti: parameters (M)") == ("7.0", "5.867", "differs")
-    assert shown("Table 1, ViTAE: GFLOPs, as GMACs") == ("1.5", "1.769", "differs")
+    assert shown("Table 1, ViTAE: GFLOPs, as GMACs without FFTs") == ("1.5", "1.769", "differs")
     assert shown("Table 1: GFLOPs of GFNet-Ti minus DCCNet") == ("0.1", "-0.0005", "differs")
     assert shown("Table 3: GFLOPs of r = 8 minus r = 16") == ("0.1", "0.0004", "differs")
     assert shown("Section 4.2 and Table 1 give DCCNet the same top-5") == ("92.2, 92.7", "", "differs")
@@ -77,7 +77,7 @@ def test_the_audit_without_data_or_runs():
     assert shown("Eq. 5: the squeeze summarises the whole token grid")[1].startswith("1 of 14 rows")
     assert "0.19" in rows["Table 3: the printed top-1 is alike for every r"]["note"]
     assert shown("Table 3: top-1 is alike for every r")[2] == "not measured"
-    assert shown("Table 2, PVT-T with position tables built for 224 px: parameters (M)")[2] == "agrees"
+    assert shown("Table 2, PVT-T with positional embeddings built for 224 px: parameters (M)")[2] == "agrees"
     assert shown("Table 1, DCCNet: top-1") == ("75.5", "", "not measured")
     assert shown("DCC's forward time grows as N log N, not N² (mixer alone)") == (
         "O(N log N)",
@@ -86,13 +86,41 @@ def test_the_audit_without_data_or_runs():
     )
 
 
+def test_what_matters_leads_and_rounding_is_set_apart(tmp_path):
+    store(tmp_path, transfer("deit_ti"), 75)
+    table = audit_table(Evidence([tmp_path]).protocol_runs, COSTS, bundled_probes(), None)
+
+    parts = {part.title: [row["claim"] for row in part.rows] for part in audit_parts(table)}
+
+    assert [claim for claims in parts.values() for claim in claims] == [row["claim"] for row in table.rows]
+    assert parts["What matters most"] == [
+        "Table 2 compares models at one input size",
+        "Table 2: DCCNet's lead over DeiT-T owes nothing to the protocol",
+        "Eq. 5: the squeeze summarises the whole token grid",
+    ]
+    assert list(parts)[:3] == ["What matters most", "Other differences", "Last-digit rounding"]
+    assert "Table 1, gMLP-Ti: parameters (M)" in parts["Other differences"]
+    assert "Table 1, ViTAE: parameters (M)" in parts["Last-digit rounding"]
+
+
+def test_gmacs_alone_is_the_tables_figure(tmp_path):
+    row = audit()["Table 1, DCCNet: GFLOPs, as GMACs without FFTs"]
+    dccnet = Evidence([tmp_path]).tables["table1"].rows[-1]
+
+    assert row["measured"] == f"{dccnet['gmacs_without_fft']:.3f}"
+    assert row["note"].endswith(f"{dccnet['gmacs']:.3f} GMACs")
+
+
 def test_verdicts_follow_the_counts(tmp_path):
     others = [cost for cost in COSTS if cost.model != "dccnet_ti"]
     shrunk = [cost.model_copy(update={"macs_without_fft": 1_210_000_000}) for cost in COSTS]
 
     before, after, uncounted = (verdicts(tmp_path, costs) for costs in (COSTS, others + shrunk, others))
 
-    for claim in ("Table 1, DCCNet: GFLOPs, as GMACs", "Table 1: GFLOPs of GFNet-Ti minus DCCNet"):
+    for claim in (
+        "Table 1, DCCNet: GFLOPs, as GMACs without FFTs",
+        "Table 1: GFLOPs of GFNet-Ti minus DCCNet",
+    ):
         assert (before[claim], after[claim], uncounted[claim]) == ("differs", "agrees", "not measured")
     assert uncounted["Table 2 compares models at one input size"] == "not measured"
 
@@ -172,5 +200,9 @@ def test_deits_own_recipe_is_checked_apart_from_the_shared_budget(tmp_path):
 def test_complexity_verdicts_follow_the_sweep(sweep, growth, against_attention, speed):
     rows = audit(sweep=sweep()).values()
 
-    found = [row["verdict"] for row in rows if row["claim"].startswith(("DCC's forward", "DCC is faster"))]
-    assert found == [growth, growth, against_attention, speed, speed]
+    for start, expected in (
+        ("DCC's forward time grows as", [growth] * 2),
+        ("DCC's forward time grows more slowly", [against_attention]),
+        ("DCC is faster", [speed] * 2),
+    ):
+        assert [row["verdict"] for row in rows if row["claim"].startswith(start)] == expected

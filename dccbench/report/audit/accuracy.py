@@ -21,8 +21,8 @@ def accuracy_claims(protocol_runs: ProtocolRuns) -> list[Claim]:
 
 def _with_mark(claim: Claim, protocol_runs: ProtocolRuns, rows: Sequence[PaperRow]) -> Claim:
     groups = list(filter(None, (protocol_runs.group(row.suite, row.model) for row in rows)))
-    unlike = differences(each for group in groups for each in training_conditions(group.finished))
-    failed = ", ".join(group.name for group in groups if group.failed_seeds)
+    unlike = differences((each for g in groups for each in training_conditions(g.finished)), hashes=False)
+    failed = ", ".join(group.title for group in groups if group.failed_seeds)
     notes = [claim.note, unlike and f"unlike runs: {unlike}", failed and f"without failed seeds of {failed}"]
     marks = marks_on(claim.claim, {Symbol.UNLIKE: unlike, Symbol.FAILED: failed})
     return replace(claim, measured=marked(claim.measured, marks), note="; ".join(filter(None, notes)))
@@ -112,6 +112,16 @@ def _leads_under_one_protocol(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
         measured = Claim(
             claim, both, f"{name} {group.top1:.2f}", "differs" if shown else "not measured", note
         )
+        if shown:
+            epochs, failed = group.spec.budget.epochs, len(group.failed_seeds)
+            seeds = f"{len(group.results)} seed{'s' * (len(group.results) > 1)}"
+            finding = (
+                f"Fine-tuned here for {epochs:g} epoch{'s' * (epochs != 1)}, {name} reaches "
+                f"{group.top1:.1f}% ({seeds}{f', leaving out {failed} that failed' * bool(failed)}): "
+                f"{gain:.1f} points above the score that the paper prints for it, "
+                f"where DCCNet's printed lead is {ours - theirs:.1f}."
+            )
+            measured = replace(measured, weight="major", finding=finding)
         yield _with_mark(measured, protocol_runs, [row])
 
 

@@ -13,6 +13,10 @@ class Claim:
     measured: str
     verdict: Verdict
     note: str = ""
+    # For one that differs: whether it changes what the paper shows, or is off in the last digit alone.
+    weight: Literal["major", "rounding", ""] = ""
+    # A major difference, in a plain sentence.
+    finding: str = ""
 
 
 def verdict_of(holds: bool) -> Verdict:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from dccbench.records.costs import ModelCost, find_cost
 from dccbench.records.probes import Probes
@@ -13,33 +14,51 @@ UNCOUNTED = "no stored count fits this model's file. `dccbench audit` counts it"
 
 
 def design_claims(paper: Paper, costs: Sequence[ModelCost], probes: Probes) -> Iterator[Claim]:
+    yield _one_input_size(paper, costs)
     for place, row in paper.printed_rows():
-        params_m, gmacs = _counts(paper, costs, row)
+        cost = _cost(paper, costs, row)
+        params_m, gmacs = _in_units(cost)
         yield _count_claim(f"{place}: parameters (M)", given(row.params_m), params_m)
-        yield _count_claim(f"{place}: GFLOPs, as GMACs", given(row.gflops), gmacs)
+        claim = _count_claim(f"{place}: GFLOPs, as GMACs without FFTs", given(row.gflops), gmacs)
+        if cost and cost.macs != cost.macs_without_fft:
+            notes = [claim.note, f"with FFTs, as in the tables, {cost.macs / 1e9:.3f} GMACs"]
+            claim = replace(claim, note="; ".join(filter(None, notes)))
+        yield claim
     yield _count_claim(
-        "Table 2, PVT-T with position tables built for 224 px: parameters (M)",
+        "Table 2, PVT-T with positional embeddings built for 224 px: parameters (M)",
         given(paper.row(2, "pvt_t").params_m),
         probes.pvt_params_with_224_px_embeddings / 1e6,
     )
     yield from _own_figures(paper, costs)
     yield from _relative_costs(paper, costs)
-    yield _one_input_size(paper, costs)
-    yield Claim(
-        "Eq. 5: the squeeze summarises the whole token grid",
-        "a mean",
-        f"{probes.rows_in_squeeze} of {probes.rows} rows",
-        verdict_of(probes.rows_in_squeeze == probes.rows),
-        "the rows of tokens that the gradient of the half spectrum's mean reaches",
+    yield _squeeze(probes)
+
+
+def _squeeze(probes: Probes) -> Claim:
+    seen, name = probes.rows_in_squeeze, "Eq. 5: the squeeze summarises the whole token grid"
+    note = "the rows of tokens that the gradient of the half spectrum's mean reaches"
+    claim = Claim(name, "a mean", f"{seen} of {probes.rows} rows", verdict_of(seen == probes.rows), note)
+    finding = (
+        f"As the paper defines it, the gate reads only {seen} of an image's {probes.rows} rows of tokens."
     )
+    return claim if seen == probes.rows else replace(claim, weight="major", finding=finding)
+
+
+def _cost(
+    paper: Paper, costs: Sequence[ModelCost], row: PaperRow, size: int | None = None
+) -> ModelCost | None:
+    size = size or row.image_size
+    return find_cost(costs, load_model(row.model, size), size, paper.protocols[row.suite].data.classes)
 
 
 def _counts(
     paper: Paper, costs: Sequence[ModelCost], row: PaperRow, size: int | None = None
 ) -> tuple[float, float] | tuple[None, None]:
-    """Return millions of parameters and GMACs."""
-    size = size or row.image_size
-    cost = find_cost(costs, load_model(row.model, size), size, paper.protocols[row.suite].data.classes)
+    """Return millions of parameters, and GMACs without FFTs."""
+    return _in_units(_cost(paper, costs, row, size))
+
+
+def _in_units(cost: ModelCost | None) -> tuple[float, float] | tuple[None, None]:
     return (cost.params / 1e6, cost.macs_without_fft / 1e9) if cost else (None, None)
 
 
@@ -50,7 +69,7 @@ def _count_claim(claim: str, printed: float, measured: float | None) -> Claim:
     agrees = round(measured, decimals) == printed
     near = not agrees and abs(measured - printed) < 10**-decimals
     note = "by less than one unit of the last digit" if near else ""
-    return Claim(claim, str(printed), f"{measured:.3f}", verdict_of(agrees), note)
+    return Claim(claim, str(printed), f"{measured:.3f}", verdict_of(agrees), note, "rounding" if near else "")
 
 
 def _own_figures(paper: Paper, costs: Sequence[ModelCost]) -> Iterator[Claim]:
@@ -80,8 +99,9 @@ def _relative_costs(paper: Paper, costs: Sequence[ModelCost]) -> Iterator[Claim]
         if first is None or second is None:
             yield Claim(claim, f"{printed:.1f}", "", "not measured", UNCOUNTED)
             continue
+        note = "as GMACs without FFTs"
         same_step = math.isclose(round(first, 1) - round(second, 1), printed, abs_tol=1e-9)
-        yield Claim(claim, f"{printed:.1f}", f"{first - second:.4f}", verdict_of(same_step))
+        yield Claim(claim, f"{printed:.1f}", f"{first - second:.4f}", verdict_of(same_step), note)
 
 
 def _one_input_size(paper: Paper, costs: Sequence[ModelCost]) -> Claim:
@@ -93,11 +113,16 @@ def _one_input_size(paper: Paper, costs: Sequence[ModelCost]) -> Claim:
                 return Claim(claim, "not given", "", "not measured", UNCOUNTED)
             misses.append((abs(gmacs - given(row.gflops)), size))
         sizes[row.method] = min(misses)[1]
-    return Claim(
-        claim,
-        "not given",
-        " and ".join(map(str, sorted(set(sizes.values())))) + " px",
-        verdict_of(len(set(sizes.values())) == 1),
-        "by the size whose GMACs are nearest to the printed figure: "
-        + ", ".join(f"{method} {size} px" for method, size in sizes.items()),
+    used = " and ".join(map(str, sorted(set(sizes.values())))) + " px"
+    note = "by the size whose count is nearest to the printed GFLOPs: " + ", ".join(
+        f"{method} {size} px" for method, size in sizes.items()
     )
+    if len(set(sizes.values())) == 1:
+        return Claim(claim, "not given", used, "agrees", note)
+    own = sizes.pop(paper.row(2, "dccnet_ti").method)
+    others = " or ".join(map(str, sorted(set(sizes.values()))))
+    finding = (
+        f"The paper's CIFAR-100 table (Table 2) sets DCCNet, fine-tuned at {own} px, "
+        f"against baselines trained from scratch at {others} px."
+    )
+    return Claim(claim, "not given", used, "differs", note, "major", finding)

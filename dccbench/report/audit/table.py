@@ -1,7 +1,7 @@
-"""Every claim, as one table."""
+"""Every claim, as one table with what matters first."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 
 from dccbench.records.costs import ModelCost
 from dccbench.records.probes import Probes
@@ -11,13 +11,22 @@ from dccbench.report.audit.claim import Claim
 from dccbench.report.audit.complexity import complexity_claims
 from dccbench.report.audit.design import design_claims
 from dccbench.report.stats.protocols import ProtocolRuns
-from dccbench.report.tables.table import Table, text
+from dccbench.report.tables.table import Column, Row, Table, text
 
 NOTE = (
     "The paper leaves several choices open, and the models here are one reading of it. "
-    "GMACs leave out FFTs and filter products, as the papers do. "
+    "GMACs include FFTs and filter products. The papers' GFLOPs do not, so they are checked "
+    "against GMACs without FFTs. "
     "A count agrees when it rounds to the printed figure."
 )
+# By verdict and weight, in the order in which they are shown.
+_PARTS = {
+    ("differs", "major"): "What matters most",
+    ("differs", ""): "Other differences",
+    ("differs", "rounding"): "Last-digit rounding",
+    ("agrees", ""): "Agrees",
+    ("not measured", ""): "Not measured",
+}
 
 
 def audit_table(
@@ -28,6 +37,35 @@ def audit_table(
         *complexity_claims(sweep),
         *accuracy_claims(protocol_runs),
     ]
+    claims.sort(key=_place)
+    columns = [
+        *(text(key.capitalize(), key) for key in ("claim", "paper", "measured")),
+        Column("Verdict", _show_verdict, numeric=False),
+        text("Note", "note"),
+    ]
     keys = [field.name for field in fields(Claim)]
-    columns = [text(key.capitalize(), key) for key in keys]
     return Table("audit", "The paper's claims", keys, [asdict(claim) for claim in claims], columns, [NOTE])
+
+
+def audit_parts(audit: Table) -> list[Table]:
+    parts = (
+        replace(
+            audit,
+            name=f"audit-{title.lower().replace(' ', '-')}",
+            title=title,
+            rows=[row for row in audit.rows if (row["verdict"], row["weight"]) == kind],
+            notes=(),
+        )
+        for kind, title in _PARTS.items()
+    )
+    return [part for part in parts if part.rows]
+
+
+def _place(claim: Claim) -> tuple[int, bool]:
+    """Within what matters most, Table 2's claims stay together."""
+    is_later = claim.weight == "major" and not claim.claim.startswith("Table 2")
+    return list(_PARTS).index((claim.verdict, claim.weight)), is_later
+
+
+def _show_verdict(row: Row) -> str:
+    return "last digit only" if row["weight"] == "rounding" else str(row["verdict"])
