@@ -27,7 +27,7 @@ def report(
     from dccbench.report.evidence import Evidence
     from dccbench.report.page import write_page
 
-    write_page(Evidence(folders, against or ()), page, figures)
+    plots = write_page(Evidence(folders, against or (), by_label=True), page, figures)
     print(f"Report: {page}")
-    if figures:
-        print(f"Plots:  {figures}")
+    if plots:
+        print(f"Plots:  {figures} ({len(plots)} file{'s' * (len(plots) > 1)})")

@@ -51,8 +51,8 @@ def test_the_gate_and_the_residual_are_told_apart(tmp_path):
     average = rows["Two residuals against one, on average"]
     assert float(average["adjusted_p"]) > float(average["p"])
     answers = {str(each.question): each.answer for each in findings_of(Evidence([tmp_path]).studies[0])}
-    assert answers["Does the second residual help?"] == "Yes."
-    assert answers["Does the gate help?"].startswith("No comparison shows a gain")
+    assert answers["Does the second residual help?"] == "Yes, by 5.0 to 9.0 points."
+    assert answers["Does the gate help?"].startswith("No, it costs 2.0 to 4.0 points in 2 of 3 comparisons.")
 
 
 def test_a_comparison_with_no_finished_seed_does_not_weaken_the_answer(tmp_path):
@@ -64,7 +64,7 @@ def test_a_comparison_with_no_finished_seed_does_not_weaken_the_answer(tmp_path)
 
     assert (
         findings_of(Evidence([tmp_path]).studies[0])[0].answer
-        == "Yes. Some comparisons are not measured yet."
+        == "Yes, by 10.1 points. Some comparisons are not measured yet."
     )
 
 

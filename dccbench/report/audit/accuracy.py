@@ -116,10 +116,9 @@ def _leads_under_one_protocol(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
             epochs, failed = group.spec.budget.epochs, len(group.failed_seeds)
             seeds = f"{len(group.results)} seed{'s' * (len(group.results) > 1)}"
             finding = (
-                f"Fine-tuned here for {epochs:g} epoch{'s' * (epochs != 1)}, {name} reaches "
-                f"{group.top1:.1f}% ({seeds}{f', leaving out {failed} that failed' * bool(failed)}): "
-                f"{gain:.1f} points above the score that the paper prints for it, "
-                f"where DCCNet's printed lead is {ours - theirs:.1f}."
+                f"Fine-tuned here for {epochs:g} epoch{'s' * (epochs != 1)}, the baseline {name} reaches "
+                f"{group.top1:.1f}% ({seeds}{f', leaving out {failed} that failed' * bool(failed)}), "
+                f"{gain:.1f} points above its printed score. The paper has DCCNet {ours - theirs:.1f} ahead."
             )
             measured = replace(measured, weight="major", finding=finding)
         yield _with_mark(measured, protocol_runs, [row])

@@ -14,9 +14,6 @@ from dccbench.report.scaling.words import (
     sizes_text,
 )
 
-# Halfway from N to N². Timings cannot tell N from N log N, whose exponent at these sizes is about 1.1.
-DIVIDING_EXPONENT = 1.5
-
 
 def complexity_claims(sweep: Scaling | None) -> Iterator[Claim]:
     yield _growth(sweep, "dcc_fft", "mixer")
@@ -40,9 +37,9 @@ def _growth(sweep: Scaling | None, mixer: Mixer, scope: Scope) -> Claim:
         f"{sizes_text(fit.tokens)} tokens; back end {' and '.join(fit.backends)}; "
         f"nearest law {fit.growth.best_law}; {conditions_text(sweep)}"
     )
-    if fit.growth.low <= DIVIDING_EXPONENT <= fit.growth.high:
+    if (holds := fit.growth.is_subquadratic) is None:
         return Claim(claim, paper, measured, "not measured", f"the interval is too wide to tell; {note}")
-    return Claim(claim, paper, measured, verdict_of(fit.growth.high < DIVIDING_EXPONENT), note)
+    return Claim(claim, paper, measured, verdict_of(holds), note)
 
 
 def _growth_against_attention(sweep: Scaling | None) -> Claim:

@@ -9,6 +9,8 @@ import numpy as np
 from dccbench.report.stats.intervals import t_margin
 
 MIN_POINTS = 3
+# Halfway from N to N². Timings cannot tell N from N log N, whose exponent at these sizes is about 1.1.
+DIVIDING_EXPONENT = 1.5
 LAWS: dict[str, Callable[[float], float]] = {
     "N": lambda tokens: tokens,
     "N log N": lambda tokens: tokens * math.log(tokens),
@@ -25,6 +27,11 @@ class Growth:
     high: float
     # The root mean square of ln(cost / fit). When small, it is the typical relative error.
     misfits: dict[str, float]
+
+    @property
+    def is_subquadratic(self) -> bool | None:
+        """None where the interval is too wide to tell."""
+        return None if self.low <= DIVIDING_EXPONENT <= self.high else self.high < DIVIDING_EXPONENT
 
     @property
     def best_law(self) -> str:

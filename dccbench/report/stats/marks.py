@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+MOST_SUBJECTS = 4
+
 
 class Symbol(StrEnum):
     UNLIKE = "†"
@@ -43,11 +45,18 @@ def marked(text: str, marks: Iterable[Mark]) -> str:
     return text and f"{text} {''.join(symbol for symbol in Symbol if symbol in used)}".rstrip()
 
 
+def _some(subjects: list[str]) -> str:
+    """A grid can mark a hundred rows alike, and each of them carries the symbol anyway."""
+    if len(subjects) <= MOST_SUBJECTS:
+        return "; ".join(subjects)
+    return f"{subjects[0]} and {len(subjects) - 1} others"
+
+
 def mark_notes(marks: Iterable[Mark]) -> list[str]:
     subjects: dict[tuple[Symbol, str], dict[str, None]] = defaultdict(dict)
     for mark in sorted(marks, key=lambda mark: list(Symbol).index(mark.symbol)):
         subjects[mark.symbol, mark.detail][mark.subject] = None
     return [
-        f"{symbol} {_NOTES[symbol].format(subjects='; '.join(names), detail=detail)}"
+        f"{symbol} {_NOTES[symbol].format(subjects=_some(list(names)), detail=detail)}"
         for (symbol, detail), names in subjects.items()
     ]

@@ -85,8 +85,8 @@ class Study:
         return bool(self.rule.search) or any(group.is_published for group in self.groups)
 
     @property
-    def notes(self) -> list[str]:
-        return mark_notes(mark for group in self.groups for mark in (*group.marks, *group.count_marks))
+    def score_notes(self) -> list[str]:
+        return mark_notes(mark for group in self.groups for mark in group.marks)
 
     @property
     def sizes(self) -> str:

@@ -7,7 +7,7 @@ from dccbench.records.costs import ModelCost
 from dccbench.records.formats import Cost, Result
 from dccbench.report.stats.groups import Group
 from dccbench.report.stats.marks import Symbol, mark_notes, marked, marks_on
-from dccbench.report.tables.table import COUNT_OR_NONE, NUMBER, TEXT, Column, Row, decimals_for, number
+from dccbench.report.tables.table import COUNT_OR_NONE, NUMBER, TEXT, Column, Row, decimals_for, number, spare
 
 COST_KEYS = {"params": COUNT_OR_NONE, "gmacs": NUMBER, "gmacs_without_fft": NUMBER}
 CAVEAT_KEYS = {"regularisation": TEXT, "macs_note": TEXT}
@@ -81,7 +81,7 @@ def measured_columns(rows: Sequence[Row]) -> tuple[Column, ...]:
 
     return (
         TOP1_COLUMN,
-        score_column("Top-5", "top5"),
+        spare(score_column("Top-5", "top5")),
         Column("Seeds", _show_seeds),
         number("Params (M)", "params", ".2f", 1e-6),
         Column("GMACs", show_gmacs),

@@ -53,7 +53,10 @@ def score_interval(study: Study, group: Group) -> tuple[float, float] | None:
 
 
 def ranking_table(studies: Sequence[Study]) -> Table:
-    ranked = [study for study in studies if study.has_ranking]
+    return scores_table([study for study in studies if study.has_ranking])
+
+
+def scores_table(ranked: Sequence[Study]) -> Table:
     rows = [_row(study, group) for study in ranked for group in study.ranked]
     top1, _, *others = measured_columns(rows)
     columns = (

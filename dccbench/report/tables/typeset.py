@@ -74,7 +74,7 @@ def wrap(text: str, width: float) -> list[str]:
 def lay_out(table: "Table") -> Layout:
     columns = list(table.columns)
     cells = [table.even_cells(column) for column in columns]
-    spans = [_span(column, own) for column, own in zip(columns, cells, strict=True)]
+    spans = [_span(column, own, bool(table.best)) for column, own in zip(columns, cells, strict=True)]
     if _total(_wrapped(spans, _READABLE)) > PAGE:
         kept = [place for place, column in enumerate(columns) if not column.is_spare]
         columns, cells, spans = [columns[k] for k in kept], [cells[k] for k in kept], [spans[k] for k in kept]
@@ -91,11 +91,11 @@ def lay_out(table: "Table") -> Layout:
     return Layout(columns, cells, widths, room == PAGE, parts)
 
 
-def _span(column: "Column", cells: Sequence[str]) -> tuple[float, float]:
+def _span(column: "Column", cells: Sequence[str], has_bold: bool) -> tuple[float, float]:
     """Return the least width that it can be wrapped to, and the width at which no cell is wrapped."""
     figures = [cell for cell in cells if column.numeric and not re.search(r"[^\W\d]{3}", cell)]
     words = [piece for text in (column.heading, *cells) for word in text.split(" ") for piece in pieces(word)]
-    least = max(map(width_of, (*figures, *words))) * (_BOLD if column.is_score else 1)
+    least = max(map(width_of, (*figures, *words))) * (_BOLD if column.is_score and has_bold else 1)
     return least, max([least, *map(width_of, cells)])
 
 

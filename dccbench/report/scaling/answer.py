@@ -1,0 +1,36 @@
+"""The answer that a sweep gives to whether the cost is O(N log N)."""
+
+from dccbench.records.scaling import PAPER_MIXERS, RIVAL, Mixer, Scaling
+from dccbench.report.scaling.curves import fit_curve, race
+from dccbench.report.scaling.words import figure_text, race_text, sizes_text
+
+QUESTION = "Is the cost O(N log N)?"
+
+
+def growth_answer(record: Scaling) -> str:
+    """Of DCC by FFT, as the paper computes it. The audit judges the same fit."""
+    own, rival = (fit_curve(record, mixer, "mixer", "forward", "time") for mixer in ("dcc_fft", RIVAL))
+    if not own:
+        return "Not measured: too few sizes were timed."
+    verdict = {True: "Yes, as far as timings can tell.", False: "No.", None: "These timings cannot tell."}
+    beside = f", and attention's to the power {rival.growth.exponent:.2f}" if rival else ""
+    device = "CPU" if record.hardware.device == "cpu" else "GPU"
+    return (
+        f"{verdict[own.growth.is_subquadratic]} On a {device}, the time of DCCNet's mixer grows as "
+        f"the number of tokens to the power {own.growth.exponent:.2f}{beside}."
+    )
+
+
+def speed_answers(record: Scaling) -> list[str]:
+    """Added mixers come first, since they are what their user came for."""
+    added = [mixer for mixer in record.mixers() if mixer not in PAPER_MIXERS]
+    return [said for mixer in (*added, "dcc") if (said := _speed(record, mixer))]
+
+
+def _speed(record: Scaling, mixer: Mixer) -> str:
+    if not (result := race(record, mixer, "mixer", "forward")):
+        return ""
+    return (
+        f"Against fused attention, from {sizes_text(result.tokens)} tokens, {record.label(mixer)} is "
+        f"{race_text(result)}. At the largest, it runs at {figure_text(result.speedups[-1])} times the speed."
+    )
