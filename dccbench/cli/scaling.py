@@ -136,4 +136,5 @@ def _print_sweep(record: "Scaling", out: Path) -> None:
     print(*map(printable, scaling_findings(record)), "", sep="\n")
     print(f"Sweep:  {out / CSV_NAME} and {out / record.FILE_NAME}")
     print(f"Tables: {out / 'tables'} (scaling*, as .csv, .md and .tex)")
-    print(f"Plots:  {out / 'figures'} (scaling*, as .png and .pdf)")
+    if any((out / "figures").glob("scaling*")):
+        print(f"Plots:  {out / 'figures'} (scaling*, as .png and .pdf)")

@@ -28,7 +28,7 @@ def measured(monkeypatch):
         )
 
     monkeypatch.setattr(sweep, "_point", point)
-    monkeypatch.setattr("dccbench.report.figures.scaling.scaling_figures", lambda record: {})
+    monkeypatch.setattr("dccbench.report.figures.scaling.scaling_plots", lambda record: [])
     return calls
 
 

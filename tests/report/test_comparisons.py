@@ -7,10 +7,8 @@ from scipy import stats
 from dccbench.records.correct import Correct
 from dccbench.records.folder import prepare
 from dccbench.report.evidence import Evidence
-from dccbench.report.figures.style import look_of
 from dccbench.report.stats.findings import findings_of
 from dccbench.spec.model import load_model
-from dccbench.spec.suite import load_suite
 from tests.made_up_runs import spec, store
 from tests.support import read_csv, refused, succeed
 
@@ -160,9 +158,3 @@ def test_the_ablation_table_takes_whole_budgets_alone_and_counts_every_arm(tmp_p
 )
 def test_each_arm_changes_one_thing(size, arm, base, change):
     assert load_model(arm.format(size), 32).arguments == load_model(base.format(size), 32).arguments | change
-
-
-@pytest.mark.parametrize("suite", ["ablation-nano", "ablation", "cifar100", "mixers-nano"])
-def test_a_suites_models_differ_in_colour(suite):
-    models = load_suite(suite).models
-    assert len({look_of(model).colour for model in models}) == len(models)

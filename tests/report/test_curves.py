@@ -43,17 +43,22 @@ def test_finished_seeds_share_a_line_and_an_unfinished_run_has_its_own(tmp_path)
     assert loss.figure.axes[0].get_yscale() == "log"
 
 
-def test_everything_logged_is_drawn_before_any_run_has_finished(tmp_path):
+def test_every_logged_line_is_drawn_before_any_run_has_finished(tmp_path):
     log(tmp_path, 0, "unfinished", [4, 2])
 
     found = plots(tmp_path)
 
     assert {name: lines(plot) for name, plot in found.items()} == {
-        "curves-top1": [(":", [40])],
         "curves-loss": [(":", [4, 2])],
-        "curves-held-out-loss": [(":", [2.5])],
         "curves-lr": [(":", [0.1, 0.1])],
         "curves-grad-norm": [(":", [3, 3])],
         "curves-speed": [(":", [500, 500])],
     }
     assert found["curves-loss"].figure.axes[0].lines[0].get_xdata() == pytest.approx([0.5, 1], abs=0.02)
+
+
+def test_one_finished_model_gets_no_single_point_and_nothing_to_watch(tmp_path):
+    for seed in range(3):
+        log(tmp_path, seed, 60, [4, 2])
+
+    assert list(plots(tmp_path)) == ["curves-loss", "curves-grad-norm"]

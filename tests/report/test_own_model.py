@@ -11,8 +11,7 @@ import dccbench
 from dccbench.cluster.submission import snapshot_code
 from dccbench.records.published import published_files
 from dccbench.report.evidence import Evidence
-from dccbench.report.figures.axes import axis_plots
-from dccbench.report.figures.studies import study_plots
+from dccbench.report.figures.gallery import study_plots
 from tests.made_up_runs import launch, store_study
 from tests.support import ROOT, read_csv, succeed
 
@@ -103,7 +102,7 @@ def test_its_label_and_its_caveats_are_in_every_table_and_plot(train, tmp_path):
         assert "The MACs of My mixer: incomplete, without aten.sort." in text
     assert "| My mixer |" in (tmp_path / "tables" / "search.md").read_text()
     (study,) = Evidence([tmp_path]).studies
-    for plot in (*study_plots(study), *axis_plots(study)):
+    for plot in study_plots(study):
         texts = (
             plot.figure.legends[0].get_texts()
             if plot.figure.legends

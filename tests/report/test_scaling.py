@@ -6,8 +6,7 @@ import pytest
 from scipy import optimize
 
 from dccbench.records.scaling import PAPER_MIXERS, Scaling, fullest_sweep
-from dccbench.report.figures.scaling import scaling_figures
-from dccbench.report.figures.style import house_style, render
+from dccbench.report.figures.scaling import scaling_plots
 from dccbench.report.scaling.curves import fit_curve
 from dccbench.report.scaling.findings import scaling_findings, scaling_tables, write_scaling
 from dccbench.report.tables.table import to_latex
@@ -118,12 +117,16 @@ def test_a_fit_keeps_to_the_last_back_end_or_says_that_it_could_not():
     assert "The fit spans the back ends matmul and fft" in scaling_findings(stepped(12544))[1]
 
 
-def test_plots_are_log_log_with_slopes_limits_and_hardware():
-    figure = scaling_figures(made_up_sweep())["scaling_time"]
+def plot_of(record, name):
+    return next(plot for plot in scaling_plots(record) if plot.name == name)
 
-    assert {(axes.get_xscale(), axes.get_yscale()) for axes in figure.axes} == {("log", "log")}
-    assert "Made-up CPU" in figure.get_suptitle()
-    axes = figure.axes[0]
+
+def test_plots_are_log_log_with_slopes_limits_and_hardware():
+    plot = plot_of(made_up_sweep(), "scaling_time_all")
+
+    assert {(axes.get_xscale(), axes.get_yscale()) for axes in plot.figure.axes} == {("log", "log")}
+    assert "Made-up CPU" in plot.caption
+    axes = plot.figure.axes[0]
     assert [label.get_text() for label in axes.texts] == ["N", "N log N", "N²"]
     *_, quadratic = (line for line in axes.lines if line.get_linestyle() == ":")
     tokens, heights = quadratic.get_data()
@@ -131,13 +134,17 @@ def test_plots_are_log_log_with_slopes_limits_and_hardware():
     assert [line.get_xdata()[0] for line in axes.lines if "out of memory" in line.get_label()] == [12544]
 
 
-def test_a_sweep_stopped_before_its_first_point_is_still_reported():
+def test_a_sweep_stopped_before_its_first_point_is_still_reported(tmp_path):
     record = empty_sweep()
+    (tmp_path / "figures").mkdir()
+    for name in ("scaling_time.png", "scaling_mine.png"):
+        (tmp_path / "figures" / name).touch()
+
+    write_scaling(record, tmp_path)
 
     assert [len(table.rows) for table in scaling_tables(record)] == [0, 0, 0, 0]
     assert "unfinished: 0 of 162 points" in scaling_findings(record)[0]
-    with house_style():
-        assert render(scaling_figures(record)["scaling_time"], "png").startswith(b"\x89PNG")
+    assert [path.name for path in (tmp_path / "figures").iterdir()] == ["scaling_mine.png"]
 
 
 @needs_program("pdflatex")
@@ -194,7 +201,7 @@ def test_a_version_2_record_opens_with_its_own_mixers(with_models):
 
 def test_a_count_that_is_not_plain_is_marked_in_the_table_and_the_plot(with_models):
     alone, *_ = scaling_tables(with_models)
-    legend = scaling_figures(with_models)["scaling_macs"].legends[0]
+    legend = plot_of(with_models, "scaling_macs").figure.legends[0]
 
     marked = {cells[0] for cells in alone.cells() if cells[3].endswith("*")}
     assert marked == {"Pooling-nano", "4×4 windows"}

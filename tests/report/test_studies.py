@@ -9,7 +9,7 @@ from scipy import stats
 import dccbench
 from dccbench.report.evidence import Evidence
 from dccbench.report.figures.axes import axis_plots
-from dccbench.report.figures.studies import study_plots
+from dccbench.report.figures.gallery import study_plots
 from dccbench.report.results import Results
 from dccbench.spec.suite import load_suite
 from tests.made_up_runs import spec, standard_data, store, store_study
@@ -119,10 +119,15 @@ def test_a_choice_at_the_edge_is_marked_wherever_its_score_is(tuned):
         text = written(out, f"{name}.md")
         assert text.count("‡") == marks + 1
         assert "choice of lr is at its edge for gfnet_nano; deit_nano" in text
-    ranking, effects, macs, _ = study_plots(*Evidence([out]).studies)
+    ranking, effects, search = study_plots(*Evidence([out]).studies)
     assert ranking.figure.axes[0].get_yticklabels()[0].get_text() == "gfnet_nano ‡"
-    assert effects.figure.axes[0].get_yticklabels()[0].get_text() == "DCCNet against GFNet ‡"
-    assert legend(macs) == ["dccnet_nano", "gfnet_nano ‡", "deit_nano ‡"]
+    assert effects.figure.axes[0].get_yticklabels()[0].get_text().split() == [
+        "DCCNet",
+        "against",
+        "GFNet",
+        "‡",
+    ]
+    assert legend(search) == ["dccnet_nano", "gfnet_nano ‡", "deit_nano ‡"]
 
 
 def test_the_ranking_has_intervals_over_seeds(tuned):
@@ -239,7 +244,7 @@ def test_a_grid_compares_models_at_each_point_and_points_within_each_model(grid)
 def test_a_grids_plots_follow_each_axis_and_join_sizes(grid):
     study = next(study for study in Evidence([grid[0]]).studies if study.record)
 
-    plots = {plot.name: plot for plot in (*axis_plots(study), *study_plots(study))}
+    plots = {plot.name: plot for plot in study_plots(study)}
 
     assert legend(plots["grid-mixup"])[:2] == ["dccnet_nano, embed_dim = 32", "gfnet_nano, embed_dim = 32"]
     low, high = plots["grid-mixup"].figure.axes[0].lines[0].get_xydata()

@@ -6,7 +6,7 @@ from dccbench.records.folder import WEIGHTS
 from dccbench.records.probes import bundled_probes
 from dccbench.report.audit.table import audit_table
 from dccbench.report.evidence import Evidence
-from dccbench.report.figures.studies import study_plots
+from dccbench.report.figures.gallery import study_plots
 from dccbench.report.results import Results
 from tests.made_up_runs import launch, spec, store
 from tests.support import read_csv, succeed
@@ -93,6 +93,8 @@ def test_the_mark_follows_the_mean_everywhere(tmp_path):
     assert [(row["measured"], what in row["note"]) for row in audit.rows if "†" in row["measured"]] == [
         ("60.50 †", True)
     ]
-    effects, accuracy, *_ = (plot.figure for plot in study_plots(*results.evidence.studies))
-    assert effects.axes[0].get_yticklabels()[0].get_text() == "DCCNet against DeiT †"
-    assert [text.get_text() for text in accuracy.legends[0].get_texts()] == ["dccnet_ti", "deit_ti †"]
+    (ranking,) = study_plots(*results.evidence.studies)
+    assert [each.get_text() for each in ranking.figure.axes[0].get_yticklabels()] == [
+        "dccnet_ti",
+        "deit_ti †",
+    ]

@@ -1,242 +1,153 @@
-"""A sweep on log-log axes, with reference slopes and the sizes that overran a limit."""
+"""A sweep's figures, and what their captions must say."""
 
-import math
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from itertools import product
+from collections.abc import Iterator, Sequence
+from itertools import groupby, product
+from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
-from matplotlib.transforms import ScaledTranslation
 
-from dccbench.records.scaling import (
-    MODES,
-    NAIVE,
-    PAPER_MIXERS,
-    RIVAL,
-    SCOPES,
-    Limit,
-    Mixer,
-    Mode,
-    Overrun,
-    Scaling,
-    Scope,
-)
-from dccbench.report.figures.style import (
-    BLACK,
-    GREY,
-    INDIGO,
-    ORANGE,
-    PINK,
-    SKY,
-    TEAL,
-    WINE,
-    Look,
-    house_style,
-    look_of,
-    shorten,
-)
-from dccbench.report.scaling.curves import Quantity, curve, race
-from dccbench.report.scaling.growth import LAWS
-from dccbench.report.scaling.words import LIMIT_NAMES, MODE_NAMES, SCOPE_NAMES, conditions_text
+from dccbench.records.scaling import MODES, PAPER_MIXERS, RIVAL, SCOPES, Mixer, Mode, Scaling, Scope
+from dccbench.report.figures.labels import fitted, height_inches
+from dccbench.report.figures.layout import lay_out, start_figure
+from dccbench.report.figures.looks import GREY
+from dccbench.report.figures.scaling_lines import Lines, draw_laws, fit_height, frame, is_own
+from dccbench.report.figures.scaling_panels import cost_figure, speedup_figure
+from dccbench.report.figures.style import Plot, house_style, save
+from dccbench.report.scaling.curves import curve
+from dccbench.report.scaling.words import MODE_NAMES, SCOPE_NAMES, overrun_text, sizes_text
+from dccbench.report.stats.unlike import hardware_text
 
-_WIDTH_INCHES = 7.0
-_AXIS_LABELS: dict[Quantity, str] = {
-    "time": "Time for a batch (ms)",
-    "memory": "Peak memory (MiB)",
-    "macs": "GMACs for an image",
-}
-_LIMIT_MARKERS: dict[Limit, str] = {"out_of_memory": "X", "out_of_time": "D", "failed": "s", "crashed": "P"}
-_SPARE_COLOURS = (ORANGE, PINK, INDIGO, WINE, TEAL, BLACK, GREY)
-_LEGEND_ROW_INCHES = 0.18
-# The curves come in two close pairs. The second of each is dashed and hollow, so that both show.
-_HOLLOW: tuple[Mixer, ...] = ("global_filter", NAIVE)
+_LABEL_INCHES, _LABEL_GAP_INCHES = 0.8, 0.04
+_LAWS = "Dotted lines are reference slopes."
+_LIMITS = "The grey strip marks the first size that a mixer could not run."
 
 
-def scaling_figures(record: Scaling) -> dict[str, Figure]:
-    """Return the plots by file name. Save them inside `house_style`."""
+def write_scaling_plots(record: Scaling, folder: Path) -> None:
+    # A sweep that began again may have too few points for a plot, and must not keep the last one's.
+    for name, kind in product(("time", "time_all", "memory", "macs", "speedup"), ("png", "pdf")):
+        (folder / f"scaling_{name}.{kind}").unlink(missing_ok=True)
     with house_style():
-        return {
-            "scaling_time": _cost_figure(record, "time", MODES),
-            "scaling_memory": _cost_figure(record, "memory", MODES),
-            "scaling_macs": _cost_figure(record, "macs", ["forward"]),
-            "scaling_speedup": _speedup_figure(record),
-        }
+        for plot in scaling_plots(record):
+            save(plot.figure, folder, plot.name)
 
 
-def _cost_figure(record: Scaling, quantity: Quantity, modes: Sequence[Mode]) -> Figure:
-    figure = Figure(figsize=(_WIDTH_INCHES, 0.8 + 2.5 * len(modes)))
-    grid = figure.subplots(len(modes), len(SCOPES), squeeze=False)
-    # MACs are the same on every back end.
-    mixers = [mixer for mixer in record.mixers() if (mixer, quantity) != ("dcc_fft", "macs")]
-    limits: set[Limit] = set()
-    for axes, (mode, scope) in zip(grid.flat, product(modes, SCOPES), strict=True):
-        _frame(axes, record, scope, mode, _AXIS_LABELS[quantity])
-        scale = 1e-9 if quantity == "macs" else 1
-        curves = {
-            mixer: {n: value * scale for n, value in curve(record, mixer, scope, mode, quantity).items()}
-            for mixer in mixers
-            if mixer in record.mixers(scope)
-        }
-        for mixer, values in curves.items():
-            axes.add_line(_line(record, mixer, list(values), list(values.values())))
-            if quantity == "time":
-                _draw_quartiles(axes, record, mixer, scope, mode)
-        _draw_laws(axes, curves["dcc"], curves[NAIVE])
-        _fit_height(axes)
-        if quantity != "macs":
-            limits |= _mark_overruns(axes, record, scope, mode)
-    noted = {point.mixer for point in record.points if point.macs_note and quantity == "macs"}
-    _finish(figure, record, mixers, limits, noted)
-    return figure
-
-
-def _speedup_figure(record: Scaling) -> Figure:
-    figure = Figure(figsize=(_WIDTH_INCHES, 5.8))
-    grid = figure.subplots(len(MODES), len(SCOPES), squeeze=False)
-    mixers = [mixer for mixer in record.mixers() if mixer != RIVAL]
-    for axes, (mode, scope) in zip(grid.flat, product(MODES, SCOPES), strict=True):
-        _frame(axes, record, scope, mode, "Speed-up over fused attention")
-        axes.axhline(1, color=look_of(RIVAL).colour, linewidth=1)
-        for mixer in mixers:
-            if result := race(record, mixer, scope, mode):
-                axes.add_line(_line(record, mixer, result.tokens, result.speedups))
-        _fit_height(axes)
-    _finish(figure, record, mixers, set())
-    return figure
-
-
-def _frame(axes: Axes, record: Scaling, scope: Scope, mode: Mode, y_label: str) -> None:
-    tokens = [side**2 for side in record.settings.sides]
-    axes.set(xscale="log", yscale="log", xlabel="Tokens, N", ylabel=y_label)
-    axes.set_title(f"{SCOPE_NAMES[scope].capitalize()}, {MODE_NAMES[mode]}")
-    # The margin on the right holds the reference slopes' names.
-    axes.set_xlim(tokens[0] / 1.25, tokens[-1] * max(1.25, (tokens[-1] / tokens[0]) ** 0.2))
-    ticks = tokens[::2] if len(tokens) > 5 else tokens
-    axes.set_xticks(ticks, [f"{count:,}" for count in ticks])
-    axes.minorticks_off()  # drawing them takes longer than all the rest
-
-
-def _fit_height(axes: Axes) -> None:
-    """Leave room at the top for the marks of overruns, and show at least a decade."""
-    if not math.isfinite(axes.dataLim.ymax):
-        axes.set_ylim(1, 10)
-        axes.yaxis.set_major_locator(NullLocator())
-        axes.text(0.5, 0.5, "Nothing was measured", transform=axes.transAxes, color=GREY, ha="center")
+def scaling_plots(record: Scaling) -> Iterator[Plot]:
+    """Those with more than one point. Use this inside `house_style`."""
+    main = [mixer for mixer in record.mixers() if mixer in ("dcc", RIVAL) or is_own(record, mixer)]
+    conditions = _conditions(record)
+    if _has_points(record, main, ["mixer"], ["forward"]):
+        said = [
+            f"Time of one mixer's forward pass against the number of tokens, {conditions}.",
+            f"Bars are quartiles. {_LAWS}",
+            *_overruns(record, main),
+            *_missing(record, main, ["mixer"], ["forward"]),
+        ]
+        yield Plot("scaling_time", " ".join(said), _main_figure(record, main))
+    if not _has_points(record, record.mixers(), SCOPES, MODES):
         return
-    low, high = axes.dataLim.intervaly
-    span = max(high / low, 10)
-    axes.set_ylim(low / span**0.05, low * span**1.2)
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 50 else (1,), numticks=12))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    missing = list(_missing(record, record.mixers(), SCOPES, MODES))
+    limits = [_LIMITS] if any(point.overrun for point in record.points) else []
+    said = [f"Time of every mixer against the number of tokens, {conditions}.", _LAWS, *limits, *missing]
+    yield Plot("scaling_time_all", " ".join(said), cost_figure(record, "time", MODES))
+    said = [f"Peak memory against the number of tokens, {conditions}.", _LAWS, *limits, *missing]
+    yield Plot("scaling_memory", " ".join(said), cost_figure(record, "memory", MODES))
+    said = [f"MACs against the number of tokens, at width {record.settings.network.width}.", _LAWS]
+    if any(point.macs_note for point in record.points):
+        said.append("* The count is incomplete or declared: see the table.")
+    said += _missing(record, record.mixers(), SCOPES, ["forward"])
+    yield Plot("scaling_macs", " ".join(said), cost_figure(record, "macs", ["forward"]))
+    said = [f"Speed relative to fused attention, {conditions}. Above 1, a mixer is the faster.", *missing]
+    yield Plot("scaling_speedup", " ".join(said), speedup_figure(record))
 
 
-def _look(record: Scaling, mixer: Mixer) -> Look:
-    """A model keeps the look that it has in other plots, unless an earlier curve here has its colour."""
-    looks: dict[Mixer, Look] = {}
-    for name in record.mixers():
-        look = Look(SKY, ".") if name == "dcc_fft" else look_of(name)
-        taken = {each.colour for each in looks.values()}
-        colour = next((each for each in (look.colour, *_SPARE_COLOURS) if each not in taken), look.colour)
-        looks[name] = Look(colour, look.marker)
-    return looks[mixer]
+def _has_points(
+    record: Scaling, mixers: Sequence[Mixer], scopes: Sequence[Scope], modes: Sequence[Mode]
+) -> bool:
+    return sum(len(curve(record, *each, "time")) for each in product(mixers, scopes, modes)) > 1
 
 
-def _line(record: Scaling, mixer: Mixer, tokens: Sequence[int] = (), values: Sequence[float] = ()) -> Line2D:
-    look, hollow = _look(record, mixer), mixer in _HOLLOW
-    return Line2D(
-        tokens,
-        values,
-        color=look.colour,
-        linewidth=1.2,
-        linestyle="--" if hollow else "-",
-        marker=look.marker,
-        markersize=5.5 if hollow else 4,
-        markerfacecolor="none" if hollow else look.colour,
-        zorder=3,
-    )
+def _conditions(record: Scaling) -> str:
+    settings = record.settings
+    parts = [
+        *(f"torch {version}" for name, version in record.libraries.items() if name == "torch"),
+        settings.precision,
+        f"batch {settings.batch}",
+        f"width {settings.network.width}",
+        *(["quick sweep"] if settings.quick else []),
+    ]
+    return f"on {hardware_text(record.hardware)} ({', '.join(parts)})"
 
 
-def _draw_quartiles(axes: Axes, record: Scaling, mixer: Mixer, scope: Scope, mode: Mode) -> None:
-    for point in record.series(mixer, scope, mode):
-        if point.measured:
-            axes.vlines(point.tokens, point.measured.q1_ms, point.measured.q3_ms, _look(record, mixer).colour)
+def _overruns(record: Scaling, mixers: Sequence[Mixer]) -> Iterator[str]:
+    for mixer in mixers:
+        points = record.series(mixer, "mixer", "forward")
+        for limit, run in groupby(points, key=lambda point: point.overrun and point.overrun.limit):
+            first, *_ = stretch = list(run)
+            if limit and first.overrun:
+                sizes = sizes_text(tuple(point.tokens for point in stretch))
+                yield f"{record.label(mixer)} at {sizes} tokens: {overrun_text(first.overrun)}."
 
 
-def _draw_laws(axes: Axes, fourier: dict[int, float], quadratic: dict[int, float]) -> None:
-    """Draw N and N log N under DCC's curve, and N² over naive attention's, from the middle on."""
-    for name, values, offset in (("N", fourier, 0.25), ("N log N", fourier, 0.55), ("N²", quadratic, 2.5)):
-        tokens = list(values)[(len(values) - 1) // 2 :]
-        if len(tokens) < 2:
-            continue
-        law = LAWS[name]
-        factor = offset * (max if offset > 1 else min)(values[count] / law(count) for count in tokens)
-        heights = [factor * law(count) for count in tokens]
-        axes.plot(tokens, heights, color=GREY, linewidth=0.8, linestyle=":")
-        axes.annotate(
-            name,
-            (tokens[-1], heights[-1]),
-            xytext=(4, 0),
-            textcoords="offset points",
-            color=GREY,
-            fontsize=7.5,
-            va="center",
-        )
+def _missing(
+    record: Scaling, mixers: Sequence[Mixer], scopes: Sequence[Scope], modes: Sequence[Mode]
+) -> Iterator[str]:
+    """What a sweep that was stopped lacks in these panels."""
+    places = [p for p in record.missing() if p[0] in mixers and p[1] in scopes and p[2] in modes]
+    gaps = []
+    for (scope, mode), own in groupby(places, key=lambda place: place[1:3]):
+        names, _, _, tokens = zip(*own, strict=True)
+        who = ", ".join(map(record.label, dict.fromkeys(names)))
+        sizes = sizes_text(tuple(sorted(set(tokens))))
+        gaps.append(f"{who} at {sizes} tokens ({SCOPE_NAMES[scope]}, {MODE_NAMES[mode]})")
+    if gaps:
+        count = f"{len(places)} point{'s were' if len(places) > 1 else ' was'}"
+        yield f"{count} not measured: {'; '.join(gaps)}."
 
 
-def _mark_overruns(axes: Axes, record: Scaling, scope: Scope, mode: Mode) -> set[Limit]:
-    """Mark each curve's first overrun of each kind along the top, where it cannot be read as a value."""
-    by_size: dict[int, list[tuple[Mixer, Overrun]]] = defaultdict(list)
-    for mixer in record.mixers(scope):
-        points = reversed(record.series(mixer, scope, mode))
-        first = {point.overrun.limit: (point.tokens, point.overrun) for point in points if point.overrun}
-        for tokens, overrun in first.values():
-            by_size[tokens].append((mixer, overrun))
-    if by_size:
-        axes.add_artist(Rectangle((0, 0.91), 1, 0.09, transform=axes.transAxes, color="#F0F0F0", zorder=2))
-    for tokens, overruns in by_size.items():
-        for place, (mixer, overrun) in enumerate(overruns):
-            aside_inches = 0.09 * (place - (len(overruns) - 1) / 2)
-            aside = ScaledTranslation(aside_inches, 0, axes.figure.dpi_scale_trans)
-            mark = _mark(overrun.limit, _look(record, mixer).colour, filled=overrun.basis == "observed")
-            mark.set(data=([tokens], [0.955]), transform=axes.get_xaxis_transform() + aside, clip_on=False)
-            axes.add_artist(mark)
-    return {overrun.limit for overruns in by_size.values() for _, overrun in overruns}
+def _main_figure(record: Scaling, mixers: Sequence[Mixer]) -> Figure:
+    figure, lines = start_figure(), Lines(record)
+    (axes,) = figure.axes
+    frame(axes, record, "Forward time (ms)", most_ticks=3)
+    curves = {mixer: own for mixer in mixers if (own := curve(record, mixer, "mixer", "forward", "time"))}
+    for mixer, values in curves.items():
+        line = axes.add_line(lines.line(mixer, values))
+        # A user's mixer often lies on one of the paper's, which then shows on both sides of it.
+        line.set(**({"linewidth": 1.8, "markersize": 4} if mixer in PAPER_MIXERS else {"markersize": 8}))
+        lines.draw_quartiles(axes, mixer, "mixer", "forward")
+    laws = draw_laws(axes, {"N log N": curves.get("dcc", {})}, {"N²": curves.get(RIVAL, {})})
+    fit_height(axes)
+    names = fitted([record.label(mixer) for mixer in curves], _LABEL_INCHES)
+    ends = [
+        (name, lines.looks[mixer].colour, *max(values.items()))
+        for name, (mixer, values) in zip(names, curves.items(), strict=True)
+    ]
+    return lay_out(figure, _label_ends(axes, [*ends, *((name, GREY, *end) for name, end in laws.items())]))
 
 
-def _mark(limit: Limit, colour: str, *, filled: bool) -> Line2D:
-    return Line2D(
-        [],
-        [],
-        label=f"First {LIMIT_NAMES[limit]}{' (hollow: predicted)' if limit.startswith('out_of') else ''}",
-        color=colour,
-        linestyle="none",
-        marker=_LIMIT_MARKERS[limit],
-        markersize=6 if limit == "out_of_memory" else 4.5,
-        markerfacecolor=colour if filled else "none",
-        markeredgewidth=0.8,
-        zorder=3,
-    )
+def _label_ends(axes: Axes, ends: Sequence[tuple[str, str, float, float]]) -> float:
+    """Write each name in its colour beside its line's end, clear of the others. Return the panel's inches."""
+    ends = sorted(ends, key=lambda end: end[3])
+    sizes = [height_inches(name) + _LABEL_GAP_INCHES for name, *_ in ends]
+    panel = max(2.1, sum(sizes))
+    to_panel = axes.transScale + axes.transLimits
+    spots = [to_panel.transform(end[2:]) for end in ends]
+    heights = _spread([panel * y for _, y in spots], sizes, panel)
+    for (name, colour, *_), (x, y), height in zip(ends, spots, heights, strict=True):
+        axes.text(1.05, height / panel, name, color=colour, va="center", transform=axes.transAxes)
+        if x < 0.9 or abs(height - panel * y) > 0.03:
+            leader = [x + 0.025, 1.04], [y, height / panel]
+            axes.plot(*leader, color="#AAAAAA", linewidth=0.4, transform=axes.transAxes, clip_on=False)
+    return panel
 
 
-def _finish(
-    figure: Figure,
-    record: Scaling,
-    mixers: Sequence[Mixer],
-    limits: set[Limit],
-    noted: Collection[Mixer] = (),
-) -> None:
-    marks = [_mark(limit, BLACK, filled=True) for limit in sorted(limits)]
-    labels = [shorten(record.label(mixer), 30) + ("*" if mixer in noted else "") for mixer in mixers]
-    labels += [str(mark.get_label()) for mark in marks]
-    has_others = len(record.subjects) > len(PAPER_MIXERS)
-    columns = 3 if limits or has_others else len(mixers)
-    handles = [*(_line(record, mixer) for mixer in mixers), *marks]
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns, fontsize=8)
-    if has_others:
-        figure.set_figheight(figure.get_figheight() + _LEGEND_ROW_INCHES * (len(labels) // columns - 1))
-    note = "\n* The count is incomplete or declared: see the table." if noted else ""
-    figure.suptitle(conditions_text(record) + note, fontsize=8.5, color=GREY, wrap=True)
+def _spread(wanted: Sequence[float], sizes: Sequence[float], room: float) -> list[float]:
+    """Move these rising centres apart: up from the floor, then down from the ceiling."""
+    centres, floor, ceiling = [], 0.0, room
+    for centre, size in zip(wanted, sizes, strict=True):
+        centres.append(max(centre, floor + size / 2))
+        floor = centres[-1] + size / 2
+    for place in reversed(range(len(centres))):
+        centres[place] = min(centres[place], ceiling - sizes[place] / 2)
+        ceiling = centres[place] - sizes[place] / 2
+    return centres

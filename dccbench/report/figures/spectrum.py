@@ -1,11 +1,17 @@
 """The paper's Fig. 3 from a trained run, and the variation of its gates."""
 
 import numpy as np
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from dccbench.records.spectrum import Gates, LayerSpectrum, Spectrum
-from dccbench.report.figures.style import BLACK, Plot, look_of, shorten
+from dccbench.report.figures.layout import lay_out, start_figure, start_plot
+from dccbench.report.figures.looks import BLACK, BLUE
+from dccbench.report.figures.style import Plot
+
+# A deeper model's two panels would not fit on a page one above the other.
+_MOST_LAYERS_IN_A_COLUMN = 6
 
 
 def spectrum_plots(record: Spectrum) -> list[Plot]:
@@ -14,13 +20,14 @@ def spectrum_plots(record: Spectrum) -> list[Plot]:
         f"{what}, in {record.run}. Each tile is one channel's spectrum, with frequency zero at its centre. "
         "Amplitude is relative to the tile's largest."
     )
-    plots = [Plot("spectrum", caption, _filters(record, what))]
+    plots = [Plot("spectrum", caption, _filters(record))]
     if record.gates:
         caption = (
             f"The gate's variation over {record.gates.images:,} held-out images, in {record.run}. "
-            "Small points are channels, and the line is the whole layer."
+            "Small points are channels, and the line is the whole layer. Top-1 accuracy is "
+            f"{record.gates.top1:.1f}, or {record.gates.top1_frozen:.1f} with the gates frozen."
         )
-        plots.append(Plot("gate", caption, _variation(record.model, record.gates)))
+        plots.append(Plot("gate", caption, _variation(record.gates)))
     return plots
 
 
@@ -30,21 +37,20 @@ def centred_spectra(layer: LayerSpectrum) -> NDArray[np.complex128]:
     return np.fft.fftshift(np.fft.fft2(np.fft.irfft2(half, s=layer.grid)), axes=(1, 2))
 
 
-def _filters(record: Spectrum, what: str) -> Figure:
+def _filters(record: Spectrum) -> Figure:
     spectra = [centred_spectra(layer) for layer in record.layers]
-    figure = Figure(figsize=(5.4, 1.5 + 1.1 * len(spectra)))
-    figure.suptitle(shorten(f"{record.model}: {what}", 64), fontsize=10)
-    upper, lower = figure.subfigures(2)  # type: ignore[misc]
+    figure = start_figure(2, 1) if len(spectra) <= _MOST_LAYERS_IN_A_COLUMN else start_figure(1, 2)
+    first, second = figure.axes
     amplitudes = [abs(each) / abs(each).max(axis=(1, 2), keepdims=True).clip(min=1e-30) for each in spectra]
-    _tiles(upper, "(a) Amplitude", amplitudes, "viridis", {0: "0", 1: "1"})
+    _tiles(first, "(a) Amplitude", amplitudes, "viridis", {0: "0", 1: "1"})
     # A real bin's phase would otherwise flip between −π and π with rounding.
     phases = [np.angle(each * np.exp(-1e-9j)) for each in spectra]
-    _tiles(lower, "(b) Phase", phases, "twilight", {-np.pi: "−π", 0: "0", np.pi: "π"})
-    return figure
+    _tiles(second, "(b) Phase", phases, "twilight", {-np.pi: "−π", 0: "0", np.pi: "π"})
+    return lay_out(figure, aspect=len(spectra) / max(map(len, spectra)))
 
 
 def _tiles(
-    panel: SubFigure, title: str, layers: list[NDArray[np.float64]], colours: str, ticks: dict[float, str]
+    axes: Axes, title: str, layers: list[NDArray[np.float64]], colours: str, ticks: dict[float, str]
 ) -> None:
     """One image with gaps, since a hundred axes take seconds to lay out."""
     height, width = (max(layer.shape[axis] for layer in layers) + 1 for axis in (1, 2))
@@ -53,8 +59,10 @@ def _tiles(
     for row, layer in enumerate(layers):
         for column, tile in enumerate(layer):
             mosaic[row * height :, column * width :][: tile.shape[0], : tile.shape[1]] = tile
-    axes = panel.add_subplot(title=title, xlabel="Channel", ylabel="Layer", frame_on=False)
-    shown = axes.imshow(mosaic, colours, vmin=min(ticks), vmax=max(ticks), interpolation="nearest")
+    axes.set(title=title, xlabel="Channel", ylabel="Layer", frame_on=False)
+    shown = axes.imshow(
+        mosaic, colours, vmin=min(ticks), vmax=max(ticks), interpolation="nearest", aspect="auto"
+    )
     for set_ticks, count, step in (
         (axes.set_xticks, channels, width),
         (axes.set_yticks, len(layers), height),
@@ -62,17 +70,17 @@ def _tiles(
         set_ticks((np.arange(count) + 0.5) * step - 1, [str(index + 1) for index in range(count)])
     axes.tick_params(length=0)
     axes.grid(visible=False)
-    panel.colorbar(shown, shrink=0.8).set_ticks(list(ticks), labels=list(ticks.values()))
+    bar = axes.figure.colorbar(shown, cax=axes.inset_axes((1.03, 0.05, 0.03, 0.9)))
+    bar.set_ticks(list(ticks), labels=list(ticks.values()))
 
 
-def _variation(model: str, gates: Gates) -> Figure:
-    figure = Figure(figsize=(5.4, 3.4))
-    title = f"{shorten(model, 24)}: top-1 {gates.top1:.1f}, or {gates.top1_frozen:.1f} with the gates frozen"
-    axes = figure.add_subplot(title=title, xlabel="Layer", ylabel="Variation between images", ylim=(0, 1.03))
-    look, numbers = look_of(model), range(1, len(gates.layers) + 1)
+def _variation(gates: Gates) -> Figure:
+    figure, axes = start_plot("Layer", "Variation between images")
+    numbers = range(1, len(gates.layers) + 1)
     for number, layer in zip(numbers, gates.layers, strict=True):
         across = number + np.linspace(-0.25, 0.25, len(layer.variation_by_channel))
-        axes.plot(across, layer.variation_by_channel, ".", color=look.colour, markersize=3, alpha=0.6)
-    axes.plot(numbers, [layer.variation for layer in gates.layers], color=BLACK, marker=look.marker)
-    axes.set_xticks(numbers)
-    return figure
+        axes.plot(across, layer.variation_by_channel, ".", color=BLUE, markersize=2, alpha=0.6)
+    axes.plot(numbers, [layer.variation for layer in gates.layers], color=BLACK, marker="o")
+    axes.set_ylim(0, 1.03)
+    axes.set_xticks(numbers[:: 1 + len(numbers) // 16])
+    return lay_out(figure)

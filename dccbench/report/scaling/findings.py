@@ -44,15 +44,12 @@ def scaling_findings(record: Scaling) -> list[str]:
 def write_scaling(record: Scaling, out: Path) -> None:
     """Write `out`/scaling.csv, the tables and the plots. The same record gives the same bytes."""
     # Importing matplotlib takes a second, which the tables alone should not pay.
-    from dccbench.report.figures.scaling import scaling_figures
-    from dccbench.report.figures.style import house_style, save
+    from dccbench.report.figures.scaling import write_scaling_plots
 
     for table in scaling_tables(record):
         table.write(out / "tables")
     write_atomically(out / CSV_NAME, to_csv(points_table(record, "mixer")), durable=False)
-    with house_style():
-        for name, figure in scaling_figures(record).items():
-            save(figure, out / "figures", name)
+    write_scaling_plots(record, out / "figures")
 
 
 def _growth(record: Scaling) -> Iterator[str]:
