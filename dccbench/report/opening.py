@@ -7,12 +7,17 @@ from dccbench.records.scaling import Scaling
 from dccbench.report.scaling.answer import QUESTION, growth_answer
 from dccbench.report.stats.findings import Finding
 from dccbench.report.stats.groups import Group
-from dccbench.report.stats.marks import Mark, mark_notes, marked
+from dccbench.report.stats.marks import mark_notes, marked
 from dccbench.report.stats.studies import Study, span_text
-from dccbench.report.stats.values import key_text
+from dccbench.report.stats.values import key_text, value_text
 from dccbench.report.tables.table import Table
 
 MOST_QUESTIONS = 3
+# By the place in the paper that the audit's claims start with.
+_AUDITED = {
+    "Table 2": "Is the paper's CIFAR-100 comparison like for like?",
+    "Eq. 5": "Does the gate see the whole image?",
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ def opening_of(
     points = [
         Point(each.question, each.answer, anchor_of(study, findings[study.key], each)) for each in shown
     ]
-    marks: list[Mark] = [*_featured(study).marks]
+    marks = [mark for group in study.groups for mark in group.marks]
     marks += [mark for finding in shown for each in finding.comparisons for mark in each.marks]
     return Opening(
         study, f"{setting_text(study)} {score_text(study)}", [*points, *general], mark_notes(marks)
@@ -60,11 +65,11 @@ def setting_text(study: Study) -> str:
     titles = list(dict.fromkeys(group.model_title for group in study.groups))
     params = [round(group.cost.params / 1e6, 2) for group in study.groups if group.cost]
     size = f" of {span_text(params)} million parameters" if params and min(params) else ""
-    subject = f"{len(titles)} models{size} were" if titles[1:] else f"{titles[0]} was"
+    models = f"{len(titles)} models{size}" if titles[1:] else titles[0]
     seeds = span_text([len(group.finished) for group in study.groups if group.finished] or [0])
     return (
-        f"{subject} {'fine-tuned' if study.is_fine_tuned else 'trained'} on {study.data_title} "
-        f"at {study.sizes} for {study.length}, with {seeds} seed{'s' * (seeds != '1')} and {_tuning(study)}."
+        f"This study {'fine-tuned' if study.is_fine_tuned else 'trained'} {models} on {study.data_title} "
+        f"at {study.sizes} for {study.length}, with {seeds} seed{'s' * (seeds != '1')}{_tuning(study)}."
     )
 
 
@@ -75,12 +80,14 @@ def score_text(study: Study) -> str:
     scored = [other.top1 for other in study.groups if other.top1 is not None]
     score, failed = marked(f"{group.top1:.1f}%", group.marks), len(group.failed_seeds)
     left_out = f", leaving out {failed} failed seed{'s' * (failed > 1)}" if failed else ""
+    values = (f"{key_text(key)} {value_text(value)}" for key, value in group.values.items())
+    title = " at ".join(filter(None, [group.model_title, " and ".join(values)]))
     if len(scored) == 1:
-        return f"{group.title} reaches {score} top-1 accuracy{left_out}."
+        return f"{title} reaches a top-1 accuracy of {score}{left_out}."
     if group.is_own:
         rank = 1 + sum(other > group.top1 + 1e-9 for other in scored)
-        return f"{group.title} ranks {rank} of {len(scored)}, with {score} top-1 accuracy{left_out}."
-    return f"The highest mean top-1 accuracy is {score} ({group.title}){left_out}."
+        return f"{title} ranks {rank} of {len(scored)}, with a top-1 accuracy of {score}{left_out}."
+    return f"The highest mean top-1 accuracy is {score} ({title}){left_out}."
 
 
 def _featured(study: Study) -> Group:
@@ -92,12 +99,12 @@ def _tuning(study: Study) -> str:
     rule = study.rule
     searched = list(rule.search.axes) if rule.search else []
     parts = [
-        f"the {' and '.join(map(key_text, searched))} tuned for each model" * bool(searched),
-        "one untuned learning rate" * ("lr" not in rule.varied_keys),
-        f"over a grid of {' and '.join(map(key_text, rule.grid))}" * bool(rule.grid),
-        f"with {study.matching}" * bool(rule.match),
+        f" and the {' and '.join(map(key_text, searched))} tuned for each model" * bool(searched),
+        f"{',' if searched else ' and'} one untuned learning rate" * ("lr" not in rule.varied_keys),
+        f", over a grid of {' and '.join(map(key_text, rule.grid))}" * bool(rule.grid),
+        f", and with {study.matching}" * bool(rule.match),
     ]
-    return ", ".join(filter(None, parts))
+    return "".join(parts)
 
 
 def _leading(studies: Sequence[Study], findings: Mapping[str, Sequence[Finding]]) -> Study | None:
@@ -120,5 +127,8 @@ def _urgency(finding: Finding) -> tuple[bool, bool, bool]:
 
 
 def _of_the_paper(audit: Table) -> Iterator[Point]:
-    if found := [row["finding"] for row in audit.rows if row["finding"]]:
-        yield Point("What does an audit of the paper find?", " ".join(found), "audit")
+    for start, question in _AUDITED.items():
+        if found := [
+            row["finding"] for row in audit.rows if row["finding"] and row["claim"].startswith(start)
+        ]:
+            yield Point(question, " ".join(["No.", *found]), "audit")

@@ -1,5 +1,6 @@
 """The report: one HTML file that needs nothing beside it."""
 
+import base64
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,8 @@ from dccbench.records.formats import clock_text
 from dccbench.records.probes import bundled_probes
 from dccbench.report.audit.table import audit_parts, audit_table
 from dccbench.report.evidence import Evidence
-from dccbench.report.figures.gallery import draw_gallery
+from dccbench.report.figures.gallery import Picture, draw_gallery
+from dccbench.report.figures.style import DPI
 from dccbench.report.opening import anchor_of, opening_of, score_text, setting_text
 from dccbench.report.progress import progress_text
 from dccbench.report.scaling.answer import QUESTION, growth_answer, speed_answers
@@ -49,6 +51,11 @@ def _scores(study: Study) -> Table:
     return replace(with_best(scores_table([study]), [study]), name=f"ranking-{study.key}")
 
 
+def _inches(picture: Picture) -> float:
+    """Its width, from the PNG's header. The page shows every figure's type at one size."""
+    return int.from_bytes(base64.b64decode(picture.png_base64[:32])[16:20]) / DPI
+
+
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dccbench.report"),
@@ -62,6 +69,7 @@ def _template() -> jinja2.Template:
         "clock": clock_text,
         "command": lambda words: printable(shlex.join(words)),
         "hardware": hardware_text,
+        "inches": _inches,
         "marked": marked,
         "progress": progress_text,
     }

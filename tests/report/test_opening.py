@@ -12,7 +12,7 @@ from tests.made_up_runs import spec, store, store_study, transfer
 from tests.made_up_sweeps import SIDES, made_up_sweep
 
 LEVEL = {"dccnet_nano": 40, "gfnet_nano": 45, "deit_nano": 30}
-AUDIT = "What does an audit of the paper find?"
+AUDIT, SQUEEZE = "Is the paper's CIFAR-100 comparison like for like?", "Does the gate see the whole image?"
 
 
 def top1(run):
@@ -40,9 +40,9 @@ def test_with_no_finished_run_only_the_audit_speaks(tmp_path):
     compared, answers, _ = opening(tmp_path)
 
     assert compared.startswith("No run has finished")
-    assert list(answers) == [AUDIT]
+    assert list(answers) == [AUDIT, SQUEEZE]
     assert "fine-tuned at 224 px, against baselines trained from scratch at 32 px" in answers[AUDIT]
-    assert "only 1 of an image's 14 rows" in answers[AUDIT]
+    assert "only 1 of an image's 14 rows" in answers[SQUEEZE]
 
 
 def test_a_tuned_study_leads_and_a_fine_tuned_baseline_speaks_through_the_audit(tmp_path):
@@ -53,8 +53,8 @@ def test_a_tuned_study_leads_and_a_fine_tuned_baseline_speaks_through_the_audit(
     compared, answers, _ = opening(tmp_path)
 
     assert compared == (
-        "3 models were trained on CIFAR-100 at 32 px for 8 epochs, with 5 seeds and the learning rate tuned "
-        "for each model. The highest mean top-1 accuracy is 47.0% (GFNet-nano)."
+        "This study trained 3 models on CIFAR-100 at 32 px for 8 epochs, with 5 seeds and the learning rate "
+        "tuned for each model. The highest mean top-1 accuracy is 47.0% (GFNet-nano)."
     )
     assert answers["How does DCCNet compare at an equal budget?"] == (
         "DCCNet-nano is better than DeiT-nano (by 10.0 points). It is worse than GFNet-nano (by 5.0 points)."
@@ -97,7 +97,7 @@ def test_a_users_model_leads_though_it_is_not_the_best_nor_in_the_longest_study(
 
     compared, answers, _ = opening(tmp_path)
 
-    assert compared.endswith("My mixer ranks 2 of 4, with 43.0% top-1 accuracy.")
+    assert compared.endswith("My mixer ranks 2 of 4, with a top-1 accuracy of 43.0%.")
     assert next(iter(answers.items())) == (
         "How does My mixer compare?",
         "My mixer is better than DCCNet-nano (by 2.0 points) and DeiT-nano (by 12.0 points). "

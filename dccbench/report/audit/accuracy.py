@@ -118,7 +118,8 @@ def _leads_under_one_protocol(protocol_runs: ProtocolRuns) -> Iterator[Claim]:
             finding = (
                 f"Fine-tuned here for {epochs:g} epoch{'s' * (epochs != 1)}, the baseline {name} reaches "
                 f"{group.top1:.1f}% ({seeds}{f', leaving out {failed} that failed' * bool(failed)}), "
-                f"{gain:.1f} points above its printed score. The paper has DCCNet {ours - theirs:.1f} ahead."
+                f"{gain:.1f} points above its printed score. "
+                f"DCCNet's printed lead over it is {ours - theirs:.1f}."
             )
             measured = replace(measured, weight="major", finding=finding)
         yield _with_mark(measured, protocol_runs, [row])

@@ -120,7 +120,7 @@ def _one_input_size(paper: Paper, costs: Sequence[ModelCost]) -> Claim:
     own = sizes.pop(paper.row(2, "dccnet_ti").method)
     others = " or ".join(map(str, sorted(set(sizes.values()))))
     finding = (
-        f"The paper's Table 2 (CIFAR-100) sets DCCNet, fine-tuned at {own} px, "
+        f"The paper's Table 2 sets DCCNet, fine-tuned at {own} px, "
         f"against baselines trained from scratch at {others} px."
     )
     return Claim(claim, "not given", used, "differs", note, "major", finding)

@@ -14,7 +14,7 @@ _RELATIONS: dict[Verdict, str] = {
     "better": "is better than",
     "worse": "is worse than",
     "equal": "is level with",
-    "not separable": "is not clearly different from",
+    "not separable": "cannot be told, over these seeds, from",
     "too few seeds": "has too few seeds to be told from",
 }
 
@@ -77,8 +77,11 @@ def _of_help(comparisons: Sequence[Comparison]) -> str:
     clear = gains or losses
     rest = [each for each in comparisons if each.judgement.verdict not in ("better", "worse")]
     lead = "Yes, by" if gains else "No, it costs"
-    others = f" The {'others show' if rest[1:] else 'other shows'} no clear effect" if rest else ""
-    return f"{lead} {_size(clear)}{_share(clear, comparisons)}." + (others and f"{others} ({_signed(rest)}).")
+    said = f"{lead} {_size(clear)}{_share(clear, comparisons)}."
+    if not rest:
+        return said
+    outcome = "level" if len(_with(rest, "equal")) == len(rest) else "not settled"
+    return f"{said} The {'others are' if rest[1:] else 'other is'} {outcome} ({_signed(rest)})."
 
 
 def _listed(clear: Sequence[Comparison], every: Sequence[Comparison]) -> str:
@@ -123,12 +126,12 @@ def _of_one_model(subject: str, comparisons: Sequence[Comparison]) -> str:
             every = [each for own in found.values() for each in own]
             somewhere = " at some settings" * (len(every) < sum(settings[rival] for rival in found))
             return f"{len(found)} other models{somewhere} ({gap(every, verdict)})"
-        return " and ".join(
-            rival
-            + f" at {len(own)} of {settings[rival]} settings" * (settings[rival] > 1)
-            + f" ({gap(own, verdict)})"
+        *earlier, last = (
+            f"{rival}{f' at {len(own)} of {settings[rival]} settings' * (settings[rival] > 1)} "
+            f"({gap(own, verdict)})"
             for rival, own in found.items()
         )
+        return f"{', '.join(earlier)} and {last}" if earlier else last
 
     said = [f"{words} {rivals(verdict)}." for verdict, words in _RELATIONS.items() if verdict in by_verdict]
     return f"{subject} {' It '.join(said)}"

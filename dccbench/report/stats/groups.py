@@ -12,7 +12,7 @@ from dccbench.records.formats import Cost, Result
 from dccbench.report.stats.arms import FoundArm, FoundStudy
 from dccbench.report.stats.marks import Mark, Symbol, marks_on
 from dccbench.report.stats.unlike import differences, hardware_text, training_conditions
-from dccbench.report.stats.values import differing, values_text
+from dccbench.report.stats.values import differing, key_text, values_text
 from dccbench.spec.axes import budget_part
 from dccbench.spec.files import digest
 from dccbench.spec.model import load_model
@@ -139,7 +139,9 @@ class Group:
         details = {
             Symbol.UNLIKE: self.unlike
             and differences(training_conditions(self.finished), hashes=not self.by_label),
-            Symbol.EDGE: self.at_edge,
+            Symbol.EDGE: ", ".join(map(key_text, self.at_edge.split(", ")))
+            if self.by_label
+            else self.at_edge,
             Symbol.FAILED: "failed" if self.failed_seeds else "",
             Symbol.REGULARISED: self.regularisation,
             Symbol.PUBLISHED: (self.hardware or "not recorded") if self.is_published else "",
