@@ -64,7 +64,7 @@ def setting_text(study: Study) -> str:
     """The scale and the tuning that a study's findings rest on."""
     titles = list(dict.fromkeys(group.model_title for group in study.groups))
     params = [round(group.cost.params / 1e6, 2) for group in study.groups if group.cost]
-    size = f" of {span_text(params)} million parameters" if params and min(params) else ""
+    size = f" of {span_text(params)} million parameters" if params and all(params) else ""
     models = f"{len(titles)} models{size}" if titles[1:] else titles[0]
     seeds = span_text([len(group.finished) for group in study.groups if group.finished] or [0])
     return (

@@ -145,7 +145,7 @@ def test_users_text_stays_text_and_failed_and_unlike_runs_show(browser, tmp_path
     resumed = [launch(), launch(5, torch=HOSTILE)]
     score(store(tmp_path / "a", run(0), 50, launches=resumed), 45, data=HOSTILE)
     Failure(cause=HOSTILE).write(failed := store(tmp_path / "a", run(1), "failed"))
-    write_curve(failed, [CurvePoint(step=7, epoch=0.1, loss=4, lr=1)])
+    write_curve(failed, [CurvePoint(step=step, epoch=step / 70, loss=4, lr=1) for step in (3, 7)])
     store(tmp_path / "b", run(0).model_copy(update={"model": spec("cifar100", "dccnet_ti").model}), 60)
     file, figures = tmp_path / "new" / "page.html", tmp_path / "figures"
 
@@ -158,7 +158,7 @@ def test_users_text_stays_text_and_failed_and_unlike_runs_show(browser, tmp_path
     for said in (f"{HOSTILE} seed 1 failed", "50.0% †§", "−10.00 points †§", f"torch 2.9.0 and {HOSTILE}"):
         assert said in findings
     assert f"{HOSTILE}\t{HOSTILE}\t45.00 †" in page.locator("#test_sets-table").inner_text()
-    assert "seed 1 (failed)" in page.locator(".plots figcaption").last.inner_text()
+    assert "seed 1 (failed)" in " ".join(page.locator(".plots figcaption").all_inner_texts())
     assert "failed, logged to step 7 of" in page.locator("#runs").inner_text()
     drawn = {image.get_attribute("src") for image in page.locator("img").all()}
     assert len(list(figures.glob("*.pdf"))) == len(list(figures.glob("*.png"))) == len(drawn)

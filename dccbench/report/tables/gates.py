@@ -13,7 +13,7 @@ NOTE = (
 )
 
 
-def gate_table(spectra: Sequence[Spectrum], studies: Sequence[Study]) -> Table:
+def gate_table(spectra: Sequence[Spectrum], studies: Sequence[Study] = ()) -> Table:
     titles = {
         run.spec.name: f"{group.title}, seed {run.spec.seed}" + f" (study {study.tag})" * bool(study.tag)
         for study in reversed(studies)
