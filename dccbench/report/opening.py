@@ -16,7 +16,7 @@ MOST_QUESTIONS = 3
 # By the place in the paper that the audit's claims start with.
 _AUDITED = {
     "Table 2": "Is the paper's CIFAR-100 comparison like for like?",
-    "Eq. 5": "Does the gate see the whole image?",
+    "Eq. 5": "Does the gate read every token?",
 }
 
 

@@ -53,6 +53,9 @@ def test_the_command_measures_afresh(tmp_path, monkeypatch):
         "Eq. 5: the squeeze summarises the whole token grid": "14 of 14 rows",
     }
     assert len(read_csv(tmp_path / "tables" / "audit.csv")) == len(rows) == len(stored)
+    printed = succeed("audit", tmp_path).out
+    assert printed.startswith("What matters most: 1\n- By its figures, Table 2 sets DCCNet")
+    assert printed.index("Last-digit rounding") < printed.index("last digit only") < printed.index("Agrees")
 
 
 def test_the_audit_without_data_or_runs():

@@ -5,6 +5,9 @@ import subprocess
 
 import pytest
 
+from dccbench.records.costs import read_costs
+from dccbench.records.probes import bundled_probes
+from dccbench.report.audit.table import audit_table
 from dccbench.report.evidence import Evidence
 from dccbench.report.stats.comparisons import compare
 from dccbench.report.tables.latex import to_latex
@@ -60,6 +63,7 @@ def crowded(tmp_path_factory):
         )
         score(folder, 50, fingerprint="cd"[seed] * 64)
     store(out, transfer("deit_ti"), 79, macs=10**9)
+    audit_table(Evidence([out]).protocol_runs, read_costs([]), bundled_probes(), None).write(out / "tables")
     return out, latex(out, out, ROOT / "results")
 
 
@@ -76,7 +80,8 @@ def test_tables_have_labels_for_names_and_no_hashes(crowded):
 
 
 def test_a_columns_figures_have_one_number_of_decimals(crowded):
-    for name, source in crowded[1].items():
+    # Each row of the audit is another quantity.
+    for name, source in ((name, source) for name, source in crowded[1].items() if name != "audit"):
         bodies = re.findall(r"\\midrule\n(.*?)\\bottomrule", source, re.DOTALL)
         plain = re.sub(r"\\phantom\{(0+)\}", r"\1", "".join(bodies)).replace(r"\textbf{", "")
         for column in zip(*(line.split(" & ") for line in plain.splitlines()), strict=True):

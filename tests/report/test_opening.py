@@ -12,7 +12,7 @@ from tests.made_up_runs import spec, store, store_study, transfer
 from tests.made_up_sweeps import SIDES, made_up_sweep
 
 LEVEL = {"dccnet_nano": 40, "gfnet_nano": 45, "deit_nano": 30}
-AUDIT, SQUEEZE = "Is the paper's CIFAR-100 comparison like for like?", "Does the gate see the whole image?"
+AUDIT, SQUEEZE = "Is the paper's CIFAR-100 comparison like for like?", "Does the gate read every token?"
 
 
 def top1(run):
@@ -42,7 +42,7 @@ def test_with_no_finished_run_only_the_audit_speaks(tmp_path):
     assert compared.startswith("No run has finished")
     assert list(answers) == [AUDIT, SQUEEZE]
     assert "fine-tuned at 224 px, against baselines trained from scratch at 32 px" in answers[AUDIT]
-    assert "only 1 of an image's 14 rows" in answers[SQUEEZE]
+    assert "only 1 of the 14 rows" in answers[SQUEEZE]
 
 
 def test_a_tuned_study_leads_and_a_fine_tuned_baseline_speaks_through_the_audit(tmp_path):

@@ -38,7 +38,7 @@ def _squeeze(probes: Probes) -> Claim:
     seen, name = probes.rows_in_squeeze, "Eq. 5: the squeeze summarises the whole token grid"
     note = "the rows of tokens that the gradient of the half spectrum's mean reaches"
     claim = Claim(name, "a mean", f"{seen} of {probes.rows} rows", verdict_of(seen == probes.rows), note)
-    finding = f"As defined, the gate reads only {seen} of an image's {probes.rows} rows of tokens."
+    finding = f"As defined, the gate reads only {seen} of the {probes.rows} rows of tokens."
     return claim if seen == probes.rows else replace(claim, weight="major", finding=finding)
 
 
@@ -120,7 +120,7 @@ def _one_input_size(paper: Paper, costs: Sequence[ModelCost]) -> Claim:
     own = sizes.pop(paper.row(2, "dccnet_ti").method)
     others = " or ".join(map(str, sorted(set(sizes.values()))))
     finding = (
-        f"The paper's Table 2 sets DCCNet, fine-tuned at {own} px, "
+        f"By its figures, Table 2 sets DCCNet, fine-tuned at {own} px, "
         f"against baselines trained from scratch at {others} px."
     )
     return Claim(claim, "not given", used, "differs", note, "major", finding)

@@ -13,11 +13,11 @@ def growth_answer(record: Scaling) -> str:
     if not own:
         return "Not measured: too few sizes were timed."
     verdict = {True: "Yes, as far as timings can tell.", False: "No.", None: "These timings cannot tell."}
-    beside = f", and attention's to the power {rival.growth.exponent:.2f}" if rival else ""
+    beside = f", and {rival.growth.exponent:.2f} for attention" if rival else ""
     device = "CPU" if record.hardware.device == "cpu" else "GPU"
     return (
-        f"{verdict[own.growth.is_subquadratic]} On a {device}, the time of DCCNet's mixer grows as "
-        f"the number of tokens to the power {own.growth.exponent:.2f}{beside}."
+        f"{verdict[own.growth.is_subquadratic]} On a {device}, time grows with the tokens to the power "
+        f"{own.growth.exponent:.2f} for DCCNet's mixer{beside}."
     )
 
 

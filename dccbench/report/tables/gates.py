@@ -14,13 +14,14 @@ NOTE = (
 
 
 def gate_table(spectra: Sequence[Spectrum], studies: Sequence[Study] = ()) -> Table:
-    titles = {
-        run.spec.name: f"{group.title}, seed {run.spec.seed}" + f" (study {study.tag})" * bool(study.tag)
+    labelled = {
+        run.spec.name: (study, f"{group.title}, seed {run.spec.seed}")
         for study in reversed(studies)
         if study.by_label
         for group in study.groups
         for run in group.finished
     }
+    titles = {name: own + f" ({study.tag})" * bool(study.tag) for name, (study, own) in labelled.items()}
     rows = [
         {
             "run": spectrum.run,
@@ -39,4 +40,5 @@ def gate_table(spectra: Sequence[Spectrum], studies: Sequence[Study] = ()) -> Ta
         number("Top-1", "top1", ".2f"),
         number("Frozen", "top1_frozen", ".2f"),
     ]
-    return Table("gates", "How much the gate varies from image to image", KEYS, rows, columns, [NOTE])
+    notes = [NOTE, *dict.fromkeys(labelled[row["run"]][0].note for row in rows if row["run"] in labelled)]
+    return Table("gates", "How much the gate varies from image to image", KEYS, rows, columns, notes)
