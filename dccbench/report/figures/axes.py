@@ -53,7 +53,7 @@ def _start(key: str, values: Sequence[JsonValue], y_label: str) -> tuple[Figure,
 
 def _least_gap_inches(axes: Axes, places: Sequence[float]) -> float:
     spots = np.sort(axes.xaxis.get_transform().transform(np.array(places)))
-    return float(_AXIS_INCHES * np.diff(spots).min() / np.ptp(spots))
+    return float(_AXIS_INCHES * np.diff(spots).min() / (np.ptp(spots) or 1))
 
 
 def _best_trials(group: Group, key: str, values: Sequence[JsonValue]) -> list[float | None]:

@@ -39,7 +39,7 @@ def scaling_plots(record: Scaling) -> Iterator[Plot]:
     if _has_points(record, main, ["mixer"], ["forward"]):
         said = [
             f"Time of one mixer's forward pass against the number of tokens, {conditions}.",
-            f"Bars are quartiles. {_LAWS}",
+            f"Points are medians, with a bar where the quartiles reach past the marker. {_LAWS}",
             *_overruns(record, main),
             *_missing(record, main, ["mixer"], ["forward"]),
         ]
