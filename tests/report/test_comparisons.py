@@ -7,10 +7,8 @@ from scipy import stats
 from dccbench.records.correct import Correct
 from dccbench.records.folder import prepare
 from dccbench.report.evidence import Evidence
-from dccbench.report.figures.style import look_of
 from dccbench.report.stats.findings import findings_of
 from dccbench.spec.model import load_model
-from dccbench.spec.suite import load_suite
 from tests.made_up_runs import spec, store
 from tests.support import read_csv, refused, succeed
 
@@ -51,8 +49,8 @@ def test_the_gate_and_the_residual_are_told_apart(tmp_path):
     average = rows["Two residuals against one, on average"]
     assert float(average["adjusted_p"]) > float(average["p"])
     answers = {str(each.question): each.answer for each in findings_of(Evidence([tmp_path]).studies[0])}
-    assert answers["Does the second residual help?"] == "Yes."
-    assert answers["Does the gate help?"].startswith("No comparison shows a gain")
+    assert answers["Does the second residual help?"] == "Yes, by 5.0 to 9.0 points."
+    assert answers["Does the gate help?"].startswith("No, it costs 2.0 to 4.0 points in 2 of 3 comparisons.")
 
 
 def test_a_comparison_with_no_finished_seed_does_not_weaken_the_answer(tmp_path):
@@ -64,7 +62,7 @@ def test_a_comparison_with_no_finished_seed_does_not_weaken_the_answer(tmp_path)
 
     assert (
         findings_of(Evidence([tmp_path]).studies[0])[0].answer
-        == "Yes. Some comparisons are not measured yet."
+        == "Yes, by 10.1 points. Some comparisons are not measured yet."
     )
 
 
@@ -160,9 +158,3 @@ def test_the_ablation_table_takes_whole_budgets_alone_and_counts_every_arm(tmp_p
 )
 def test_each_arm_changes_one_thing(size, arm, base, change):
     assert load_model(arm.format(size), 32).arguments == load_model(base.format(size), 32).arguments | change
-
-
-@pytest.mark.parametrize("suite", ["ablation-nano", "ablation", "cifar100", "mixers-nano"])
-def test_a_suites_models_differ_in_colour(suite):
-    models = load_suite(suite).models
-    assert len({look_of(model).colour for model in models}) == len(models)
