@@ -57,8 +57,8 @@ def test_every_logged_line_is_drawn_before_any_run_has_finished(tmp_path):
     assert found["curves-loss"].figure.axes[0].lines[0].get_xdata() == pytest.approx([0.5, 1], abs=0.02)
 
 
-def test_one_finished_model_gets_no_single_point_and_nothing_to_watch(tmp_path):
+def test_one_finished_model_gets_no_plot_of_a_single_point(tmp_path):
     for seed in range(3):
         log(tmp_path, seed, 60, [4, 2])
 
-    assert list(plots(tmp_path)) == ["curves-loss", "curves-grad-norm"]
+    assert list(plots(tmp_path)) == ["curves-loss", "curves-grad-norm", "curves-lr", "curves-speed"]

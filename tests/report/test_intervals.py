@@ -97,11 +97,13 @@ def test_each_verdict(by_seed, verdict):
     assert judge([paired_difference(by_seed, ONE_IN_10_000)], [0.5])[0].verdict == verdict
 
 
+@pytest.mark.parametrize("settled_others", [0, 7])
 @pytest.mark.parametrize(("mean", "settled"), [(1.0, "better"), (-0.1, "equal")])
-def test_the_seeds_needed_are_the_fewest_that_settle_the_same_mean_and_spread(mean, settled):
+def test_the_seeds_needed_are_the_fewest_that_settle_the_same_mean_and_spread(mean, settled, settled_others):
     def judged(seeds):
         by_seed = mean + stats.zscore(np.arange(seeds), ddof=1)
-        return judge([paired_difference(by_seed.tolist(), 0), paired_difference([-9, 9], 0)], [0.5, 0.5])[0]
+        every = [by_seed.tolist(), [-9, 9], *[[9, 9.01, 9.02]] * settled_others]
+        return judge([paired_difference(each, 0) for each in every], [0.5] * len(every))[0]
 
     needed = judged(3).seeds_needed
 

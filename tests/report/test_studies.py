@@ -316,3 +316,17 @@ def test_a_stored_study_keeps_its_meaning_when_bundled_files_are_edited(tuned, t
         assert after[name] == before[name]
     assert cells(after["ablation"], "top1") == cells(before["ablation"], "top1")
     assert "changed since these ran: dccnet_nano, gfnet_nano, deit_nano." in written(out, "ablation.md")
+
+
+def test_a_matched_row_names_its_width(tmp_path):
+    (suite := tmp_path / "mine.toml").write_text(
+        'extends = "mixers-nano"\n'
+        'models = ["dccnet_nano", {model = "fnet_nano", name = "fnet_wide", arguments = {embed_dim = 72}}]'
+    )
+    store_study(tmp_path, str(suite), top1)
+
+    found = tables(tmp_path)
+
+    for table in ("summary", "ranking"):
+        widths = {row["model"]: row["values"].rpartition("embed_dim = ")[2] for row in found[table]}
+        assert widths == {"dccnet_nano": "64", "fnet_wide": "72"}

@@ -46,9 +46,6 @@ _OF_EVERY_RUN = (
 _OF_LOGGED_RUNS = (
     _Quantity("held_out_loss", "held-out-loss", "Held-out loss", "Held-out loss.", unbounded=True),
     _Quantity("grad_norm", "grad-norm", "Gradient norm", "Gradient norm before clipping.", unbounded=True),
-)
-# These help to watch a run or to see why it failed. Once all have finished, the tables say as much.
-_UNTIL_FINISHED = (
     _Quantity("lr", "lr", "Learning rate", "The learning rate."),
     _Quantity("images_per_second", "speed", "Images a second", "Training speed, on each run's own hardware."),
 )
@@ -72,8 +69,7 @@ def curve_plots(study: Study) -> Iterator[Plot]:
         if (points := learning_curve(run))
     ]
     logged = any(point.images_per_second or point.grad_norm for curve in curves for point in curve.points)
-    watched = _UNTIL_FINISHED if any(curve.state != "finished" for curve in curves) else ()
-    for quantity in (*_OF_EVERY_RUN, *((*_OF_LOGGED_RUNS, *watched) if logged else ())):
+    for quantity in (*_OF_EVERY_RUN, *(_OF_LOGGED_RUNS if logged else ())):
         shown = [curve for curve in curves if _values(curve, quantity)]
         if any(len(_values(curve, quantity)) > 1 for curve in shown):
             yield Plot(f"curves-{quantity.name}", _caption(quantity, shown), _draw(study, quantity, shown))

@@ -146,6 +146,11 @@ class Study:
         )
         return f"{rate} {search}" if searched else rate
 
+    def settled(self, group: Group) -> Point:
+        """What its rule gave the arm: the grid's point, the search's choice and the matched width."""
+        width = group.spec.model.arguments.get("embed_dim") if self.rule.match else None
+        return group.values | group.chosen | ({"embed_dim": width} if width else {})
+
     def match_gap(self, group: Group) -> float | None:
         """How far its count lies from the one that `match` aimed for, in percent of that."""
         match, target = self.rule.match, group.found and group.found.arm.match_count

@@ -47,7 +47,11 @@ def judge(differences: Sequence[Difference], margins: Sequence[float]) -> list[J
             return Judgement("equal", *p_values)
         if adjusted[index] < LEVEL:
             return Judgement("better" if size == difference.mean else "worse", *p_values)
-        needed = _seeds_needed(max(size, margins[index] - size), spread, seeds, LEVEL / len(tested))
+        # Holm shares the level among the tests that are still open.
+        needed = min(
+            _seeds_needed(distance, spread, seeds, LEVEL / sum(p >= LEVEL for p in family.values()))
+            for distance, family in ((size, adjusted), (margins[index] - size, adjusted_within))
+        )
         return Judgement("not separable" if seeds >= ENOUGH_SEEDS else "too few seeds", *p_values, needed)
 
     return [judgement(index, difference) for index, difference in enumerate(differences)]

@@ -86,7 +86,7 @@ def _row(study: Study, group: Group) -> dict[str, Any]:
         "low": low,
         "high": high,
         "lr": None if is_open else Exact(group.spec.budget.lr),
-        "values": values_text(group.values | group.chosen),
+        "values": values_text(study.settled(group)),
         "at_edge": group.at_edge,
         "match_gap": study.match_gap(group),
         "published": group.is_published,

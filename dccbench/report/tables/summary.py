@@ -114,7 +114,7 @@ def _row(study: Study, group: Group) -> dict[str, Any]:
         "lr": Exact(spec.budget.lr),
         "model_id": group.network[:6],
         "study": study.name,
-        "values": ", ".join(filter(None, [study.differing, values_text(group.values | group.chosen)])),
+        "values": ", ".join(filter(None, [study.differing, values_text(study.settled(group))])),
         "at_edge": group.at_edge,
         "match_gap": study.match_gap(group),
         "title": group.model_title,
