@@ -95,5 +95,16 @@ def test_the_readmes_tables_are_the_published_ones():
         row = compared[name]
         assert cells == [
             *(f"{float(row[key]):+z.2f}" for key in ("difference", "low", "high")),
-            row["verdict"],
+            row["adjusted_verdict"],
         ]
+
+
+def test_the_readmes_speed_ups_are_the_published_sweeps():
+    sweep = {(row["mixer"], int(row["tokens"])): row for row in read_csv(RESULTS / "scaling.csv")}
+    readme = " ".join((ROOT / "README.md").read_text().split())
+    shown = re.findall(r"([\d.]+) times (?:as fast as fused attention's )?at ([\d,]+\d)", readme)
+
+    assert len(shown) == 2
+    for times, tokens in shown:
+        dcc, attention = (sweep[mixer, int(tokens.replace(",", ""))] for mixer in ("dcc", "attention"))
+        assert times == f"{float(attention['latency_ms']) / float(dcc['latency_ms']):.3g}"

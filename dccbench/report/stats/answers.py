@@ -42,7 +42,9 @@ def _with(comparisons: Sequence[Comparison], *verdicts: Verdict) -> list[Compari
 
 def _points(comparisons: Sequence[Comparison], means: Sequence[float], form: str) -> str:
     ends = dict.fromkeys(format(mean, form).replace("-", "−") for mean in (min(means), max(means)))
-    return marked(f"{' to '.join(ends)} points", (mark for each in comparisons for mark in each.marks))
+    said = marked(f"{' to '.join(ends)} points", (mark for each in comparisons for mark in each.marks))
+    # A bare signed range would read as a confidence interval.
+    return f"{len(means)} differences, from {said}" if len(ends) > 1 and "+" in form else said
 
 
 def _size(comparisons: Sequence[Comparison]) -> str:
