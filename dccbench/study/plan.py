@@ -78,6 +78,8 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
     for arm in matched(suite, arms, len(data.spec.classes), options.device):
         starts = inits[arm.model.name]
         settings, specs = _runs_of(suite, arm, starts, data.spec, trial_data.spec if trial_data else None)
+        for spec in specs:
+            _check_same_network(spec)
         first = specs[0]
         with arm.naming_its_file():
             # Nothing else in a budget changes how a model is built.
@@ -91,7 +93,6 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
         unchecked = tried[network].cost == NOT_YET_COUNTED or is_out_of_reach(arm.model, options.device)
         found: dict[str, Any] = {**vars(tried[network]), "unchecked": unchecked}
         for spec in specs:
-            _check_same_network(spec)
             weights = starts[spec.seed].weights if starts else None
             tasks.append(make_task(spec=spec, folder=run_folder(out, spec), init_weights=weights, **found))
         recorded.append(

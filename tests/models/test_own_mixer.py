@@ -25,7 +25,7 @@ def test_the_manuals_commands_lead_to_a_ranking_and_a_scaling_plot(model, monkey
     monkeypatch.chdir(model.parent)
     shrunk = {
         "run": "--set steps=2 --set warmup_steps=1 --set image_size=8 --search lr=1e-3,2e-3 --seeds 0,1",
-        "scaling": "--quick --max-tokens 49",
+        "scaling": "--quick --max-tokens 400",
     }
     (block,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "own-mixer.md").read_text(), re.DOTALL)
     for line in block.replace("PATH", "digits").splitlines():

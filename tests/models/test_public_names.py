@@ -9,8 +9,8 @@ from dccbench.kernels.constant import Constant
 from dccbench.models import DynamicCircularConv
 from tests.support import ROOT
 
-# Python documents these, underscore and all.
-NAMED_TUPLE_METHODS = {"_asdict", "_fields", "_replace"}
+# Python documents a named tuple's methods, and "Extending PyTorch" the dispatch modes, underscore and all.
+DOCUMENTED = {"_asdict", "_fields", "_replace", "_python_dispatch"}
 
 
 def private_names(source):
@@ -24,7 +24,7 @@ def private_names(source):
                 names += [*module.split("."), *(alias.name for alias in aliases)]
             case ast.Attribute(owner, name) if ast.unparse(owner) != "self":
                 names.append(name)
-    return {name for name in names if name.startswith("_") and not name.endswith("__")} - NAMED_TUPLE_METHODS
+    return {name for name in names if name.startswith("_") and not name.endswith("__")} - DOCUMENTED
 
 
 @pytest.mark.parametrize("package", ["models", "kernels", "cost", "scaling"])

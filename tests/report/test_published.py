@@ -6,6 +6,7 @@ import pytest
 
 from dccbench.records.correct import Correct
 from dccbench.records.folder import read_metrics, read_runs
+from dccbench.report.figures.style import render
 from dccbench.spec.suite import load_suite
 from tests.support import ROOT, read_csv, succeed
 
@@ -32,12 +33,13 @@ def overhang_inches(monkeypatch):
     found = []
 
     def measuring(figure, kind):
-        """Laying a plot out is enough here. The page's and the sweep's own tests draw each format."""
-        if kind == "png":
-            figure.draw_without_rendering()
-            drawn, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
-            found.append(max(-drawn.x0, -drawn.y0, drawn.x1 - width, drawn.y1 - height))
-        return b"drawn"
+        """The page reads each PNG's width. Other tests draw the PDFs."""
+        if kind != "png":
+            return b"drawn"
+        picture = render(figure, kind)
+        drawn, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
+        found.append(max(-drawn.x0, -drawn.y0, drawn.x1 - width, drawn.y1 - height))
+        return picture
 
     monkeypatch.setattr("dccbench.report.figures.style.render", measuring)
     return found

@@ -32,9 +32,8 @@ def test_the_suites_cover_every_row_of_the_papers_tables():
 
 @pytest.mark.parametrize("name", ["imagenet", "cifar100", "cifar100-finetune"])
 def test_each_budget_value_says_where_it_comes_from(name):
-    lines = re.findall(
-        r"^\w+ = .*", bundled("suite")[name].read_text().partition("[budget]")[2], re.MULTILINE
-    )
+    section = bundled("suite")[name].read_text().partition("[budget]")[2].partition("\n[")[0]
+    lines = re.findall(r"^\w+ = .*", section, re.MULTILINE)
     assert len(lines) > 10
     assert [line for line in lines if not re.search("# (stated|inferred)", line)] == []
 

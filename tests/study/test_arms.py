@@ -72,7 +72,7 @@ def test_an_argument_that_a_model_lacks_is_refused_before_anything_is_written(tm
 def test_match_brings_a_model_to_the_count_at_each_point_of_the_grid(suite, quantity, other):
     text = f'models = ["dccnet_nano", "{other}"]\nmatch = {{{quantity} = "dccnet_nano"}}'
     loaded = suite(text, grid=["embed_dim=64,128", "depth=1"])
-    arms = matched(loaded, expand(loaded), 10)
+    arms = matched(loaded, expand(loaded), 10, "cpu")
     assert [arm.model for arm in arms[::2]] == [arm.model for arm in expand(loaded)[::2]]
     for reference, arm in zip(arms[::2], arms[1::2], strict=True):
         target, count = (getattr(profile_model(each.model, 8, 10), quantity) for each in (reference, arm))
@@ -85,7 +85,7 @@ def test_match_brings_a_model_to_the_count_at_each_point_of_the_grid(suite, quan
 def test_a_model_with_no_width_cannot_be_matched(suite):
     loaded = suite('models = ["resnet10t"]\nmatch = {params = "dccnet_nano"}')
     with pytest.raises(InputError, match="resnet10t has none"):
-        matched(loaded, expand(loaded), 10)
+        matched(loaded, expand(loaded), 10, "cpu")
 
 
 @settings(derandomize=True, deadline=None)

@@ -55,7 +55,7 @@ def test_each_model_starts_from_its_own_weights_and_the_models_stay_comparable(t
     assert budget_id != read_runs(out)[0].spec.model_copy(update={"init": None}).budget_id
 
     (tmp_path / "gfnet_nano.safetensors").unlink()
-    again = succeed("run", TINY, *flags, "--set", "steps=1", "--out", out)
+    again = succeed("run", TINY, *flags, "--out", out)
     assert again.err.count("already finished") == 1
 
 
