@@ -85,7 +85,7 @@ class Settings(Record):
     precision: Precision
     mixer_forward_time_limit_s: PositiveFloat
     time_limit_s: PositiveFloat
-    # None on a GPU, where the card is the limit.
+    # None on a GPU, whose own memory is the limit.
     memory_limit_mib: PositiveInt | None
     network: Network = Network()
 

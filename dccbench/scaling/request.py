@@ -80,7 +80,7 @@ class Request:
 
     def check_for(self, device: DeviceType) -> None:
         if device == "cuda" and self.memory_limit_mib:
-            raise InputError("--memory-limit is for a CPU. On a GPU the card is the limit: leave it out.")
+            raise InputError("--memory-limit is for a CPU. A GPU's own memory is its limit: leave it out.")
 
     def settings(self, device: DeviceType, precision: Precision) -> Settings:
         self.check_for(device)

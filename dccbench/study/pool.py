@@ -76,7 +76,7 @@ def _warn_if_crowded(task: Task, at_once: int) -> bool:
     threads = task.options.threads or (1 if task.options.device == "cuda" else cores)
     if is_crowded := threads > 1 and threads * at_once > cores:
         log.warning(
-            "%d runs of %d threads share %d core(s). --threads %d would be faster, and change the last bits.",
+            "%d runs of %d threads share %d core(s). --threads %d would be faster, but round differently.",
             *(at_once, threads, cores, max(1, cores // at_once)),
         )
     return is_crowded

@@ -6,7 +6,7 @@ import dccbench
 
 budget = {"steps": 100, "image_size": 8, "crop": "none", "randaugment_ops": 0}
 results = dccbench.run("demo", models=["dccnet_nano", "gfnet_nano"], seeds=[0, 1], budget=budget)
-print(results.comparisons[["model", "against", "difference", "low", "high", "verdict"]])
+print(results.comparisons[["model", "against", "difference", "low", "high", "adjusted_verdict"]])
 
 model = dccbench.load_model(results.runs.folder.iloc[0])
 transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
