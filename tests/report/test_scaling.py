@@ -1,4 +1,5 @@
 import math
+import re
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ from scipy import optimize
 
 from dccbench.records.scaling import PAPER_MIXERS, Scaling, fullest_sweep
 from dccbench.report.figures.scaling import scaling_plots
+from dccbench.report.scaling.answer import speed_answers
 from dccbench.report.scaling.curves import fit_curve
 from dccbench.report.scaling.findings import scaling_findings, scaling_tables, write_scaling
 from dccbench.report.tables.table import to_latex
@@ -197,6 +199,12 @@ def test_a_version_2_record_opens_with_its_own_mixers(with_models):
     assert ("pooling_nano", "mixer", "macs") not in {
         (r["mixer"], r["scope"], r["quantity"]) for r in fits.rows
     }
+
+
+def test_the_answer_names_the_users_mixers_and_dcc_alone(with_models):
+    said = [re.search(r"tokens, (.+?) is ", each)[1] for each in speed_answers(with_models)]
+
+    assert said == ["4×4 windows", "DCC"]
 
 
 def test_a_count_that_is_not_plain_is_marked_in_the_table_and_the_plot(with_models):

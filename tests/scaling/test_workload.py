@@ -55,8 +55,8 @@ def test_the_published_sweeps_macs_are_what_counting_gives_today():
 
     assert len(points) > 20
     for point in points:
-        side = math.isqrt(point.tokens)
-        assert count_macs(point.mixer, point.scope, side, record.settings.network) == point.macs
+        model, side = record.subject(point.mixer).model, math.isqrt(point.tokens)
+        assert count_unrun(model, point.scope, side, record.settings.network).macs == point.macs
 
 
 def test_the_whole_model_at_224_px_is_dccnet_ti():

@@ -11,10 +11,11 @@ from dccbench.records.scaling import MODES, PAPER_MIXERS, RIVAL, SCOPES, Mixer, 
 from dccbench.report.figures.labels import fitted, height_inches
 from dccbench.report.figures.layout import lay_out, start_figure
 from dccbench.report.figures.looks import GREY
-from dccbench.report.figures.scaling_lines import Lines, draw_laws, fit_height, frame, is_own
+from dccbench.report.figures.scaling_lines import Lines, draw_laws, fit_height, frame
 from dccbench.report.figures.scaling_panels import cost_figure, speedup_figure
 from dccbench.report.figures.style import Plot, house_style, save
 from dccbench.report.scaling.curves import curve
+from dccbench.report.scaling.own import is_own
 from dccbench.report.scaling.words import MODE_NAMES, SCOPE_NAMES, overrun_text, sizes_text
 from dccbench.report.stats.unlike import hardware_text
 

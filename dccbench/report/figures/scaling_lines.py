@@ -7,23 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from dccbench.records.scaling import NAIVE, PAPER_MIXERS, Mixer, Mode, Scaling, Scope
+from dccbench.records.scaling import NAIVE, Mixer, Mode, Scaling, Scope
 from dccbench.report.figures.looks import GREY, OWN_LOOK, USUAL_LOOKS, distinct_looks
 from dccbench.report.scaling.growth import LAWS
-from dccbench.spec.model import load_model
-from dccbench.spec.presets import bundled
+from dccbench.report.scaling.own import is_own
 
 # A value for each token count.
 Curve = Mapping[int, float]
-
-
-def is_own(record: Scaling, mixer: Mixer) -> bool:
-    """A user's model file may share a bundled model's name."""
-    if mixer in PAPER_MIXERS:
-        return False
-    identity = record.subject(mixer).model.identity()
-    image_size = record.settings.sides[0] * record.settings.network.patch_size
-    return mixer not in bundled("model") or identity != load_model(mixer, image_size).identity()
 
 
 class Lines:

@@ -1,7 +1,8 @@
 """The answer that a sweep gives to whether the cost is O(N log N)."""
 
-from dccbench.records.scaling import PAPER_MIXERS, RIVAL, Mixer, Scaling
+from dccbench.records.scaling import RIVAL, Mixer, Scaling
 from dccbench.report.scaling.curves import fit_curve, race
+from dccbench.report.scaling.own import is_own
 from dccbench.report.scaling.words import figure_text, race_text, sizes_text
 
 QUESTION = "Is the cost O(N log N)?"
@@ -22,9 +23,9 @@ def growth_answer(record: Scaling) -> str:
 
 
 def speed_answers(record: Scaling) -> list[str]:
-    """Added mixers come first, since they are what their user came for."""
-    added = [mixer for mixer in record.mixers() if mixer not in PAPER_MIXERS]
-    return [said for mixer in (*added, "dcc") if (said := _speed(record, mixer))]
+    """The user's mixers come first. The other bundled ones are left to the detail."""
+    own = [mixer for mixer in record.mixers() if is_own(record, mixer)]
+    return [said for mixer in (*own, "dcc") if (said := _speed(record, mixer))]
 
 
 def _speed(record: Scaling, mixer: Mixer) -> str:
