@@ -110,3 +110,10 @@ def test_the_readmes_speed_ups_are_the_published_sweeps():
     for times, tokens in shown:
         dcc, attention = (sweep[mixer, int(tokens.replace(",", ""))] for mixer in ("dcc", "attention"))
         assert times == f"{float(attention['latency_ms']) / float(dcc['latency_ms']):.3g}"
+
+
+def test_the_readmes_transfer_score_is_table_2s():
+    (row,) = (row for row in read_csv(RESULTS / "tables" / "table2.csv") if row["top1"])
+    readme = " ".join((ROOT / "README.md").read_text().split())
+
+    assert f"DeiT-Ti reaches {float(row['top1']):.2f}% over {row['seeds']} " in readme
