@@ -6,6 +6,7 @@ import pytest
 
 from dccbench.records.correct import Correct
 from dccbench.records.folder import read_metrics, read_runs
+from dccbench.records.scaling import Scaling
 from dccbench.report.figures.style import render
 from dccbench.spec.suite import load_suite
 from tests.support import ROOT, read_csv, succeed
@@ -99,6 +100,16 @@ def test_the_readmes_tables_are_the_published_ones():
             *(f"{float(row[key]):+z.2f}" for key in ("difference", "low", "high")),
             row["adjusted_verdict"],
         ]
+
+
+def test_the_sweep_has_every_point_of_the_field():
+    sweep = Scaling.read(RESULTS)
+    field = {name.replace("_nano", "_ti") for name in load_suite("mixers-nano").models}
+    # These three are in every sweep, under their mixers' names.
+    field -= {"dccnet_ti", "gfnet_ti_res2", "attention_ti"}
+
+    assert field < set(sweep.mixers())
+    assert sweep.missing() == []
 
 
 def test_the_readmes_speed_ups_are_the_published_sweeps():

@@ -18,7 +18,7 @@ def growth_answer(record: Scaling) -> str:
     device = "CPU" if record.hardware.device == "cpu" else "GPU"
     return (
         f"{verdict[own.growth.is_subquadratic]} On a {device}, time grows with the tokens to the power "
-        f"{own.growth.exponent:.2f} for DCCNet's mixer{beside}."
+        f"{own.growth.exponent:.2f} for DCCNet's mixer (by FFT){beside}."
     )
 
 
