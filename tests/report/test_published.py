@@ -80,6 +80,13 @@ def test_the_nano_ablation_is_whole_and_its_models_saw_the_same_batches():
     )
 
 
+def test_deits_transfer_has_every_seed_of_its_suite():
+    suite = load_suite("cifar100-transfer")
+    found = [run.result for run in read_runs(RESULTS) if run.result and run.spec.budget == suite.budget]
+
+    assert {each.seed for each in found if each.model == "deit_ti"} == set(suite.seeds)
+
+
 def test_the_readmes_tables_are_the_published_ones():
     readme = (ROOT / "README.md").read_text().replace("−", "-")
     scores = {row["model"]: row for row in read_csv(RESULTS / "tables" / "ablation.csv")}
@@ -127,4 +134,4 @@ def test_the_readmes_transfer_score_is_table_2s():
     (row,) = (row for row in read_csv(RESULTS / "tables" / "table2.csv") if row["top1"])
     readme = " ".join((ROOT / "README.md").read_text().split())
 
-    assert f"DeiT-Ti reaches {float(row['top1']):.2f}% over {row['seeds']} " in readme
+    assert f"DeiT-Ti reaches {float(row['top1']):.2f}% over {row['seeds']} seeds" in readme
