@@ -52,7 +52,8 @@ def crowded(tmp_path_factory):
     def changes(run):
         return {"launches": [launch(source="ab"[run.seed % 2])], "macs": 9 * 10**6, "params": 184_000}
 
-    store_study(out, "ablation-tuned", failing, None, changes, search=["lr=1e-3,2e-3"], seeds="0,1,2")
+    # Not among the published study's learning rates, whose wider search would supersede this one.
+    store_study(out, "ablation-tuned", failing, None, changes, search=["lr=1.5e-3,3e-3"], seeds="0,1,2")
     grid = ["mixup=0,0.4,0.8", "weight_decay=0,0.05"]
     store_study(out, "ablation-nano", top1, None, changes, models=list(LEVEL), grid=grid)
     for seed, depth in ((0, 2), (1, 2), (0, 3)):

@@ -83,7 +83,10 @@ def test_a_model_that_the_user_ran_is_the_users(train, tmp_path):
     ("change", "cause"),
     [
         ({"settings": ["flip=0"]}, "flip is 0 here and 0.5 there"),
-        ({"search": ["lr=1e-3"]}, "the search's lr is [0.001] here and [0.001, 0.002, 0.004] there"),
+        (
+            {"search": ["lr=1e-3"]},
+            "the search's learning rate is [0.001] here and [0.001, 0.002, 0.004] there",
+        ),
         ({"result": {"precision": "fp16"}}, "it ran in fp16 here and in bf16 there"),
     ],
 )

@@ -87,7 +87,7 @@ def full(tmp_path_factory):
         luck = run.seed**2 * len(run.model.name) % 7 / 10
         return 40 + 3 * run.model.arguments.get("residuals", 1.5) + luck - 100 * abs(run.budget.lr - 2e-3)
 
-    store_study(out, "ablation-tuned", top1, search=["lr=1e-3,2e-3,4e-3"])
+    store_study(out, "ablation-tuned", top1)
     for seed in range(3):
         store(out, transfer("deit_ti", seed), 79 + seed / 10)
     made_up_sweep().write(out)

@@ -165,7 +165,7 @@ def test_a_wider_search_replaces_the_narrow_one_and_its_earlier_choices(tmp_path
         ("0.004", "3", ""),
     ]
     assert (len(found["search"]), len(found["comparisons"])) == (15, 2)
-    assert "Left out: 3 runs of gfnet_nano" in written(tmp_path, "summary.md")
+    assert "Left out: 3 runs of GFNet-nano, at" in written(tmp_path, "summary.md")
 
 
 def test_studies_share_runs_and_a_launch_returns_its_own(tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from dccbench.records.published import published_runs
 from dccbench.records.study import Arm, Rule, StudyRecord
 from dccbench.report.stats.arms import FoundArm, FoundStudy, find_arm
-from dccbench.report.stats.values import value_text, values_text
+from dccbench.report.stats.values import key_text, value_text, values_text
 from dccbench.spec.study import Point
 
 _HASHES = _DATA, _START, _MATCHED = "the data set", "the starting checkpoint", "the matched network"
@@ -58,11 +58,11 @@ def _rule_differences(own: Rule, published: Rule) -> Iterator[str]:
 def _rule_values(rule: Rule) -> Point:
     search = rule.search.axes if rule.search else {}
     return {
-        **rule.budget.model_dump(mode="json"),
+        **{key_text(key): value for key, value in rule.budget.model_dump(mode="json").items()},
         _DATA: rule.data.fingerprint,
         _START: rule.init,
-        **{f"the grid's {key}": list(values) for key, values in rule.grid.items()},
-        **{f"the search's {key}": list(values) for key, values in search.items()},
+        **{f"the grid's {key_text(key)}": list(values) for key, values in rule.grid.items()},
+        **{f"the search's {key_text(key)}": list(values) for key, values in search.items()},
         "the validation share": rule.search.validation if rule.search else None,
         "match": values_text(rule.match.model_dump(exclude_none=True)) if rule.match else None,
         _MATCHED: rule.match_network,

@@ -93,7 +93,7 @@ class Sources:
         earlier = [run.spec for run in self.runs if not run.spec.is_trial and run.spec.name not in shown]
         notes = list(dict.fromkeys(study.note for study in self.studies if study.note))
         if earlier:
-            models = ", ".join(sorted({spec.model.name for spec in earlier}))
+            models = "; ".join(sorted({spec.model.label for spec in earlier}))
             count = f"{len(earlier)} run{'s' * (len(earlier) > 1)}"
             notes.append(f"Left out: {count} of {models}, at what a narrower search had chosen.")
         return notes
