@@ -6,6 +6,7 @@ import pytest
 
 from dccbench.records.correct import Correct
 from dccbench.records.folder import read_metrics, read_runs
+from dccbench.records.published import published_runs, published_studies
 from dccbench.records.scaling import Scaling
 from dccbench.report.figures.style import render
 from dccbench.spec.suite import load_suite
@@ -85,6 +86,28 @@ def test_deits_transfer_has_every_seed_of_its_suite():
     found = [run.result for run in read_runs(RESULTS) if run.result and run.spec.budget == suite.budget]
 
     assert {each.seed for each in found if each.model == "deit_ti"} == set(suite.seeds)
+
+
+def test_each_published_study_has_its_bundled_suites_rule():
+    """Otherwise a user who runs that suite is told that the two are not comparable."""
+    studies = published_studies()
+
+    assert studies
+    for study in studies:
+        suite, rule = load_suite(study.suite), study.rule
+        assert (rule.budget, rule.grid, rule.search) == (suite.budget, suite.grid, suite.search)
+        assert rule.match == suite.match
+
+
+def test_every_published_search_has_chosen_inside_its_values():
+    choices = {
+        (study.suite, arm.model.name): arm.choose(published_runs(arm).get)
+        for study in published_studies()
+        for arm in study.arms
+    }
+
+    assert choices
+    assert [arm for arm, choice in choices.items() if choice.edges or not choice.setting] == []
 
 
 def test_the_readmes_tables_are_the_published_ones():
