@@ -66,7 +66,11 @@ def setting_text(study: Study) -> str:
     params = [round(group.cost.params / 1e6, 2) for group in study.groups if group.cost]
     size = f" of {span_text(params)} million parameters" if params and all(params) else ""
     models = f"{len(titles)} models{size}" if titles[1:] else titles[0]
-    seeds = span_text([len(group.finished) for group in study.groups if group.finished] or [0])
+    if not study.has_scores:
+        return (
+            f"This study is planned for {models} on {study.data_title} at {study.sizes} for {study.length}."
+        )
+    seeds = span_text([len(group.finished) for group in study.groups if group.finished])
     return (
         f"This study {'fine-tuned' if study.is_fine_tuned else 'trained'} {models} on {study.data_title} "
         f"at {study.sizes} for {study.length}, with {seeds} seed{'s' * (seeds != '1')}{_tuning(study)}."
@@ -76,7 +80,7 @@ def setting_text(study: Study) -> str:
 def score_text(study: Study) -> str:
     group = _featured(study)
     if group.top1 is None:
-        return "No run has finished."
+        return f"No {'final ' * bool(study.rule.search)}run has finished."
     scored = [other.top1 for other in study.groups if other.top1 is not None]
     score, failed = marked(f"{group.top1:.1f}%", group.marks), len(group.failed_seeds)
     left_out = f", leaving out {failed} failed seed{'s' * (failed > 1)}" if failed else ""
@@ -114,7 +118,7 @@ def _leading(studies: Sequence[Study], findings: Mapping[str, Sequence[Finding]]
         compares = any(each.difference.by_seed for own in findings[study.key] for each in own.comparisons)
         return not _featured(study).is_own, not compares
 
-    return min((study for study in studies if _featured(study).finished), key=rank, default=None)
+    return min((study for study in studies if study.has_scores), key=rank, default=None)
 
 
 def _urgency(finding: Finding) -> tuple[bool, bool, bool]:

@@ -5,7 +5,7 @@ import pytest
 from dccbench.records.probes import bundled_probes
 from dccbench.report.audit.table import audit_table
 from dccbench.report.evidence import Evidence
-from dccbench.report.opening import opening_of
+from dccbench.report.opening import opening_of, score_text, setting_text
 from dccbench.report.scaling.answer import growth_answer
 from dccbench.report.stats.findings import findings_of
 from tests.made_up_runs import spec, store, store_study, transfer
@@ -60,6 +60,17 @@ def test_a_tuned_study_leads_and_a_fine_tuned_baseline_speaks_through_the_audit(
         "DCCNet-nano is better than DeiT-nano (by 10.0 points). It is worse than GFNet-nano (by 5.0 points)."
     )
     assert "DeiT-T reaches 79.5% (2 seeds, leaving out 1 that failed), 11.9 points above" in answers[AUDIT]
+
+
+def test_a_study_with_trials_alone_comes_last_and_claims_no_training(tmp_path):
+    store_study(tmp_path, "ablation-tuned", lambda run: top1(run) if run.is_trial else None)
+    store(tmp_path, transfer("deit_ti"), 79)
+
+    shorter, waiting = Evidence([tmp_path], by_label=True).studies
+
+    assert shorter.suites == "cifar100-transfer"
+    assert setting_text(waiting) == "This study is planned for 5 models on CIFAR-100 at 32 px for 8 epochs."
+    assert score_text(waiting) == "No final run has finished."
 
 
 def test_a_mean_without_its_failed_seeds_says_so(tmp_path):

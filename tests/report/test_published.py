@@ -113,7 +113,8 @@ def test_every_published_search_has_chosen_inside_its_values():
 def test_the_readmes_tables_are_the_published_ones():
     readme = (ROOT / "README.md").read_text().replace("−", "-")
     scores = {row["model"]: row for row in read_csv(RESULTS / "tables" / "ablation.csv")}
-    compared = {row["comparison"]: row for row in read_csv(RESULTS / "tables" / "comparisons.csv")}
+    rows = read_csv(RESULTS / "tables" / "comparisons.csv")
+    compared = {row["comparison"]: row for row in rows if row["difference"]}
 
     shown_scores = re.findall(r"\| `(\w+)` \|.*\| ([\d.]+ ± [\d.]+) \|", readme)
     shown_differences = re.findall(

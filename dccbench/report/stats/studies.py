@@ -81,6 +81,10 @@ class Study:
         return sorted(self.groups, key=lambda group: 1 if group.top1 is None else -group.top1)
 
     @property
+    def has_scores(self) -> bool:
+        return any(group.finished for group in self.groups)
+
+    @property
     def has_ranking(self) -> bool:
         return bool(self.rule.search) or any(group.is_published for group in self.groups)
 
@@ -160,7 +164,6 @@ class Study:
 
 
 def find_studies(sources: Sources, against: Sequence[str] = (), *, by_label: bool = False) -> list[Study]:
-    """Those with a model of the user's come first, then those that trained on most images."""
     names = (name.strip() for each in against for name in each.split(","))
     against = [Path(name).stem if is_path(name) else name for name in names]
     recorded = [
@@ -176,8 +179,14 @@ def find_studies(sources: Sources, against: Sequence[str] = (), *, by_label: boo
     ]
     studies = _told_apart([*recorded, *by_budget])
     _check_baselines(against, studies)
-    studies.sort(key=lambda s: (not s.groups[0].is_own, -s.spec.steps * s.spec.budget.batch_size, s.name))
+    studies.sort(key=_place)
     return _lettered(studies) if by_label else [replace(study, tag=study.key) for study in studies]
+
+
+def _place(study: Study) -> tuple[bool, bool, int, str]:
+    """Those with a score come first, and of those the user's own and then the longest."""
+    images = study.spec.steps * study.spec.budget.batch_size
+    return not study.has_scores, not study.groups[0].is_own, -images, study.name
 
 
 def _lettered(studies: Sequence[Study]) -> list[Study]:
