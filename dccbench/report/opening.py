@@ -66,15 +66,12 @@ def setting_text(study: Study) -> str:
     params = [round(group.cost.params / 1e6, 2) for group in study.groups if group.cost]
     size = f" of {span_text(params)} million parameters" if params and all(params) else ""
     models = f"{len(titles)} models{size}" if titles[1:] else titles[0]
+    setting = f"{models} on {study.data_title} at {study.sizes} for {study.length}"
     if not study.has_scores:
-        return (
-            f"This study is planned for {models} on {study.data_title} at {study.sizes} for {study.length}."
-        )
+        return f"This study is planned for {setting}."
     seeds = span_text([len(group.finished) for group in study.groups if group.finished])
-    return (
-        f"This study {'fine-tuned' if study.is_fine_tuned else 'trained'} {models} on {study.data_title} "
-        f"at {study.sizes} for {study.length}, with {seeds} seed{'s' * (seeds != '1')}{_tuning(study)}."
-    )
+    trained = "fine-tuned" if study.is_fine_tuned else "trained"
+    return f"This study {trained} {setting}, with {seeds} seed{'s' * (seeds != '1')}{_tuning(study)}."
 
 
 def score_text(study: Study) -> str:

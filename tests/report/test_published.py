@@ -20,6 +20,10 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+def results_under(budget):
+    return [run.result for run in read_runs(RESULTS) if run.result and run.spec.budget == budget]
+
+
 def test_the_tables_rebuild_byte_for_byte(tmp_path):
     succeed("tables", RESULTS, "--out", tmp_path)
     assert contents(tmp_path / "tables") == contents(RESULTS / "tables"), STALE
@@ -73,7 +77,7 @@ def test_each_record_agrees_with_itself():
 
 def test_the_nano_ablation_is_whole_and_its_models_saw_the_same_batches():
     suite = load_suite("ablation-nano")
-    found = [run.result for run in read_runs(RESULTS) if run.result and run.spec.budget == suite.budget]
+    found = results_under(suite.budget)
 
     assert {(each.model, each.seed) for each in found} == {(m, s) for m in suite.models for s in suite.seeds}
     assert len({(each.seed, each.batch_fingerprint, each.pixel_checksum) for each in found}) == len(
@@ -83,7 +87,7 @@ def test_the_nano_ablation_is_whole_and_its_models_saw_the_same_batches():
 
 def test_deits_transfer_has_every_seed_of_its_suite():
     suite = load_suite("cifar100-transfer")
-    found = [run.result for run in read_runs(RESULTS) if run.result and run.spec.budget == suite.budget]
+    found = results_under(suite.budget)
 
     assert {each.seed for each in found if each.model == "deit_ti"} == set(suite.seeds)
 
