@@ -55,6 +55,22 @@ def _train_in_this_process():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _hide_the_published_studies():
+    """A made-up study under a bundled suite's name would otherwise change with what `results/` holds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dccbench.report.stats.sources.published_studies", list)
+        yield
+
+
+@pytest.fixture
+def beside_the_published(monkeypatch):
+    """Set studies among the published ones, as the product does."""
+    from dccbench.records.published import published_studies
+
+    monkeypatch.setattr("dccbench.report.stats.sources.published_studies", published_studies)
+
+
 @pytest.fixture(scope="session")
 def digit_folders(tmp_path_factory):
     """Real digits as class folders: 150 to train on and 45 held out."""

@@ -42,7 +42,7 @@ def checkout(tmp_path_factory):
 
 
 @pytest.fixture
-def train(checkout, tmp_path, monkeypatch):
+def train(checkout, tmp_path, monkeypatch, beside_the_published):
     monkeypatch.setattr("dccbench.spec.presets.PACKAGE_FOLDER", checkout / "dccbench")
 
     def train(*models, score=top1, result=None, **flags):
