@@ -9,11 +9,14 @@ from dccbench.records.folder import read_metrics, read_runs
 from dccbench.records.published import published_runs, published_studies
 from dccbench.records.scaling import Scaling
 from dccbench.report.figures.style import render
+from dccbench.report.stats.arms import find_arm
 from dccbench.spec.suite import load_suite
 from tests.support import ROOT, read_csv, succeed
 
 RESULTS = ROOT / "results"
 STALE = "out of date: run `make results`"
+
+pytestmark = pytest.mark.usefixtures("beside_the_published")
 
 
 def contents(folder):
@@ -22,6 +25,10 @@ def contents(folder):
 
 def results_under(budget):
     return [run.result for run in read_runs(RESULTS) if run.result and run.spec.budget == budget]
+
+
+def published_rows(table, suite):
+    return [row for row in read_csv(RESULTS / "tables" / f"{table}.csv") if row["suite"] == suite]
 
 
 def test_the_tables_rebuild_byte_for_byte(tmp_path):
@@ -114,20 +121,31 @@ def test_every_published_search_has_chosen_inside_its_values():
     assert [arm for arm, choice in choices.items() if choice.edges or not choice.setting] == []
 
 
-def test_the_readmes_tables_are_the_published_ones():
-    readme = (ROOT / "README.md").read_text().replace("−", "-")
-    scores = {row["model"]: row for row in read_csv(RESULTS / "tables" / "ablation.csv")}
-    rows = read_csv(RESULTS / "tables" / "comparisons.csv")
-    compared = {row["comparison"]: row for row in rows if row["difference"]}
+def test_the_tuned_ablation_is_whole_and_its_models_saw_the_same_batches():
+    suite = load_suite("ablation-tuned")
+    (study,) = (study for study in published_studies() if study.suite == suite.name)
+    found = [run.result for arm in study.arms for run in find_arm(arm, published_runs(arm)).runs]
 
-    shown_scores = re.findall(r"\| `(\w+)` \|.*\| ([\d.]+ ± [\d.]+) \|", readme)
+    assert {(each.model, each.seed) for each in found} == {(m, s) for m in suite.models for s in suite.seeds}
+    assert len({(each.seed, each.batch_fingerprint, each.pixel_checksum) for each in found}) == len(
+        suite.seeds
+    )
+
+
+def test_the_readmes_tables_are_the_tuned_ablations():
+    readme = (ROOT / "README.md").read_text().replace("−", "-")
+    scores = {row["model"]: row for row in published_rows("ranking", "ablation-tuned")}
+    compared = {row["comparison"]: row for row in published_rows("comparisons", "ablation-tuned")}
+
+    shown_scores = re.findall(r"\| `(\w+)` \|.*\| (\S+) \| ([\d.]+ ± [\d.]+) \|", readme)
     shown_differences = re.findall(
         r"^\| ([^|]+) \| ([-+][\d.]+) \| (\S+) to (\S+) \| ([a-z ]+) \|", readme, re.M
     )
 
     assert shown_scores
     assert shown_differences
-    for model, cell in shown_scores:
+    for model, rate, cell in shown_scores:
+        assert float(rate) == float(scores[model]["lr"])
         assert cell == f"{float(scores[model]['top1']):.2f} ± {float(scores[model]['top1_std']):.2f}"
     for name, *cells in shown_differences:
         row = compared[name]
