@@ -71,7 +71,9 @@ def setting_text(study: Study) -> str:
         return f"This study is planned for {setting}."
     seeds = span_text([len(group.finished) for group in study.groups if group.finished])
     trained = "fine-tuned" if study.is_fine_tuned else "trained"
-    return f"This study {trained} {setting}, with {seeds} seed{'s' * (seeds != '1')}{_tuning(study)}."
+    ended = {group.model_title for group in study.groups if group.finished or group.failed_seeds}
+    share = f"{len(ended)} of its " * (len(ended) < len(titles))
+    return f"This study {trained} {share}{setting}, with {seeds} seed{'s' * (seeds != '1')}{_tuning(study)}."
 
 
 def score_text(study: Study) -> str:

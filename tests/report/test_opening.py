@@ -73,6 +73,11 @@ def test_a_study_with_trials_alone_comes_last_and_claims_no_training(tmp_path):
     assert score_text(waiting) == "No final run has finished."
 
 
+def test_a_study_claims_only_the_models_that_it_has_trained(tmp_path):
+    store_study(tmp_path, "ablation-tuned", lambda run: top1(run) if run.model.name in LEVEL else None)
+    assert opening(tmp_path)[0].startswith("This study trained 3 of its 5 models on CIFAR-100")
+
+
 def test_a_mean_without_its_failed_seeds_says_so(tmp_path):
     store_seeds(tmp_path, {"dccnet_ti": [70, "diverged", "failed"], "gfnet_ti": [60, 61, 62]})
 
