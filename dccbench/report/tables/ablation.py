@@ -30,9 +30,9 @@ def ablation_table(protocol_runs: ProtocolRuns, costs: Sequence[ModelCost]) -> T
             rows.setdefault(name, {"suite": suite, "method": model.label, "model": name, **cells})
     nano, full = (protocol_runs.budgets[protocol].epochs for protocol in (NANO_SUITE, "cifar100"))
     note = (
-        f"Nano models train for {nano:g} epochs and the others for {full:g}, so the two sets are not "
-        "comparable. Accuracy is in percent at the last step, as the mean ± standard deviation over seeds, "
-        "and empty where it was not measured."
+        f"These runs are untuned, and tuned ones are in the ranking. Nano models train for {nano:g} epochs "
+        f"and the others for {full:g}, so the two sets are not comparable. Accuracy is in percent at the "
+        "last step, as the mean ± standard deviation over seeds, and empty where it was not measured."
     )
     outdated = protocol_runs.outdated_notes((protocols[row["suite"]], name) for name, row in rows.items())
     notes = [note, *outdated, *row_notes(list(rows.values()))]
