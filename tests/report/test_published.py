@@ -10,8 +10,11 @@ from dccbench.records.published import published_runs, published_studies
 from dccbench.records.scaling import Scaling
 from dccbench.report.figures.style import render
 from dccbench.report.stats.arms import find_arm
+from dccbench.spec.options import Options
 from dccbench.spec.suite import load_suite
-from tests.support import ROOT, read_csv, succeed
+from dccbench.study.plan import plan
+from tests.made_up_runs import store
+from tests.support import ROOT, SHARED, needs_shared, read_csv, succeed
 
 RESULTS = ROOT / "results"
 STALE = "out of date: run `make results`"
@@ -110,15 +113,16 @@ def test_each_published_study_has_its_bundled_suites_rule():
         assert rule.match == suite.match
 
 
-def test_every_published_search_has_chosen_inside_its_values():
+def test_every_published_search_that_has_ended_chose_inside_its_values():
     choices = {
         (study.suite, arm.model.name): arm.choose(published_runs(arm).get)
         for study in published_studies()
         for arm in study.arms
     }
+    ended = {arm: choice for arm, choice in choices.items() if not choice.is_waiting}
 
-    assert choices
-    assert [arm for arm, choice in choices.items() if choice.edges or not choice.setting] == []
+    assert ended
+    assert [arm for arm, choice in ended.items() if choice.edges or not choice.setting] == []
 
 
 def test_the_tuned_ablation_is_whole_and_its_models_saw_the_same_batches():
@@ -130,6 +134,31 @@ def test_the_tuned_ablation_is_whole_and_its_models_saw_the_same_batches():
     assert len({(each.seed, each.batch_fingerprint, each.pixel_checksum) for each in found}) == len(
         suite.seeds
     )
+
+
+@needs_shared
+@pytest.mark.slow
+def test_the_manuals_mixer_is_planned_into_the_published_field_and_ranked_there(tmp_path):
+    """A change to a name's hash or to `match` would cut users off from the published runs."""
+    own, data = ROOT / "docs" / "example" / "pool_nano.toml", SHARED / "data" / "cifar100"
+    suite = load_suite("mixers-nano", models=[str(own)], data=str(data))
+    stages = plan(suite, tmp_path, Options(device="cpu"), ranks=1, command=()).stages
+    stages.store()
+    for task in stages.trials:
+        store(tmp_path, task.spec, 1 - abs(task.spec.budget.lr - 4e-3), precision="fp32")
+    for task in stages.finals():
+        store(tmp_path, task.spec, 1 + task.spec.seed, precision="fp32")
+
+    succeed("tables", tmp_path)
+
+    *field, last = read_csv(tmp_path / "tables" / "ranking.csv")
+    assert (last["model"], last["published"]) == ("pool_nano", "false")
+    assert field
+    assert field == [
+        row | {"published": "true", "hardware": field[0]["hardware"]}
+        for row in published_rows("ranking", "mixers-nano")
+        if row["top1"]
+    ]
 
 
 def test_the_readmes_tables_are_the_tuned_ablations():
