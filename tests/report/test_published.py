@@ -34,6 +34,13 @@ def published_rows(table, suite):
     return [row for row in read_csv(RESULTS / "tables" / f"{table}.csv") if row["suite"] == suite]
 
 
+def assert_whole_and_on_the_same_batches(found, suite):
+    assert {(each.model, each.seed) for each in found} == {(m, s) for m in suite.models for s in suite.seeds}
+    assert len({(each.seed, each.batch_fingerprint, each.pixel_checksum) for each in found}) == len(
+        suite.seeds
+    )
+
+
 def test_the_tables_rebuild_byte_for_byte(tmp_path):
     succeed("tables", RESULTS, "--out", tmp_path)
     assert contents(tmp_path / "tables") == contents(RESULTS / "tables"), STALE
@@ -89,10 +96,7 @@ def test_the_nano_ablation_is_whole_and_its_models_saw_the_same_batches():
     suite = load_suite("ablation-nano")
     found = results_under(suite.budget)
 
-    assert {(each.model, each.seed) for each in found} == {(m, s) for m in suite.models for s in suite.seeds}
-    assert len({(each.seed, each.batch_fingerprint, each.pixel_checksum) for each in found}) == len(
-        suite.seeds
-    )
+    assert_whole_and_on_the_same_batches(found, suite)
 
 
 def test_deits_transfer_has_every_seed_of_its_suite():
@@ -130,10 +134,7 @@ def test_the_tuned_ablation_is_whole_and_its_models_saw_the_same_batches():
     (study,) = (study for study in published_studies() if study.suite == suite.name)
     found = [run.result for arm in study.arms for run in find_arm(arm, published_runs(arm)).runs]
 
-    assert {(each.model, each.seed) for each in found} == {(m, s) for m in suite.models for s in suite.seeds}
-    assert len({(each.seed, each.batch_fingerprint, each.pixel_checksum) for each in found}) == len(
-        suite.seeds
-    )
+    assert_whole_and_on_the_same_batches(found, suite)
 
 
 @needs_shared
