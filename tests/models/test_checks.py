@@ -66,6 +66,7 @@ def mixer(tmp_path):
 
 
 BATCH = "others in its batch"
+UNSAVED = "not saved with its weights"
 ZERO_GAIN = "self.gain = nn.Parameter(torch.zeros(dim))"
 
 
@@ -83,6 +84,8 @@ ZERO_GAIN = "self.gain = nn.Parameter(torch.zeros(dim))"
         ("torch.manual_seed(0) and y", "", "global seed with torch.manual_seed"),
         ("self.fs[0](y)", "self.fs = [nn.Linear(dim, dim)]", "Mixer.fs keeps layers in a plain list"),
         ("y * self.p['a'][0]", "self.p = {'a': [nn.Parameter(torch.ones(dim))]}", "plain dict"),
+        ("y * self.p", "self.p = torch.ones(dim, requires_grad=True)", "Mixer.p is a plain tensor"),
+        ("y * self.p", "self.register_buffer('p', torch.ones(dim).requires_grad_())", "Mixer.p is a plain"),
         ("nn.Linear(8, 8)(y)", "", "weights that it does not own"),
         ("y * self.p", "self.p = nn.Parameter(torch.ones(dim)) * 0.02", "weights that it does not own"),
         ("y.sigmoid().mul_(2)", "", "inplace"),
@@ -117,6 +120,11 @@ def test_a_grid_of_one_token_is_refused_for_a_users_mixer_and_else_warned_of(tri
         ("self.f(x).softmax(-1)", "", "mixes no tokens"),
         ("self.f(x) * torch.rand_like(x)", "", "mixes no tokens"),
         ("y + y.roll(1, 0) if self.training else y", "", "While mine trains"),
+        ("y * self.p", "self.p = torch.rand(dim)", UNSAVED),
+        ("y[..., self.p]", "self.p = np.random.permutation(dim)", UNSAVED),
+        ("y * self.p", "self.register_buffer('p', torch.rand(dim), persistent=False)", UNSAVED),
+        ("y * vars(self).setdefault('p', torch.rand(8))", "", UNSAVED),
+        ("y", "self.register_buffer('links', (torch.rand(9999) > 0.5).nonzero())", "load its own weights"),
         ("y", "np.random.seed(0)", "numpy.random.seed"),
         ("y", "random.seed(0)", "with random.seed"),
     ],
@@ -139,6 +147,8 @@ def test_what_may_be_meant_is_warned_of(tried, mixer, caplog, forward, init, mes
         ("self.fs[0](y)", "self.fs = [self.f, nn.GELU()]"),
         ("self.lazy(y)", "self.lazy = nn.LazyLinear(dim)"),
         ("y * self.fixed", "self.fixed = torch.rand(dim, generator=torch.Generator().manual_seed(0))"),
+        ("y * self.fixed", "self.register_buffer('fixed', torch.rand(dim))"),
+        ("y", "nn.utils.spectral_norm(self.f)"),
         ("y", "with torch.random.fork_rng():\n    torch.manual_seed(0)"),
         ("y + SHARED['first'] if self.index else SHARED.update(first=y) or y", ""),
         ("self.d(y)", "self.d = nn.Dropout(0)"),
@@ -162,6 +172,7 @@ def test_a_sound_mixer_passes_in_silence(tried, mixer, caplog, forward, init):
 def test_a_mixers_own_regularisation_is_found(tried, mixer, caplog, forward, init, found):
     assert tried(mixer(forward, init), drop_path=0.3).own_regularisation == found
     assert "regularisation of its own" in caplog.text
+    assert UNSAVED not in caplog.text
 
 
 @pytest.mark.parametrize("name", [*(name for name in bundled("model") if "_nano" in name), "test_resnet"])

@@ -23,6 +23,7 @@ _ABOVE_JITTER = 10
 
 # What is watched, for a batch.
 Outputs = Callable[[Tensor], list[Tensor]]
+Call = Callable[[], list[Tensor]]
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,15 @@ def check_mixing(model: nn.Module, name: str, image_size: int) -> None:
         )
 
 
+@torch.no_grad()
+def mixers_agree(model: nn.Module, other: nn.Module) -> bool:
+    assert isinstance(model, MixerNet)
+    assert isinstance(other, MixerNet)
+    tokens = noise(model, 1, *model.patch_embed.grid_size, model.embed_dim)
+    first, second = (partial(_mixers_outputs, each.eval(), tokens) for each in (model, other))
+    return not _differ(first, second, 0, _TOLERANCES[tokens.device.type][0])
+
+
 def _mixers_outputs(model: MixerNet, tokens: Tensor) -> list[Tensor]:
     outputs = []
 
@@ -116,14 +126,18 @@ def _mixes(outputs: Outputs, image: Tensor, other: Tensor) -> bool:
 
 
 def _changes(outputs: Outputs, first: Tensor, second: Tensor, where: int | Tensor, tolerance: float) -> bool:
-    """Whether any output, indexed by `where`, differs between two inputs."""
+    return _differ(partial(outputs, first), partial(outputs, second), where, tolerance)
 
-    def watched(batch: Tensor) -> list[Tensor]:
+
+def _differ(first: Call, second: Call, where: int | Tensor, tolerance: float) -> bool:
+    """Whether any output, indexed by `where`, differs between two calls."""
+
+    def watched(call: Call) -> list[Tensor]:
         seed_everything(0, 1, 0)
-        return [output[where].double() for output in outputs(batch)]
+        return [output[where].double() for output in call()]
 
-    def distances(batch: Tensor) -> Tensor:
-        pairs = zip(watched(batch), expected, strict=True)
+    def distances(call: Call) -> Tensor:
+        pairs = zip(watched(call), expected, strict=True)
         return torch.stack([(found - wanted).norm() / wanted.norm() for found, wanted in pairs])
 
     expected = watched(first)

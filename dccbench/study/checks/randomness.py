@@ -37,7 +37,7 @@ def drawing() -> Iterator[list[str]]:
     drawn += [call for call, state in _states().items() if before.get(call, state) != state]
 
 
-def check_seeds(first_step: Callable[[int], None], name: str) -> None:
+def check_seeds(first_step: Callable[[int], object], name: str) -> None:
     """A generator that two seeds leave in the same state has been seeded again."""
     first_step(0)
     first = _states()

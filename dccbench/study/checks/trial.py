@@ -104,11 +104,15 @@ def _try(spec: RunSpec, device_type: DeviceType, checkpoint: Path | None) -> Tri
     warn_of_caveats(name, cost)
     if spec.model.mixer:
 
-        def first_step(seed: int) -> None:
+        def first_step(seed: int) -> nn.Module:
             with placed(fresh := build(seed), device_type, precision), torch.no_grad():
                 fresh.train()(images)
+            return fresh
 
         randomness.check_seeds(first_step, name)
+        of_another_seed = first_step(1)
+        with placed(model, device_type, precision):
+            weights.check_saved(model, of_another_seed, name)
     return Tried(cost, randomness.own_regularisation(model, bool(drawn), name))
 
 

@@ -1,4 +1,4 @@
-"""Whether training can reach every weight that the model uses, and uses every weight that it counts."""
+"""Whether every weight that the model uses is trained and saved, and every one that it counts is used."""
 
 import logging
 import re
@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
-from dccbench.errors import InputError
-from dccbench.study.checks.mixing import mixers_of
+from dccbench.errors import InputError, one_line
+from dccbench.study.checks.mixing import mixers_agree, mixers_of
 
 SHAKE_STD = 0.02
 NAMES_SHOWN = 3
@@ -21,22 +21,28 @@ def refuse_untrainable(model: nn.Module) -> None:
         raise InputError(f"{names[0]} is complex, which fused AdamW cannot train. Store it as real pairs.")
     registered = set(model.parameters())
     for module in model.modules():
-        for name, value in vars(module).items():
-            if any(each.requires_grad and each not in registered for each in _parameters_in(value)):
+        for name, value in (dict(module.named_buffers(recurse=False)) | vars(module)).items():
+            if not any(each.requires_grad and each not in registered for each in _leaves_in(value)):
+                continue
+            where = f"{type(module).__name__}.{name}"
+            if isinstance(value, Tensor):
                 raise InputError(
-                    f"{type(module).__name__}.{name} keeps layers in a plain {type(value).__name__}, so they "
-                    "would never be trained, saved or counted. Use nn.ModuleList or nn.ParameterList."
+                    f"{where} is a plain tensor, so it would never be trained. Use nn.Parameter."
                 )
+            raise InputError(
+                f"{where} keeps layers in a plain {type(value).__name__}, so they would never be trained, "
+                "saved or counted. Use nn.ModuleList or nn.ParameterList."
+            )
 
 
-def _parameters_in(value: object, depth: int = 3) -> Iterator[nn.Parameter]:
-    if isinstance(value, nn.Parameter):
+def _leaves_in(value: object, depth: int = 3) -> Iterator[Tensor]:
+    if isinstance(value, Tensor) and value.is_leaf:
         yield value
     elif isinstance(value, nn.Module):
         yield from value.parameters()
     elif depth and isinstance(value, list | tuple | set | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _parameters_in(item, depth - 1)
+            yield from _leaves_in(item, depth - 1)
 
 
 @torch.no_grad()
@@ -70,6 +76,20 @@ def check_gradients(model: nn.Module, logits: Tensor, name: str) -> None:
             name,
             f"{sum(idle.values()):,}",
             _some(re.sub(r"^blocks\.\d+\.", "", key) for key in idle),
+        )
+
+
+def check_saved(model: nn.Module, of_another_seed: nn.Module, name: str) -> None:
+    try:
+        of_another_seed.load_state_dict(model.state_dict())
+    except RuntimeError as error:
+        log.warning("%s will not be able to load its own weights: %s", name, one_line(error))
+        return
+    if not mixers_agree(model, of_another_seed):
+        log.warning(
+            "%s uses random values that are not saved with its weights, so a loaded model will score "
+            "differently. Keep them in an nn.Parameter, or with register_buffer.",
+            name,
         )
 
 
