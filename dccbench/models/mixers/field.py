@@ -1,4 +1,4 @@
-"""The usual rivals, each as its paper defines it. All map (B, H, W, C) to the same shape."""
+"""The usual rivals, each after its paper. All map (B, H, W, C) to the same shape."""
 
 import math
 
