@@ -117,20 +117,20 @@ def test_each_published_study_has_its_bundled_suites_rule():
         assert rule.match == suite.match
 
 
-def test_every_published_search_that_has_ended_chose_inside_its_values():
+def test_every_published_search_chose_inside_its_values():
     choices = {
         (study.suite, arm.model.name): arm.choose(published_runs(arm).get)
         for study in published_studies()
         for arm in study.arms
     }
-    ended = {arm: choice for arm, choice in choices.items() if not choice.is_waiting}
 
-    assert ended
-    assert [arm for arm, choice in ended.items() if choice.edges or not choice.setting] == []
+    assert choices
+    assert [arm for arm, choice in choices.items() if choice.edges or not choice.setting] == []
 
 
-def test_the_tuned_ablation_is_whole_and_its_models_saw_the_same_batches():
-    suite = load_suite("ablation-tuned")
+@pytest.mark.parametrize("name", ["ablation-tuned", "mixers-nano"])
+def test_each_tuned_study_is_whole_and_its_models_saw_the_same_batches(name):
+    suite = load_suite(name)
     (study,) = (study for study in published_studies() if study.suite == suite.name)
     found = [run.result for arm in study.arms for run in find_arm(arm, published_runs(arm)).runs]
 
@@ -158,7 +158,6 @@ def test_the_manuals_mixer_is_planned_into_the_published_field_and_ranked_there(
     assert field == [
         row | {"published": "true", "hardware": field[0]["hardware"]}
         for row in published_rows("ranking", "mixers-nano")
-        if row["top1"]
     ]
 
 
