@@ -19,7 +19,10 @@ IMAGENET_CLASSES = 1000
 # What a model file's `mixer` may name, and the architecture that puts it in the shared backbone.
 BUNDLED_MIXERS = {"dcc": "dccnet", "global_filter": "gfnet"} | {
     name: name
-    for name in ("attention", "linear_attention", "pooling", "depthwise", "token_mlp", "fnet", "afno")
+    for name in (
+        *("attention", "linear_attention", "pooling", "depthwise", "token_mlp"),
+        *("fnet", "afno", "dynamic_filter"),
+    )
 }
 
 # Beside the budget's own keys: what timm's builders call the data's shape and the starting weights.

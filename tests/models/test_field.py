@@ -13,7 +13,16 @@ from dccbench.models.mixers.registry import MIXERS, build_mixer
 from dccbench.models.registry import resolve_model
 from dccbench.spec.model import BUNDLED_MIXERS
 
-FIELD = ["attention", "linear_attention", "pooling", "depthwise", "token_mlp", "fnet", "afno"]
+FIELD = [
+    "attention",
+    "linear_attention",
+    "pooling",
+    "depthwise",
+    "token_mlp",
+    "fnet",
+    "afno",
+    "dynamic_filter",
+]
 DIM = 12
 
 
@@ -91,6 +100,27 @@ def test_afno_is_a_block_diagonal_complex_mlp_on_the_spectrum(x):
     np.testing.assert_allclose(ours(x), expected, atol=1e-12)
 
 
+def test_the_dynamic_filter_is_a_softmax_mix_of_shared_filters_between_two_linear_layers(x):
+    def star_relu(layer, values):
+        return layer.scale.item() * values.clip(min=0) ** 2 + layer.bias.item()
+
+    def linear(layer, values):
+        assert layer.bias is None
+        return values @ layer.weight.numpy().T
+
+    ours, tokens = mixer_for("dynamic_filter", x), x.numpy()
+    hidden = star_relu(ours.router.act, linear(ours.router.fc1, tokens.mean(axis=(1, 2))))
+    odds = np.exp(linear(ours.router.fc2, hidden)).reshape(2, 4, 2 * DIM)
+    spectrum = np.fft.fft2(star_relu(ours.expand[1], linear(ours.expand[0], tokens)), axes=(1, 2))
+    filtered = sum(
+        np.fft.irfft2(spectrum[:, :, : shared.shape[1]] * shared[..., None], s=x.shape[1:3], axes=(1, 2))
+        * (odds[:, index] / odds.sum(axis=1))[:, None, None]
+        for index, shared in enumerate(torch.view_as_complex(ours.complex_weight).movedim(2, 0).numpy())
+    )
+    assert hidden.shape == (2, DIM // 4)
+    np.testing.assert_allclose(ours(x), linear(ours.project, filtered), atol=1e-12)
+
+
 @pytest.mark.parametrize("name", FIELD)
 def test_each_takes_any_fourth_width_and_half_precision(name):
     model = create_model(f"{name}_nano", img_size=12, embed_dim=20, depth=1, num_classes=3)
@@ -110,6 +140,7 @@ def test_each_takes_any_fourth_width_and_half_precision(name):
         ("token_mlp", 2 * 8 * 16 * 4),
         ("fnet", 0),
         ("afno", 2 * 4 * (4 * 3) * 8 * 2),
+        ("dynamic_filter", 2 * 16 * 8 * 16 + (8 * 2 + 2 * 4 * 16) + 2 * (4 * 3) * 4 * 16),
     ],
 )
 def test_each_is_counted_as_its_formula_says(name, macs):

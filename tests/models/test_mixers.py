@@ -30,7 +30,11 @@ def direct_sum(mixer, x):
     filtered = spectrum * torch.view_as_complex(mixer.complex_weight)
     if isinstance(mixer, DynamicCircularConv):
         squeezed = (spectrum if mixer.squeeze == "spectrum" else x + 0j).mean(dim=(1, 2))
-        alpha = squeezed @ torch.view_as_complex(mixer.w1) @ torch.view_as_complex(mixer.w2)
+        w1, w2 = torch.view_as_complex(mixer.w1), torch.view_as_complex(mixer.w2)
+        alpha = squeezed @ w1 @ w2
+        if mixer.excitation == "mlp":
+            hidden = squeezed @ w1 + torch.complex(*mixer.w1_bias)
+            alpha = torch.complex(hidden.real.relu(), hidden.imag.relu()) @ w2 + torch.complex(*mixer.w2_bias)
         filtered = filtered * (alpha + (mixer.gate == "one_plus_alpha"))[:, None, None]
     counts = torch.tensor([1 if v == 0 or 2 * v == width else 2 for v in range(width // 2 + 1)])
     return torch.einsum("uvmn,buvc->bmnc", basis, filtered * counts[:, None]).real
@@ -68,11 +72,14 @@ def test_values_and_gradients_match_the_direct_sum(backend, grid):
     grid=st.tuples(st.integers(1, 9), st.integers(1, 9)),
     gate=st.sampled_from(["alpha", "one_plus_alpha"]),
     squeeze=st.sampled_from(["spectrum", "spatial"]),
+    excitation=st.sampled_from(["linear", "mlp"]),
     backend=st.sampled_from(["fft", "matmul", "axes"]),
     seed=st.integers(0, 1000),
 )
-def test_every_open_choice_matches_the_direct_sum(grid, gate, squeeze, backend, seed):
-    mixer = DynamicCircularConv(6, grid, 3, gate=gate, squeeze=squeeze, backend=backend)
+def test_every_open_choice_matches_the_direct_sum(grid, gate, squeeze, excitation, backend, seed):
+    mixer = DynamicCircularConv(
+        6, grid, 3, gate=gate, squeeze=squeeze, excitation=excitation, backend=backend
+    )
     assert_matches_definition(randomised(mixer, seed), tokens(grid, dim=6))
 
 

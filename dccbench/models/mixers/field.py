@@ -4,6 +4,7 @@ import math
 
 import torch
 from timm.layers import Mlp, lecun_normal_
+from timm.models.metaformer import StarReLU
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -140,6 +141,36 @@ class _ComplexBlocks(nn.Module):
         blocks = pairs.unflatten(-2, (self.weight.shape[0], -1))
         product = torch.einsum("...kip,kipoq->...koq", blocks, torch.stack([weight, times_i], dim=2))
         return product.flatten(-3, -2) + self.bias
+
+
+class DynamicFilter(nn.Module):
+    """Between two linear layers, each channel takes its own softmax mix of a few shared complex filters.
+
+    The mix is chosen from the mean token. Tatsunami and Taki, FFT-based Dynamic Token Mixer (2024).
+    """
+
+    def __init__(self, dim: int, grid: Size, filters: int = 4, expansion: int = 2) -> None:
+        super().__init__()
+        check_counts(filters=filters, expansion=expansion)
+        inner = expansion * dim
+        self.expand = nn.Sequential(nn.Linear(dim, inner, bias=False), StarReLU())
+        self.router = Mlp(dim, max(dim // 4, 1), filters * inner, act_layer=StarReLU, bias=False)
+        self.complex_weight = nn.Parameter(torch.randn(grid[0], grid[1] // 2 + 1, filters, 2) * INIT_STD)
+        self.project = nn.Linear(inner, dim, bias=False)
+        self.apply(init_linear)
+
+    def forward(self, x: Tensor) -> Tensor:
+        height, width = x.shape[1:3]
+        logits = self.router(x.mean(dim=(1, 2))).unflatten(1, (self.complex_weight.shape[2], -1))
+        expanded = self.expand(x)
+        with no_autocast(x):
+            shares = _at_least_fp32(logits).softmax(dim=1)
+            response = torch.einsum("hkfp,bfc->pbhkc", self.complex_weight.to(shares.dtype), shares)
+            spectrum = torch.fft.rfft2(_at_least_fp32(expanded), dim=(1, 2), norm="ortho")
+            spectrum = hermitian_edges(spectrum * torch.complex(*response), width)
+            filtered = torch.fft.irfft2(spectrum, s=(height, width), dim=(1, 2), norm="ortho")
+        y: Tensor = self.project(filtered.to(expanded.dtype))
+        return y
 
 
 def _at_least_fp32(x: Tensor) -> Tensor:

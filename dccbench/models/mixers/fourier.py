@@ -13,6 +13,7 @@ from dccbench.kernels.top_row import split_top_row
 
 Gate = Literal["alpha", "one_plus_alpha"]
 Squeeze = Literal["spectrum", "spatial"]
+Excitation = Literal["linear", "mlp"]
 
 INIT_STD = 0.02
 
@@ -60,8 +61,9 @@ class GlobalFilter(FourierMixer):
 class DynamicCircularConv(FourierMixer):
     """DCCNet's mixer: the global filter, scaled by a complex gate α for each image and channel (Eq. 5 to 8).
 
-    `gate` is α as in the paper, or 1 + α, which starts as `GlobalFilter`. `squeeze` feeds the gate
-    with the mean of the half spectrum as in the paper, or with the mean of the tokens.
+    `gate` is α as in the paper, or 1 + α, which starts as `GlobalFilter`. `squeeze` feeds the gate with the
+    mean of the half spectrum, as Eq. 5 has it, or with the mean of the tokens, as Fig. 2's caption has it.
+    `excitation` is Eq. 5's two products, or an MLP with biases and a ReLU, as in squeeze-and-excitation.
     """
 
     def __init__(
@@ -72,17 +74,24 @@ class DynamicCircularConv(FourierMixer):
         *,
         gate: Gate = "alpha",
         squeeze: Squeeze = "spectrum",
+        excitation: Excitation = "linear",
         backend: Backend = "auto",
     ) -> None:
         super().__init__(dim, grid, backend=backend)
         _check_choice("gate", gate, get_args(Gate))
         _check_choice("squeeze", squeeze, get_args(Squeeze))
+        _check_choice("excitation", excitation, get_args(Excitation))
         if not isinstance(reduction, int) or reduction < 1 or dim % reduction:
             raise ValueError(f"reduction must be a whole number that divides {dim}, not {reduction!r}")
         self.gate = gate
         self.squeeze = squeeze
+        self.excitation = excitation
         self.w1 = _complex_parameter(dim, dim // reduction)
         self.w2 = _complex_parameter(dim // reduction, dim)
+        if excitation == "mlp":
+            # A row of real parts and a row of imaginary ones.
+            self.w1_bias = nn.Parameter(torch.zeros(2, dim // reduction))
+            self.w2_bias = nn.Parameter(torch.zeros(2, dim))
         self._top_row_weights = Constant(_top_row_weights(*self.grid))
 
     def _share(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,11 +110,17 @@ class DynamicCircularConv(FourierMixer):
                 mean = x.mean(dim=(1, 2), dtype=dtype)
                 planes = torch.stack([mean, torch.zeros_like(mean)], dim=1)
             hidden = torch.stack(_complex_matmul(matmul, planes, self.w1), dim=1)
+            if self.excitation == "mlp":
+                hidden = (hidden + self.w1_bias).relu()
             real, imag = _complex_matmul(matmul, hidden, self.w2)
+            if self.excitation == "mlp":
+                real, imag = real + self.w2_bias[0], imag + self.w2_bias[1]
             return torch.stack([real + 1 if self.gate == "one_plus_alpha" else real, imag], dim=-1)
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, gate={self.gate}, squeeze={self.squeeze}"
+        return (
+            f"{super().extra_repr()}, gate={self.gate}, squeeze={self.squeeze}, excitation={self.excitation}"
+        )
 
 
 def _complex_matmul(matmul: Matmul, planes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:

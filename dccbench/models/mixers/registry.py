@@ -21,6 +21,7 @@ MIXERS: dict[str, Callable[..., nn.Module | None]] = {
     "attention": field.Attention,
     "dccnet": DynamicCircularConv,
     "depthwise": field.Depthwise,
+    "dynamic_filter": field.DynamicFilter,
     "fnet": field.FNet,
     "gfnet": GlobalFilter,
     "linear_attention": field.LinearAttention,
