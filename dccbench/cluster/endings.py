@@ -29,8 +29,6 @@ def ended_job(failure: Failure | None, queued: QueuedJob | None, logs: list[Path
         return "failed", failure.cause
     if state == "TIMEOUT" or cause == "TIME LIMIT":
         return "failed", "reached the time limit before it could requeue itself. Raise warning_seconds"
-    if died and died[3].startswith("User defined signal 2"):  # only in a job of the first release
-        return "failed", "the time limit's warning came before it had started. Raise time_minutes"
     if cause == "JOB REQUEUE":
         return "cancelled", "left the queue after it was requeued"
     if (cause and not state) or state in ("BOOT_FAIL", "DEADLINE", "NODE_FAIL", "PREEMPTED"):

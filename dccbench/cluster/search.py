@@ -46,8 +46,7 @@ class NextStage:
     @property
     def count(self) -> int:
         """How many of the runs will be chosen, unless all of an arm's trials diverge."""
-        assert self.stages.study
-        return len(self.runs) // len(self.stages.study.arms[0].settings)
+        return len(self.runs) // len(self.stages.studies[0].arms[0].settings)
 
     @property
     def folder(self) -> Path:

@@ -32,8 +32,7 @@ class FolderStatus:
 
 def next_stage_folder(stages: Stages) -> Path:
     """Launches of one study with other models or seeds each go on by themselves."""
-    assert stages.study
-    return stages.out / SEARCHES / f"{stages.study.name}-{digest(sorted(stages.tasks))[:10]}"
+    return stages.out / SEARCHES / f"{stages.studies[0].name}-{digest(sorted(stages.tasks))[:10]}"
 
 
 def cancel_folder(out: Path) -> list[str]:

@@ -51,7 +51,7 @@ def is_finished(folder: Path) -> bool:
 def prepare(folder: Path, spec: RunSpec) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     keep_copy(folder, spec.model.mixer)
-    Planned(format_version=spec.record_version, spec=spec).write(folder)
+    Planned(spec=spec).write(folder)
 
 
 def read_run(folder: Path) -> StoredRun | None:

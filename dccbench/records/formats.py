@@ -102,7 +102,7 @@ class Launch(Record):
     # Where the data was read, before any staging.
     data: str | None = None
     # With more than one, the run's speed is that of a shared machine.
-    runs_at_once: int = Field(default=1, exclude_if=lambda count: count == 1)
+    runs_at_once: int = 1
 
     @model_validator(mode="before")
     @classmethod
@@ -113,14 +113,14 @@ class Launch(Record):
 
 
 class CountCaveats(Record):
-    """Why `macs` is not simply what was counted. A plain count stores none of these."""
+    """Why `macs` is not simply what was counted."""
 
     # Operations with no formula, and modules whose work could not be seen.
-    uncounted: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    uncounted: tuple[str, ...] = ()
     # The part of `macs` that modules stated for themselves. None if no module did.
-    declared_macs: int | None = Field(default=None, exclude_if=lambda macs: macs is None)
+    declared_macs: int | None = None
     # The mixers' arithmetic that is no MAC, where there is too much of it to pass over.
-    elementwise_ops: int = Field(default=0, exclude_if=lambda count: not count)
+    elementwise_ops: int = 0
 
     @property
     def macs_note(self) -> str:
@@ -236,7 +236,7 @@ class Job(Stored):
     # Relative to the output folder. Each rank's log starts with this.
     log_prefix: str
     # Whether the job trains other runs too.
-    is_shared: bool = Field(default=False, exclude_if=lambda shared: not shared)
+    is_shared: bool = False
     time: datetime = Field(default_factory=now)
 
 

@@ -110,7 +110,7 @@ class Overrun(Record):
     limit: Limit
     basis: Basis
     # The error, for a point that failed.
-    reason: str = Field(default="", exclude_if=lambda reason: not reason)
+    reason: str = ""
 
 
 class Point(CountCaveats):
@@ -151,7 +151,7 @@ class Scaling(Stored):
     subjects: tuple[Subject, ...]
     points: tuple[Point, ...] = ()
     # The point being measured, once for each launch that began it and neither ended it nor stopped in order.
-    underway: tuple[Place, ...] = Field(default=(), exclude_if=lambda places: not places)
+    underway: tuple[Place, ...] = ()
 
     @model_validator(mode="before")
     @classmethod

@@ -5,7 +5,7 @@ follows from the trials' own records.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -123,6 +123,15 @@ class Arm(Record):
         first, last = self.settings[0].values, self.settings[-1].values
         edges = (key for key, value in best.values.items() if value and value in (first[key], last[key]))
         return Choice(best, edges=tuple(edges))
+
+    def with_only(self, names: Collection[str]) -> Self:
+        settings = tuple(
+            each.model_copy(
+                update={"runs": {seed: name for seed, name in each.runs.items() if name in names}}
+            )
+            for each in self.settings
+        )
+        return self.model_copy(update={"settings": settings})
 
     def with_seeds_of(self, other: "Arm") -> Self:
         settings = tuple(

@@ -3,13 +3,11 @@
 import re
 from typing import Literal
 
-from pydantic import Field
-
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import Items, Spec, digest
 from dccbench.spec.model import ModelSpec
 
-RECORD_VERSION = 3
+RECORD_VERSION = 4
 
 
 class DataSpec(Spec):
@@ -30,9 +28,9 @@ class DataSpec(Spec):
     resized_to: int | None = None
     # For a search's trial, what stands in for the held-out split: this share of the training split,
     # or the data's own validation split.
-    validation: float | Literal["own"] | None = Field(default=None, exclude_if=lambda value: value is None)
+    validation: float | Literal["own"] | None = None
     # For a search's final run: the held-out split is the test split, not the validation split beside it.
-    scored_on_test: bool = Field(default=False, exclude_if=lambda value: not value)
+    scored_on_test: bool = False
 
 
 class CheckpointSpec(Spec):
@@ -59,12 +57,7 @@ class RunSpec(Spec):
 
     @property
     def record_version(self) -> int:
-        """The oldest format that can hold this spec, so that older releases read all that they can."""
-        if self.is_trial or self.data.scored_on_test or self.budget.needs_version_3:
-            return 3
-        if isinstance(self.init, RunSpec):
-            return self.init.record_version
-        return 2 if isinstance(self.init, PretrainedSpec) else 1
+        return RECORD_VERSION
 
     @property
     def is_trial(self) -> bool:

@@ -55,8 +55,6 @@ class Suite:
     # The model that `match` names, which need not be among this launch's.
     match_entry: Entry | None
     questions: Questions
-    # Whether it uses a key of a study, and so keeps a study's record.
-    is_study: bool
 
     @property
     def models(self) -> tuple[str, ...]:
@@ -96,7 +94,6 @@ def load_suite(
     entries = tuple({entry.model_dump_json(): entry for entry in named}.values())
     budget, axes, trials = _with_flags(file, path, settings, grid, search)
     questions = Questions.model_validate(file.model_dump(include=set(Questions.model_fields)))
-    has_arms = any(entry != Entry(model=entry.model) for entry in file.models)
     suite = Suite(
         name=path.stem,
         path=path,
@@ -115,7 +112,6 @@ def load_suite(
         match=file.match,
         match_entry=_entry(file.match.model, file, entries) if file.match else None,
         questions=questions,
-        is_study=bool(has_arms or axes or trials or file.match or questions != Questions()),
     )
     _check_size(suite)
     return suite

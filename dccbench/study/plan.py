@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -105,13 +106,13 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
                 settings=settings,
             )
         )
-    study = _record(suite, recorded, tasks, data.spec) if suite.is_study else None
-    if study and (suite.grid or suite.search):
-        rule = digest(study.rule.identity_however_wide())[:12]
+    studies = _records(suite, recorded, tasks, data.spec)
+    if suite.grid or suite.search:
+        rule = digest(studies[0].rule.identity_however_wide())[:12]
         tasks = [task.model_copy(update={"study": rule}) for task in tasks]
     tasks.sort(key=lambda task: -1 if task.spec.is_trial else suite.seeds.index(task.spec.seed))
     return Plan(
-        Stages(out, {task.folder.name: task for task in tasks}, study),
+        Stages(out, {task.folder.name: task for task in tasks}, studies),
         {dataset.spec.fingerprint: dataset for dataset in (data, trial_data) if dataset},
     )
 
@@ -142,31 +143,35 @@ def _runs_of(
     return tuple(settings), specs
 
 
-def _record(suite: Suite, arms: list[Arm], tasks: list[Task], data: DataSpec) -> StudyRecord | None:
-    inits = {task.spec.init_id for task in tasks}
-    if len(inits) > 1 and not (suite.grid or suite.search or suite.match):
-        return None  # the report keeps such runs apart, by their budgets
-    if len(inits) > 1:
+def _records(suite: Suite, arms: list[Arm], tasks: list[Task], data: DataSpec) -> tuple[StudyRecord, ...]:
+    """Return one study for each pre-training among the runs, since only like starts can be compared."""
+    by_init: dict[str | None, set[str]] = defaultdict(set)
+    for task in tasks:
+        by_init[task.spec.init_id].add(task.folder.name)
+    if len(by_init) > 1 and (suite.grid or suite.search or suite.match):
         raise InputError(
             f"{suite.path}: its runs would start from weights that had different budgets, so they could not "
             "be compared. Give --init runs of one budget."
         )
-    rule = Rule(
+    rule = partial(
+        Rule,
         budget=suite.budget,
         data=data,
-        init=inits.pop(),
         grid=suite.grid,
         search=suite.search,
         match=suite.match and Match(**{suite.match.quantity: reference_at(suite, {}).name}),
         match_network=digest(reference_at(suite, {}).identity())[:12] if suite.match else None,
     )
-    return StudyRecord(
-        suite=suite.name,
-        description=suite.description,
-        rule=rule,
-        questions=suite.questions,
-        as_bundled=suite.is_as_bundled,
-        arms=tuple(arms),
+    return tuple(
+        StudyRecord(
+            suite=suite.name,
+            description=suite.description,
+            rule=rule(init=init),
+            questions=suite.questions,
+            as_bundled=suite.is_as_bundled,
+            arms=tuple(arm.with_only(names) for arm in arms if names.intersection(arm.run_names)),
+        )
+        for init, names in by_init.items()
     )
 
 

@@ -19,20 +19,20 @@ class Stages:
     out: Path
     # By name and in training order: every trial, and the final runs of every setting.
     tasks: dict[str, Task]
-    # With this launch's arms and seeds alone. None for a suite that has no key of a study.
-    study: StudyRecord | None = None
+    # With this launch's arms and seeds alone. There is one, unless the runs' starting weights are unlike.
+    studies: tuple[StudyRecord, ...]
 
     def store(self) -> None:
         """Call this once, before the first run is trained or queued."""
-        if self.study:
-            self.study.store(self.out)
+        for study in self.studies:
+            study.store(self.out)
 
     @property
     def trials(self) -> list[Task]:
         return [task for task in self.tasks.values() if task.spec.is_trial]
 
     def choices(self) -> list[tuple[Arm, Choice]]:
-        arms = self.study.arms if self.study else ()
+        arms = [arm for study in self.studies for arm in study.arms]
         return [(arm, arm.choose(lambda name: read_run(self.tasks[name].folder))) for arm in arms]
 
     def due(self) -> list[Task]:

@@ -15,7 +15,7 @@ slurmstepd-n1: error: *** JOB 3 ON n1 CANCELLED AT 2026-12-26T10:34:38 DUE TO JO
 @pytest.mark.parametrize(
     ("last_words", "reason"),
     [
-        ("srun: error: n1: task 0: User defined signal 2\n", "Raise time_minutes"),
+        ("srun: error: n1: task 0: User defined signal 2\n", "rank 0 on n1: User defined signal 2"),
         ("module: cuda/12 not found\n", "cuda/12 not found"),
         ("", "Check the profile's setup"),
     ],

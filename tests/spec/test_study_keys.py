@@ -75,13 +75,6 @@ def test_models_picks_an_arm_by_its_name(suite):
     assert (wide.model, wide.arguments, plain.arguments) == ("gfnet_nano", {"embed_dim": 96}, {})
 
 
-def test_only_a_key_of_a_study_makes_a_study(suite):
-    plain = 'models = ["gfnet_nano"]\nbudget = {image_size = 8, batch_size = 8, steps = 1, lr = 0.1}\n'
-    assert not suite(plain).is_study
-    assert suite(plain, grid=["mixup=0,1"]).is_study
-    assert suite(plain + 'against = ["gfnet_nano"]').is_study
-
-
 @pytest.mark.parametrize(
     ("text", "words"),
     [

@@ -32,9 +32,9 @@ def test_a_grid_runs_every_combination_and_shares_runs_with_the_plain_suite(suit
     stages = planned(suite("seeds = [3, 0]\ngrid = {mixup = [0, 0.8], depth = [1, 4]}"), tmp_path)
     found = [(t.spec.seed, t.spec.budget.mixup, t.spec.model.arguments["depth"]) for t in stages.finals()]
     assert found == [(seed, mixup, depth) for seed in (3, 0) for mixup in (0, 0.8) for depth in (1, 4)]
-    assert len({arm.cost.params for arm in stages.study.arms}) == 2
+    assert len({arm.cost.params for arm in stages.studies[0].arms}) == 2
     plain = planned(load_suite(str(TINY)), tmp_path)
-    assert plain.study is None
+    assert [arm.run_names for study in plain.studies for arm in study.arms] == [list(plain.tasks)]
     assert plain.tasks.keys() < stages.tasks.keys()
 
 
