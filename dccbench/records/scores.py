@@ -1,33 +1,69 @@
-"""A finished run's scores on a further test set. Each test set has one file in the run's folder."""
+"""What `eval` keeps: one file for each set of weights, test set and image size."""
 
+import re
 from datetime import datetime
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from dccbench.records.atomic import write_atomically
 from dccbench.records.correct import Correct
-from dccbench.records.formats import Code, Percent, Stored, now
+from dccbench.records.formats import Code, Percent, Record, Stored, now
 from dccbench.spec.budget import Precision
+from dccbench.spec.model import ModelSpec
+
+
+class OutsideWeights(Record):
+    """Weights that were given as `--pretrained` or `--checkpoint`, and not as a run."""
+
+    model: ModelSpec
+    # timm's name for them, or the file's name and the set in it.
+    name: str
+    # "run" is a checkpoint that lies in a dccbench run's folder, and so is not the authors'.
+    origin: Literal["timm", "file", "run"]
+
+    def folder(self, out: Path, sha256: str) -> Path:
+        return out / "scores" / re.sub(r"\W+", "_", f"{self.model.name} {self.name}")[:120] / sha256[:12]
+
+
+class PartScore(Record):
+    """The score on one set in a folder of corruptions, such as fog/3."""
+
+    name: str
+    top1: Percent
+    top5: Percent
+    evaluated: int
 
 
 class Scores(Stored):
     FILE_NAME = "scores-{}.json"
 
+    format_version: int = 2
     # The name of the test set's folder or file, which two test sets may share.
     data: str
-    # Runs were scored on the same images, in the same order, when this is equal.
+    # Weights were scored on the same images, in the same order, when this is equal.
     fingerprint: str = Field(pattern=r"^[0-9a-f]{12,}$")
+    # Whether the images are ImageNet-1k's validation set, whole and unaltered.
+    is_imagenet_validation: bool = False
+    # None for a run at the size that it was trained at.
+    image_size: int | None = None
     evaluated: int
     # Whether every class that has images has equally many.
     balanced: bool
+    # For a folder of corruptions, the mean over `parts`.
     top1: Percent
     top5: Percent
-    correct: Correct
+    parts: tuple[PartScore, ...] = ()
+    # None where there are `parts`: they repeat the same pictures, which are then no independent sample.
+    correct: Correct | None
     # How the test set's classes were matched to the outputs. docs/evaluation.md lists the values.
     class_order: str
+    # Whether the outputs of classes that the test set lacks were left out. Version 1 never did so.
+    masked: bool = False
     precision: Precision
+    # None for a run's own weights.
+    weights: OutsideWeights | None = None
     weights_sha256: str
     device: str
     command: tuple[str, ...]
@@ -37,16 +73,29 @@ class Scores(Stored):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.correct.images != self.evaluated:
-            raise ValueError(f"correct does not cover {self.evaluated} images")
+        covered = self.correct.images if self.correct else sum(part.evaluated for part in self.parts)
+        if covered != self.evaluated:
+            raise ValueError(f"correct or parts does not cover {self.evaluated} images")
         return self
 
+    @property
+    def is_authors_imagenet_score(self) -> bool:
+        """Whether these are weights from elsewhere, scored on the standard validation set."""
+        return self.is_imagenet_validation and self.weights is not None and self.weights.origin != "run"
+
     def write(self, folder: Path, *, durable: bool = True) -> None:
-        path = folder / self.FILE_NAME.format(self.fingerprint[:12])
-        write_atomically(path, self.model_dump_json(indent=1) + "\n", durable=durable)
+        key = self.fingerprint[:12] + (f"-{self.image_size}px" if self.image_size else "")
+        folder.mkdir(parents=True, exist_ok=True)
+        text = self.model_dump_json(indent=1) + "\n"
+        write_atomically(folder / self.FILE_NAME.format(key), text, durable=durable)
 
 
 def read_scores(folder: Path) -> list[Scores]:
-    """Return a run's scores on every further test set, by the test set's name."""
+    """Return the scores that are kept in a run's folder, by the test set's name and then by size."""
     found = [Scores.parse(path.read_bytes(), path) for path in folder.glob(Scores.FILE_NAME.format("*"))]
-    return sorted(found, key=lambda scores: (scores.data, scores.fingerprint))
+    return sorted(found, key=lambda scores: (scores.data, scores.fingerprint, scores.image_size or 0))
+
+
+def read_outside_scores(out: Path) -> list[Scores]:
+    """Return what `eval --out` has kept in an output folder. Each has `weights` and an `image_size`."""
+    return [scores for folder in sorted(out.glob("scores/*/*/")) for scores in read_scores(folder)]
