@@ -117,11 +117,11 @@ def submit(
     from dccbench.report.results import Results
 
     def make_stages() -> "Stages":
-        from dccbench.runtime.state import apart_from_the_caller
+        from dccbench.runtime.state import isolated_torch_state
         from dccbench.study.plan import plan
 
         chosen = request.options(loaded, request.device or site.device, site.checkpoint_minutes)
-        with apart_from_the_caller():
+        with isolated_torch_state():
             return plan(loaded, out, chosen, ranks=site.ranks, command=command).stages
 
     with showing_log():
@@ -150,10 +150,10 @@ def profile(
     from dccbench.cost.count import profile_model
     from dccbench.models.registry import resolve_model
     from dccbench.records.costs import store_costs
-    from dccbench.runtime.state import apart_from_the_caller
+    from dccbench.runtime.state import isolated_torch_state
 
     specs = [resolve_model(name, asked.size) for name in asked.models]
-    with showing_log(), apart_from_the_caller():
+    with showing_log(), isolated_torch_state():
         costs = [profile_model(spec, asked.size, asked.classes) for spec in specs]
     if asked.out:
         store_costs(Path(asked.out).expanduser(), costs)
@@ -175,7 +175,7 @@ def load_model(folder: Location, *, model: Model | None = None) -> "nn.Module":
     classes. A mixer of your own needs `model`: its file, its class, or the run's copy, FOLDER/mixer.
     """
     from dccbench.analysis import load
-    from dccbench.runtime.state import apart_from_the_caller
+    from dccbench.runtime.state import isolated_torch_state
 
-    with apart_from_the_caller():
+    with isolated_torch_state():
         return load.load_model(Path(folder), as_reference(model))

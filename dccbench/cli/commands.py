@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` and `tables` skip torch."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -57,6 +58,8 @@ def _options(
 
 
 def run_command() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may have no ± or accents
     try:
         with showing_log(always=True):
             app(prog_name="dccbench")

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from dccbench.errors import InputError
 from dccbench.records.atomic import write_atomically
+from dccbench.records.privacy import PortablePath, PortableText
 from dccbench.spec.budget import Precision
 from dccbench.spec.run import RECORD_VERSION, RunSpec
 
@@ -89,7 +90,7 @@ class Launch(Record):
 
     started: datetime
     first_step: int
-    command: tuple[str, ...]
+    command: tuple[PortableText, ...]
     code: Code
     libraries: dict[str, str]
     hardware: Hardware
@@ -100,7 +101,7 @@ class Launch(Record):
     # Those that the Fourier mixers used.
     backends: tuple[str, ...] = ()
     # Where the data was read, before any staging.
-    data: str | None = None
+    data: PortablePath | None = None
     # With more than one, the run's speed is that of a shared machine.
     runs_at_once: int = 1
 
@@ -197,8 +198,8 @@ class Result(CountCaveats, Stored):
 class Failure(Stored):
     FILE_NAME = "failure.json"
 
-    cause: str
-    traceback: str = ""
+    cause: PortableText
+    traceback: PortableText = ""
     # The cause is only that another rank went away.
     lost_a_rank: bool = False
     # The loss or the logits were no longer numbers.

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from dccbench.records.formats import Code, CountCaveats, Hardware, Record, Stored, now
+from dccbench.records.privacy import PortableText
 from dccbench.spec.budget import Precision
 from dccbench.spec.model import Arguments, ModelSpec
 
@@ -110,7 +111,7 @@ class Overrun(Record):
     limit: Limit
     basis: Basis
     # The error, for a point that failed.
-    reason: str = ""
+    reason: PortableText = ""
 
 
 class Point(CountCaveats):
@@ -143,7 +144,7 @@ class Scaling(Stored):
 
     format_version: int = 2
     started: datetime = Field(default_factory=now)
-    command: tuple[str, ...]
+    command: tuple[PortableText, ...]
     code: Code
     libraries: dict[str, str]
     hardware: Hardware
@@ -162,7 +163,7 @@ class Scaling(Stored):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not {*PAPER_MIXERS, *(point.mixer for point in self.points)} <= set(self.mixers()):
+        if not {RIVAL, *(point.mixer for point in self.points)} <= set(self.mixers()):
             raise ValueError("a mixer is missing from its subjects")
         return self
 

@@ -89,7 +89,8 @@ class Arm(Record):
 
     # As trained: with its entry's arguments, the grid's, and the width that `match` found.
     model: ModelSpec
-    cost: Cost
+    # None for an implied arm with no finished run.
+    cost: Cost | None = None
     # The count that `match` aimed for, which is its model's at this point of the grid.
     match_count: int | None = None
     values: Point = Field(default_factory=dict)

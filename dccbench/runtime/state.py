@@ -22,7 +22,7 @@ def seed_everything(seed: int, moment: int, rank: int) -> None:
 
 
 @contextmanager
-def apart_from_the_caller(device: DeviceType = "cpu") -> Iterator[None]:
+def isolated_torch_state(device: DeviceType = "cpu") -> Iterator[None]:
     """Work under PyTorch's own defaults, then put back whatever the calling program had set."""
     uses_gpu = device == "cuda" or torch.cuda.is_initialized()
     gpus = {torch.cuda.current_device(), own_gpu()} if uses_gpu else set()
@@ -36,7 +36,11 @@ def apart_from_the_caller(device: DeviceType = "cpu") -> Iterator[None]:
         if torch.get_default_device().type != "cpu":
             undo.enter_context(torch.device("cpu"))
         if uses_gpu:
-            undo.callback(torch.cuda.set_device, torch.cuda.current_device())
+            # `set_device` would create a context, and so take a GPU that is in exclusive mode.
+            undo.enter_context(torch.cuda.device(torch.cuda.current_device()))
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         yield
+
+
+apart_from_the_caller = isolated_torch_state

@@ -41,7 +41,7 @@ def start_or_resume(new: Scaling, out: Path, *, same_memory_limit: bool) -> Scal
     check_folder(out, quick=new.settings.quick)
     stored, record = Scaling.read(out), new
     # With no mixer of the user's to add, a finished sweep is asked for anew.
-    if stored and (not stored.finished or len(new.subjects) > len(PAPER_MIXERS)):
+    if stored and (not stored.finished or any(mixer not in PAPER_MIXERS for mixer in new.mixers())):
         if unlike := _differences(stored, new, same_memory_limit):
             log.warning("The folder's sweep differs in its %s, so every mixer is timed again.", unlike)
         else:

@@ -43,15 +43,17 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path}: over the limit of 1 MiB. Check that it is the right file.")
+        if path.stat().st_size > max_bytes:
+            raise InputError(
+                f"{path}: over the limit of {max_bytes >> 20} MiB. Check that it is the right file."
+            )
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8 (in a spreadsheet, CSV UTF-8).") from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:

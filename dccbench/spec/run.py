@@ -31,6 +31,12 @@ class DataSpec(Spec):
     validation: float | Literal["own"] | None = None
     # For a search's final run: the held-out split is the test split, not the validation split beside it.
     scored_on_test: bool = False
+    # Of the training split alone: for a trial, before its validation images were taken out.
+    train_fingerprint: str | None = None
+    # Where the data came undivided: the share of each class that was held out.
+    held_out_share: float | None = None
+    # Where the files have 16 bits a sample: how many of them the data uses.
+    bits: int | None = None
 
 
 class CheckpointSpec(Spec):

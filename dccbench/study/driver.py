@@ -13,7 +13,7 @@ from dccbench.runtime import processes
 from dccbench.runtime.hardware import choose_device, choose_precision
 from dccbench.runtime.ranks import Ranks, join_ranks, rank_count
 from dccbench.runtime.signals import StopSignals
-from dccbench.runtime.state import apart_from_the_caller
+from dccbench.runtime.state import isolated_torch_state
 from dccbench.spec import options as defaults
 from dccbench.spec.request import Request
 from dccbench.spec.suite import Suite
@@ -50,7 +50,7 @@ def train_here(request: Request, suite: Suite) -> Trained:
     jobs = _count_jobs(request.jobs, suite)
     # Only a process that trains takes a GPU.
     own_device = "cpu" if jobs else options.device
-    with apart_from_the_caller(own_device), join_ranks(own_device) as ranks:
+    with isolated_torch_state(own_device), join_ranks(own_device) as ranks:
         choose_precision(suite.budget.precision, torch.device(options.device) if jobs else ranks.device)
         planned = plan(
             suite, request.folder.absolute(), options, ranks=ranks.count, command=request.command("run")
