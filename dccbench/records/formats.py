@@ -83,6 +83,10 @@ class Hardware(Record):
     ranks: int
     threads: int
     platform: str
+    # A CPU's widest vectors, such as "AVX2".
+    instructions: str | None = None
+    # Whether linear layers in fp32 go through oneDNN.
+    onednn_linear: bool = False
 
 
 class Launch(Record):

@@ -52,6 +52,11 @@ class PretrainedSpec(Spec):
     sha256: str
 
 
+class Normalisation(Spec):
+    mean: Items[float]
+    std: Items[float]
+
+
 class RunSpec(Spec):
     suite: str
     model: ModelSpec
@@ -60,6 +65,14 @@ class RunSpec(Spec):
     data: DataSpec
     # Where a fine-tuning run's weights come from.
     init: "RunSpec | CheckpointSpec | PretrainedSpec | None" = None
+    # The starting weights' own, where it takes the place of the budget's. It is no part of `budget_id`,
+    # so that the models stay comparable.
+    normalisation: Normalisation | None = None
+
+    @property
+    def input_budget(self) -> Budget:
+        """The budget with the mean and deviation that this run's images get."""
+        return self.budget.model_copy(update=dict(self.normalisation or ()))
 
     @property
     def record_version(self) -> int:
@@ -106,5 +119,7 @@ class RunSpec(Spec):
         parts = {"budget": self.budget_id, "model": self.model.identity(), "seed": self.seed}
         if isinstance(self.init, RunSpec | PretrainedSpec):
             parts["init"] = self.init.name if isinstance(self.init, RunSpec) else self.init.sha256
+        if self.normalisation:
+            parts["normalisation"] = self.normalisation.model_dump(mode="json")
         spec_hash = digest(parts)
         return f"{re.sub(r'[^A-Za-z0-9_]+', '_', self.model.name)[:80]}-seed{self.seed}-{spec_hash[:10]}"
