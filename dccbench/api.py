@@ -11,13 +11,14 @@ from dccbench.spec.cluster import load_profile
 from dccbench.spec.options import DeviceType
 from dccbench.spec.passed import as_reference
 from dccbench.spec.presets import DEFAULT_OUT
-from dccbench.spec.request import Counting, Request, as_settings, from_keywords
+from dccbench.spec.request import Counting, RunRequest, as_settings, from_keywords
 
 if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
 
     from dccbench.cluster.submit import Submitted
+    from dccbench.records.jobs import Status
     from dccbench.report.results import Results
     from dccbench.study.stages import Stages
 
@@ -55,12 +56,14 @@ class RunOptions(TypedDict, total=False):
 class RunsFailedError(RuntimeError):
     """`causes` says why each run did not finish, by name, and `results` holds those that did as well.
 
+    `statuses` has the same names, each with a `state` and a `cause` code for a program to test.
     An arm whose trials all diverged has no run to name, and is there under its own name.
     """
 
-    def __init__(self, causes: dict[str, str], results: "Results") -> None:
-        super().__init__(causes, results)
-        self.causes, self.results = causes, results
+    def __init__(self, statuses: Mapping[str, "Status"], results: "Results") -> None:
+        super().__init__(statuses, results)
+        self.statuses, self.results = statuses, results
+        self.causes = {name: status.reason or status.state for name, status in statuses.items()}
 
     def __str__(self) -> str:
         return "; ".join(f"{name}: {cause}" for name, cause in self.causes.items())
@@ -72,7 +75,7 @@ def run(suite: Location, **options: Unpack[RunOptions]) -> "Results":
     Finished runs are skipped and stopped ones resume. A mistake raises `InputError` before any training.
     A run that fails raises `RunsFailedError`, once the others have been trained.
     """
-    request = from_keywords(Request, "run", suite=suite, **options)
+    request = from_keywords(RunRequest, "run", suite=suite, **options)
     loaded = request.load_suite()
 
     from dccbench.report.results import Results
@@ -85,8 +88,8 @@ def run(suite: Location, **options: Unpack[RunOptions]) -> "Results":
         results = Results([request.folder], trained.outcomes.keys(), loaded)
         if is_first_rank():
             results.evidence.write_tables(request.folder)
-    if causes := trained.causes:
-        raise RunsFailedError(causes, results)
+    if unfinished := trained.unfinished:
+        raise RunsFailedError(unfinished, results)
     if trained.signal:
         raise Stopped(trained.signal, results)
     return results
@@ -105,7 +108,7 @@ def submit(
 
     With `wait`, return when the jobs have ended, and raise `RunsFailedError` if a run did not finish.
     """
-    request = from_keywords(Request, "submit", suite=suite, **options)
+    request = from_keywords(RunRequest, "submit", suite=suite, **options)
     loaded, settings = request.load_suite(), as_settings(slurm or ())
     site = load_profile(
         str(cluster), [*settings, *([f"runs_per_job={request.jobs}"] if request.jobs else [])]
@@ -127,10 +130,12 @@ def submit(
     with showing_log():
         submitted = submit_runs(make_stages, site, str(cluster), out, dry_run=dry_run, device=request.device)
         if wait and not dry_run:
-            causes = {status.run: status.reason or status.state for status in submitted.wait()}
+            unfinished = {status.run: status for status in submitted.wait()}
             submitted = submitted.with_final_runs()
-            if causes:
-                raise RunsFailedError(causes, Results([out], {each.name for each in submitted.runs}, loaded))
+            if unfinished:
+                raise RunsFailedError(
+                    unfinished, Results([out], {each.name for each in submitted.runs}, loaded)
+                )
     return submitted
 
 

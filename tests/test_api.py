@@ -17,8 +17,7 @@ import torch
 
 import dccbench
 from dccbench.api import RunOptions
-from dccbench.cli.options import _RUN_OPTIONS
-from dccbench.spec.request import Request
+from dccbench.spec.request import RunRequest
 from dccbench.training.step import Stepper
 from tests.support import BRAKED, ROOT, TINY, outcome, read_csv, results, succeed
 
@@ -57,7 +56,7 @@ def test_importing_loads_no_library_and_reading_results_no_torch():
 
 
 def test_every_flag_is_a_keyword():
-    assert list(_RUN_OPTIONS) == list(RunOptions.__annotations__) == list(Request.model_fields)[1:]
+    assert RunOptions.__annotations__.keys() == RunRequest.model_fields.keys() - {"suite"}
 
 
 def test_a_run_returns_its_own_results_and_records_a_command_that_repeats_it(tmp_path):

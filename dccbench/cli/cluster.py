@@ -4,7 +4,6 @@ import logging
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +15,10 @@ from dccbench.cli.tables import write_and_print
 
 if TYPE_CHECKING:
     from dccbench.cluster.submit import Submitted
-    from dccbench.study.status import RunStatus
+    from dccbench.records.status import RunStatus
+    from dccbench.spec.study import Point
+
+_NUMERIC = ("Step", "Top-1", "Left", "Restarts")
 
 log = logging.getLogger(__name__)
 
@@ -87,51 +89,47 @@ def waiting_for_jobs(out: Path) -> Iterator[None]:
 
 
 def status(folder: o.Folder, as_json: o.Json = False) -> None:
-    """Show each run's state, and why any is waiting or has failed."""
-    from dccbench.cluster.search_status import read_status
-    from dccbench.cluster.status import sweep_status
-    from dccbench.records.formats import clock_text
-    from dccbench.study.choices import ALL_DIVERGED
+    """Show each study's runs: which is which, its state, and why any is waiting or has failed."""
+    from dccbench.cluster.status import read_status, sweep_status
+    from dccbench.records.study import record_path
 
     found = read_status(folder)
-    statuses = found.runs
     if as_json:
-        print_json([asdict(status) for status in statuses])
+        print_json(found.as_rows())
         return
     sweep = sweep_status(folder)
-    if not statuses:
+    if sweep or not found.studies:
         print(sweep or f"{folder} holds no runs.")
-        return
-    if sweep:
-        print(sweep, end="\n\n")
-    rows = [
-        [
-            status.run,
-            _kind(status.is_trial)
-            + status.state
-            + (f" ({status.reason})" if status.reason and status.state in ("pending", "finished") else ""),
-            f"{status.step}/{status.steps}",
-            "" if status.top1 is None else f"{status.top1:.2f}",
-            "" if status.seconds_left is None else clock_text(status.seconds_left),
-            str(status.restarts),
-            status.job_id or "",
-        ]
-        for status in statuses
-    ]
-    numeric = ["Step", "Top-1", "Left", "Restarts"]
-    print_grid(["Run", "State", *numeric, "Job"], rows, numeric)
-    if any(status.is_trial for status in statuses):
-        print("A trial's top-1 is on validation images.")
-    for search in found.searches:
-        print(f"\n{search}")
-    ended_early = [each for each in statuses if each.reason and each.state not in ("pending", "finished")]
-    if ended_early := [status for status in ended_early if status.reason != ALL_DIVERGED]:
-        print(
-            "",
-            *map(_explanation, ended_early),
-            "Launching the same command again resumes these runs.",
-            sep="\n",
-        )
+    for number, study in enumerate(found.studies):
+        record = f" ({record_path(folder, study.name)})" if study.name else ""
+        print("\n" * bool(number or sweep) + f"{study.suite} on {study.data}{record}")
+        rows = [_cells(status, found.values.get(status.run, {})) for status in study.runs]
+        shown = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+        print_grid(shown, [[row[heading] for heading in shown] for row in rows], _NUMERIC)
+        for note in study.notes:
+            print(note)
+    ended_early = [each for each in found.runs if not (each.is_active or each.state == "finished")]
+    if resumable := [status for status in ended_early if status.cause != "all_diverged"]:
+        advice = "Launching the same command again resumes these runs."
+        print("", *map(_explanation, resumable), advice, sep="\n")
+
+
+def _cells(status: "RunStatus", values: "Point") -> dict[str, str]:
+    from dccbench.records.formats import clock_text
+    from dccbench.study.stages import values_text
+
+    is_short = status.reason and status.state in ("pending", "finished")
+    return {
+        "Run": status.run,
+        "Values": values_text(values),
+        "Date": f"{status.date.astimezone():%Y-%m-%d %H:%M}" if status.date else "",
+        "State": _kind(status.is_trial) + status.state + (f" ({status.reason})" if is_short else ""),
+        "Step": f"{status.step}/{status.steps}",
+        "Top-1": "" if status.top1 is None else f"{status.top1:.2f}",
+        "Left": "" if status.seconds_left is None else clock_text(status.seconds_left),
+        "Restarts": str(status.restarts or ""),
+        "Job": status.job_id or "",
+    }
 
 
 def _explanation(status: "RunStatus") -> str:
@@ -140,7 +138,7 @@ def _explanation(status: "RunStatus") -> str:
 
 def cancel(folder: o.Folder) -> None:
     """Cancel this folder's jobs. Running ones save first, and can be submitted again."""
-    from dccbench.cluster.search_status import cancel_folder
+    from dccbench.cluster.status import cancel_folder
     from dccbench.records.folder import check_output_folder
 
     check_output_folder(folder)

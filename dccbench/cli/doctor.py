@@ -1,7 +1,6 @@
 """`dccbench doctor`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -14,31 +13,27 @@ if TYPE_CHECKING:
     from dccbench.records.doctor import Diagnosis, Estimate
 
 
+@o.with_run_flags("data", "out", "models", "seeds", "budget", "init")
 def doctor(
     suite: Annotated[
-        str | None, Argument(metavar="SUITE", help="A bundled suite or a TOML file, to estimate.")
+        str | None, Argument(metavar="SUITE", help="A bundled suite or a TOML file, to check and estimate.")
     ] = None,
-    data: o.Data = None,
-    out: Annotated[
-        Path, Option(metavar="DIR", help="Where runs will go. A job keeps its script and log there.")
-    ] = o.DEFAULT_OUT,
     cluster: Annotated[
         str | None, Option(metavar="PROFILE", help="Ask a compute node: a bundled profile, or a TOML file.")
     ] = None,
-    slurm: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="Change a key of the profile.")
-    ] = None,
+    slurm: o.Slurm = None,
     as_json: o.Json = False,
+    **options: Any,
 ) -> None:
     """Check that a suite will run here, test the fast paths, and estimate its time and disk."""
     from dccbench.cluster.doctor import diagnose_node
     from dccbench.doctor.launch import diagnose
-    from dccbench.doctor.request import Request
     from dccbench.spec.cluster import load_profile
+    from dccbench.spec.request import DoctorRequest
 
     if slurm and cluster is None:
         raise InputError("--slurm is for a SLURM job. Add --cluster PROFILE.")
-    request = Request.of(suite, data, out)
+    request = DoctorRequest.of(suite, **options)
     if cluster is None:
         diagnosis = diagnose(request)
     else:

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from enum import StrEnum
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
+from dccbench.cli.console import reserve_stdout
 from dccbench.spec import presets
-
-if TYPE_CHECKING:
-    from dccbench.spec.options import DeviceType
+from dccbench.spec.options import DeviceType
+from dccbench.spec.request import RunRequest
 
 DEFAULT_OUT = Path(presets.DEFAULT_OUT)
 
@@ -21,88 +21,40 @@ class DeviceName(StrEnum):
     cuda = "cuda"
 
 
-def device_type(name: DeviceName | None) -> "DeviceType | None":
+def device_type(name: DeviceName | None) -> DeviceType | None:
     return None if name is None else "cuda" if name is DeviceName.cuda else "cpu"
 
 
-SuiteName = Annotated[str, Argument(metavar="SUITE", help="A bundled suite, or a TOML file.")]
+def _run_flag(key: str) -> Any:
+    """Return typer's annotation for a field of `RunRequest`, which checks the value and holds the default."""
+    (spelling, flag), annotation = RunRequest.flag(key), RunRequest.model_fields[key].annotation
+    kinds = (annotation, *get_args(annotation))
+    kind = list[str] if flag.repeats else next((each for each in (bool, int, float) if each in kinds), str)
+    name = f"--{spelling}/--no-{spelling}" if kind is bool else f"--{spelling}"
+    return Annotated[kind | None, Option(name, metavar=flag.metavar, help=flag.help)]
+
+
+def with_run_flags(*keys: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Show typer these flags of `run`, or else all of them, in place of the command's `**options`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        *own, _ = signature(command).parameters.values()
+        shared = [
+            Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=_run_flag(key))
+            for key in keys or [key for key in RunRequest.model_fields if key != "suite"]
+        ]
+        vars(command)["__signature__"] = Signature([*own, *shared])
+        return command
+
+    return decorate
+
+
+SuiteName = Annotated[
+    str, Argument(metavar="SUITE", help="A bundled suite, a TOML file, or a record in DIR/studies to extend.")
+]
 Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that was passed to --out.")]
-Data = Annotated[
-    str | None,
-    Option(
-        metavar="PATH",
-        help="Class folders, Kaggle's ImageNet, the ILSVRC2012 tars, Hugging Face parquet, "
-        "WebDataset shards, CIFAR's archive, a pack, or 'digits'.",
-    ),
-]
-Device = Annotated[DeviceName | None, Option(help="By default, a GPU if there is one.")]
-Workers = Annotated[
-    int | None, Option(min=0, max=256, metavar="N", help="Loader processes. They never change a result.")
-]
-Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
-
-# By the keyword that each has in the Python API, which holds their defaults and checks their values.
-_RUN_OPTIONS = {
-    "data": Data,
-    "out": Annotated[str, Option(metavar="DIR", help="Where runs/ and tables/ go.")],
-    "models": Annotated[str | None, Option(metavar="A,B", help="Bundled names, timm names or model files.")],
-    "seeds": Annotated[str | None, Option(metavar="0,1", help="Seeds, in place of the suite's.")],
-    "budget": Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change the budget for every model.")
-    ],
-    "grid": Annotated[
-        list[str] | None,
-        Option(metavar="KEY=V1,V2", help="Run every model at each value of a budget key or model argument."),
-    ],
-    "search": Annotated[
-        list[str] | None,
-        Option(metavar="lr=V1,V2", help="Give every model these trials, and train its best on validation."),
-    ],
-    "init": Annotated[
-        str | None,
-        Option(
-            metavar="PATH|pretrained",
-            help="Fine-tune from a run folder, an output folder, a checkpoint file, "
-            "or each model's published ImageNet weights.",
-        ),
-    ],
-    "device": Device,
-    "jobs": Annotated[
-        int | None,
-        Option(
-            metavar="N", help="Runs at once, each in its own process. By default, 1. With 0, in this process."
-        ),
-    ],
-    "workers": Workers,
-    "threads": Annotated[int | None, Option(metavar="N", help="CPU threads for each rank.")],
-    "micro_batch": Annotated[
-        int | None, Option(metavar="N", help="Images in one forward pass. The global batch is accumulated.")
-    ],
-    "compile": Annotated[
-        bool | None, Option("--compile/--no-compile", help="torch.compile. By default, on a GPU only.")
-    ],
-    "cuda_graph": Annotated[
-        bool | None,
-        Option(
-            "--cuda-graph/--no-cuda-graph",
-            help="Launch each step's passes as one CUDA graph. By default, on a GPU at up to 64 px.",
-        ),
-    ],
-    "checkpoint_minutes": Annotated[float | None, Option(metavar="M", help="Time between checkpoints.")],
-    "eval_every": Annotated[
-        float | None,
-        Option(metavar="EPOCHS", help="Time between evaluations, such as 0.25 or 10. By default, 1."),
-    ],
-}
-
-
-def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the options of `run` and `submit` in place of the command's `**options`."""
-    *own, _ = signature(command).parameters.values()
-    defaults = {"out": presets.DEFAULT_OUT}
-    shared = [
-        Parameter(name, Parameter.KEYWORD_ONLY, default=defaults.get(name), annotation=annotation)
-        for name, annotation in _RUN_OPTIONS.items()
-    ]
-    vars(command)["__signature__"] = Signature([*own, *shared])
-    return command
+Data = Annotated[str | None, Option(metavar="PATH", help=RunRequest.flag("data")[1].help)]
+Device = Annotated[DeviceName | None, Option(help=RunRequest.flag("device")[1].help)]
+Workers = Annotated[int | None, Option(min=0, max=256, metavar="N", help=RunRequest.flag("workers")[1].help)]
+Slurm = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Change a key of the profile.")]
+Json = Annotated[bool, Option("--json", callback=reserve_stdout, help="Print JSON alone.")]

@@ -13,13 +13,13 @@ import submitit
 from dccbench.cluster.scheduler import REQUEUE_SUFFIX
 from dccbench.cluster.staging import Staging, stage
 from dccbench.doctor.launch import assist, diagnose
-from dccbench.doctor.request import Request as DoctorRequest
 from dccbench.errors import InputError
 from dccbench.records.folder import is_finished
 from dccbench.records.formats import Code, Failure, Job
 from dccbench.records.provenance import source_sha256
 from dccbench.runtime.signals import StopSignals
 from dccbench.scaling.request import Request
+from dccbench.spec.request import DoctorRequest
 from dccbench.training.task import Outcome, Task
 
 if TYPE_CHECKING:
@@ -30,32 +30,22 @@ LOG_EVERY_S = 60
 log = logging.getLogger(__name__)
 
 
-def train(task: Task, staging: Staging) -> None:
+def train(tasks: Sequence[Task], staging: Staging) -> None:
+    """Train one run on all ranks, or several of one rank at once."""
     with StopSignals().caught() as stop:
-        environment = submitit.JobEnvironment()
-        is_first = environment.global_rank == 0
+        environment, is_shared = submitit.JobEnvironment(), len(tasks) > 1
+        job_id, is_first = environment.job_id, environment.global_rank == 0
         log_to_stderr(logging.INFO if is_first else logging.WARNING)
-        outcome = _train(task.model_copy(update={"job_id": environment.job_id}), staging, stop)
-        log.info("%s: %s", task.folder.name, outcome.detail)
-        if outcome.kind in ("failed", "busy") and is_first:
-            raise SystemExit(1)
-        if outcome.kind == "stopped" and is_first:
-            hand_back(stop, outcome.signal)
-
-
-def train_together(tasks: Sequence[Task], staging: Staging) -> None:
-    """Train runs of one rank at once. After a requeue, those that have failed are not tried again."""
-    with StopSignals().caught() as stop:
-        job_id = submitit.JobEnvironment().job_id
-        log_to_stderr(logging.INFO)
-        own = [task for task in tasks if (record := Job.read(task.folder)) and record.job_id == job_id]
-        due = [
-            task.model_copy(update={"job_id": job_id})
-            for task in own
-            if not is_finished(task.folder) and not Failure.read(task.folder)
-        ]
-        if due and any(outcome.kind == "stopped" for outcome in _train_together(due, staging, stop)):
-            hand_back(stop)
+        own = due = [task.model_copy(update={"job_id": job_id}) for task in tasks]
+        if is_shared:
+            # After a requeue, a run that failed is not tried again, and may have been given another job.
+            own = [task for task in own if (record := Job.read(task.folder)) and record.job_id == job_id]
+            due = [task for task in own if not is_finished(task.folder) and not Failure.read(task.folder)]
+        outcomes = _train(due, is_shared, staging, stop) if due else []
+        if not is_first:
+            return
+        if stopped := [outcome for outcome in outcomes if outcome.kind == "stopped"]:
+            hand_back(stop, stopped[0].signal)
         elif not all(is_finished(task.folder) for task in own):
             raise SystemExit(1)
 
@@ -104,46 +94,29 @@ def hand_back(stop: StopSignals, agreed: int = 0) -> None:
         (environment.paths.folder / f"{environment.job_id}{REQUEUE_SUFFIX}").touch()
 
 
-def _train(task: Task, staging: Staging, stop: StopSignals) -> Outcome:
+def _train(tasks: Sequence[Task], is_shared: bool, staging: Staging, stop: StopSignals) -> list[Outcome]:
     from dccbench.runtime.hardware import choose_device
     from dccbench.runtime.ranks import join_ranks
-    from dccbench.study.checks.trial import checked_in_job
-    from dccbench.training.launch import launch, record_failure
-    from dccbench.training.progress import LogLines
-
-    try:
-        _check_snapshot(task.code)
-        # SLURM has already chosen the GPUs, and submitit would overwrite its choice.
-        submitit.helpers.TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
-        device_type = choose_device(task.options.device)
-        task = checked_in_job(task)
-    except InputError as error:
-        record_failure(task, error)
-        raise
-    with join_ranks(device_type) as ranks:
-        return launch(task, partial(_open_data, task, staging, stop), ranks, stop, LogLines(LOG_EVERY_S))
-
-
-def _train_together(tasks: Sequence[Task], staging: Staging, stop: StopSignals) -> list[Outcome]:
-    from dccbench.runtime.hardware import choose_device
-    from dccbench.study.pool import train_apart
-    from dccbench.training.launch import record_failure
+    from dccbench.study.execute import record_failure
+    from dccbench.study.pool import train_all
     from dccbench.training.progress import LogLines
 
     try:
         _check_snapshot(tasks[0].code)
-        choose_device(tasks[0].options.device)
-        readers = {task.spec.data.fingerprint: task for task in tasks}
-        datasets = {key: _open_data(task, staging, stop) for key, task in readers.items()}
-        show = LogLines(LOG_EVERY_S, with_names=True)
-        return list(train_apart(tasks, datasets, len(tasks), stop, show, starts_all=True).values())
+        # SLURM has already chosen the GPUs, and submitit would overwrite its choice.
+        submitit.helpers.TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
+        device_type = choose_device(tasks[0].options.device)
+        open_data, show = partial(_open_data, staging, stop), LogLines(LOG_EVERY_S, with_names=is_shared)
+        with join_ranks("cpu" if is_shared else device_type) as ranks:
+            jobs = len(tasks) if is_shared else 0
+            return list(train_all(tasks, open_data, jobs, ranks, stop, show, starts_all=True).values())
     except Exception as error:
         for task in tasks:
             record_failure(task, error)
         raise
 
 
-def _open_data(task: Task, staging: Staging, stop: StopSignals) -> "Dataset":
+def _open_data(staging: Staging, stop: StopSignals, task: Task) -> "Dataset":
     from dccbench.data.validation import reopen
 
     dataset = reopen(stage(task.data, *staging, lambda: bool(stop.received)), task.spec.data)

@@ -10,8 +10,10 @@ from dccbench.cluster.staging import Staging
 from dccbench.cluster.submission import Work
 from dccbench.errors import InputError
 from dccbench.records import lock
-from dccbench.records.folder import LOCK, is_finished, prepare
+from dccbench.records.folder import LOCK, prepare, read_run
 from dccbench.records.formats import Failure, Job
+from dccbench.records.jobs import Queue
+from dccbench.records.status import run_status
 from dccbench.spec.cluster import Profile
 from dccbench.study.stages import Stages
 from dccbench.training.task import Task
@@ -27,16 +29,14 @@ class SubmittedRun:
     is_trial: bool = False
 
 
-def as_found(task: Task, active_ids: Sequence[str]) -> SubmittedRun:
-    run = partial(SubmittedRun, task.folder.name, task.spec.steps, is_trial=task.spec.is_trial)
-    if is_finished(task.folder):
-        return run("finished")
-    queued = Job.read(task.folder)
-    # A job that several runs share goes on without one that failed.
-    if queued and queued.job_id in active_ids and not (queued.is_shared and Failure.read(task.folder)):
-        return run("in the queue", queued.job_id)
-    is_held = lock.is_held(task.folder / LOCK, ended_job=queued.job_id if queued else None)
-    return run("training elsewhere" if is_held else "to queue")
+def as_found(task: Task, active: Queue) -> SubmittedRun:
+    found = partial(SubmittedRun, task.folder.name, task.spec.steps, is_trial=task.spec.is_trial)
+    status = run_status(run, active) if (run := read_run(task.folder)) else None
+    if status and status.state == "finished":
+        return found("finished")
+    if status and status.is_active and status.job_id in active:
+        return found("in the queue", status.job_id)
+    return found("training elsewhere" if status and status.state == "running" else "to queue")
 
 
 def as_queued(run: SubmittedRun, stages: Stages) -> SubmittedRun:
@@ -44,14 +44,12 @@ def as_queued(run: SubmittedRun, stages: Stages) -> SubmittedRun:
     return replace(run, state="queued", job_id=queued.job_id) if queued else run
 
 
-def works_for(
-    runs: Sequence[SubmittedRun], stages: Stages, profile: Profile, active_ids: Sequence[str]
-) -> list[Work]:
+def works_for(runs: Sequence[SubmittedRun], stages: Stages, profile: Profile, active: Queue) -> list[Work]:
     due = [stages.tasks[run.name] for run in runs if run.state == "to queue"]
     size, staging = profile.runs_per_job, Staging(profile.stage_to, _data_key(stages))
     if size > 1:
         due = [_with_its_own_cores(task, profile) for task in due]
-    return [_work(due[start : start + size], staging, active_ids) for start in range(0, len(due), size)]
+    return [_work(due[start : start + size], staging, active) for start in range(0, len(due), size)]
 
 
 def _data_key(stages: Stages) -> str:
@@ -66,7 +64,7 @@ def _with_its_own_cores(task: Task, profile: Profile) -> Task:
     return task.model_copy(update={"options": task.options.model_copy(update={"threads": threads})})
 
 
-def _work(tasks: Sequence[Task], staging: Staging, active_ids: Sequence[str]) -> Work:
+def _work(tasks: Sequence[Task], staging: Staging, active: Queue) -> Work:
     def on_queued() -> None:
         for task in tasks:
             prepare(task.folder, task.spec)
@@ -75,17 +73,16 @@ def _work(tasks: Sequence[Task], staging: Staging, active_ids: Sequence[str]) ->
                 Job.remove(task.folder)  # first, or that job might take the run up again
             Failure.remove(task.folder)
 
-    call = partial(job.train_together, tasks, staging) if tasks[1:] else partial(job.train, tasks[0], staging)
-    after = sorted({job_id for task in tasks if (job_id := _job_making_weights(task, active_ids))})
-    return Work(call, [task.folder for task in tasks], on_queued, after)
+    after = sorted({job_id for task in tasks if (job_id := _job_making_weights(task, active))})
+    return Work(partial(job.train, tasks, staging), [task.folder for task in tasks], on_queued, after)
 
 
-def _job_making_weights(task: Task, active_ids: Sequence[str]) -> str | None:
+def _job_making_weights(task: Task, active: Queue) -> str | None:
     if task.init_weights is None or task.init_weights.is_file():
         return None
     source = task.init_weights.parent
     queued = Job.read(source)
-    if not queued or queued.job_id not in (*active_ids, *scheduler.active_ids(source.parents[1])):
+    if not queued or queued.job_id not in (*active, *scheduler.active_jobs(source.parents[1])):
         raise InputError(
             f"{source}: neither finished nor queued, so there are no weights to start from. Submit it first."
         )

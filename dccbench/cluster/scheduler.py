@@ -8,56 +8,25 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from dccbench.cluster.environment import clean_environment
 from dccbench.errors import InputError
-from dccbench.records.formats import Stored
+from dccbench.records.formats import Job, Stored
+from dccbench.records.jobs import Queue, QueuedJob
 
 log = logging.getLogger(__name__)
 
 # Under an output folder, this holds each submission's code, scripts and logs.
 SLURM_FOLDER = "slurm"
-# A requeued job appends to its log, so each launch begins by writing this there.
-LAUNCH_MARK = "dccbench: launching"
 # A job that wants to be requeued leaves its id with this suffix among the logs.
 REQUEUE_SUFFIX = ".requeue"
 TIMEOUT_S = 60
 ENDING_PATIENCE_S = 600
 POLL_S = (2, 60)
 SILENCE_PATIENCE_S = 900
-_ENDED = {
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "TIMEOUT",
-}
-
-
-@dataclass(frozen=True)
-class QueuedJob:
-    state: str
-    reason: str
-
-    @property
-    def is_active(self) -> bool:
-        return self.state not in _ENDED
-
-    @property
-    def is_kept_waiting(self) -> bool:
-        """By the site's load or limits, which can last for good, and not by another job."""
-        return self.state == "PENDING" and self.reason not in ("None", "Dependency")
-
-
-# Jobs by id, with those that ended in the last few minutes.
-Queue = dict[str, QueuedJob]
 
 
 class Site(Stored):
@@ -121,7 +90,7 @@ def queued_jobs(out: Path, cluster: str | None = None) -> Queue:
     listing = call("squeue", *flags, cluster=cluster_of(out) if cluster is None else cluster)
     # Another cluster's listing starts with its name.
     rows = (line.strip().split("|", 2) for line in listing.splitlines() if "|" in line)
-    return {job_id: QueuedJob(state, reason) for job_id, state, reason in rows}
+    return Queue({job_id: QueuedJob(state, reason) for job_id, state, reason in rows})
 
 
 def time_limit_minutes(partition: str, cluster: str) -> float:
@@ -136,17 +105,17 @@ def time_limit_minutes(partition: str, cluster: str) -> float:
     return max(limits, default=math.inf)
 
 
-def active_ids(out: Path, cluster: str | None = None) -> list[str]:
-    return [job_id for job_id, job in queued_jobs(out, cluster).items() if job.is_active]
+def active_jobs(out: Path, cluster: str | None = None) -> Queue:
+    return Queue({job_id: job for job_id, job in queued_jobs(out, cluster).items() if job.is_active})
 
 
-def settled_ids(out: Path) -> list[str]:
+def settled_jobs(out: Path) -> Queue:
     """Return the active jobs once none is COMPLETING, which a cancelled and a requeued job both pass."""
     started, is_told = time.monotonic(), False
     while True:
-        queue = queued_jobs(out)
+        queue = active_jobs(out)
         if not (ending := [job_id for job_id, job in queue.items() if job.state == "COMPLETING"]):
-            return [job_id for job_id, job in queue.items() if job.is_active]
+            return queue
         if time.monotonic() - started > ENDING_PATIENCE_S:
             raise InputError(f"job {ending[0]} is still ending. Submit again once it has left the queue.")
         if not is_told:
@@ -155,24 +124,50 @@ def settled_ids(out: Path) -> list[str]:
         _pause(started)
 
 
-def wait_for_jobs(out: Path, describe: Callable[[Queue], str], goes_on: Callable[[Queue], bool]) -> None:
-    """Log each new description for as long as the work `goes_on`."""
-    started = answered = time.monotonic()
-    last_line = ""
-    while True:
-        try:
-            queue = queued_jobs(out)
-        except InputError as error:
-            if time.monotonic() - answered > SILENCE_PATIENCE_S:
-                raise
-            log.warning("%s Trying again.", error)
-        else:
-            if not goes_on(queue):
-                return
-            if (line := describe(queue)) != last_line:
-                log.info("%s", last_line := line)
-            answered = time.monotonic()
-        _pause(started)
+@dataclass(frozen=True)
+class JobHandle:
+    """The jobs that are recorded in these folders: a suite's runs, a sweep, or `doctor`'s questions."""
+
+    out: Path
+    folders: Sequence[Path]
+    # Whether to wait for the folder's other jobs too, such as the one that writes the tables.
+    has_followers: bool = False
+
+    def active(self, queue: Queue) -> Queue:
+        """A follower that is kept waiting is left out, since a QoS may never let it start."""
+        own = {record.job_id for folder in self.folders if (record := Job.read(folder))}
+        return Queue(
+            (job_id, job)
+            for job_id, job in queue.items()
+            if job.is_active and (job_id in own or (self.has_followers and not job.is_kept_waiting))
+        )
+
+    def wait(
+        self,
+        describe: Callable[[Queue], str],
+        patience_s: Callable[[QueuedJob], float] = lambda job: math.inf,
+    ) -> None:
+        """Log each new description until every job has ended, or has used up its patience."""
+        started = answered = time.monotonic()
+        last_line = ""
+        while True:
+            try:
+                queue = queued_jobs(self.out)
+            except InputError as error:
+                if time.monotonic() - answered > SILENCE_PATIENCE_S:
+                    raise
+                log.warning("%s Trying again.", error)
+            else:
+                answered = time.monotonic()
+                if all(answered - started >= patience_s(job) for job in self.active(queue).values()):
+                    return
+                if (line := describe(queue)) != last_line:
+                    log.info("%s", last_line := line)
+            _pause(started)
+
+    def cancel(self) -> None:
+        if job_ids := self.active(queued_jobs(self.out)):
+            call("scancel", *job_ids, cluster=cluster_of(self.out))
 
 
 def _pause(started: float) -> None:
@@ -183,7 +178,7 @@ def _pause(started: float) -> None:
 
 def cancel(out: Path) -> list[str]:
     """Cancel this folder's jobs, and return their ids."""
-    if job_ids := active_ids(out):
+    if job_ids := list(active_jobs(out)):
         # Waiting jobs go first, or they would start as the running ones ended.
         for states in (["--state=PENDING"], []):
             call("scancel", f"--name={job_name(out)}", *states, cluster=cluster_of(out))

@@ -14,8 +14,9 @@ import submitit
 from submitit.slurm.slurm import _make_sbatch_string
 
 from dccbench.cluster.environment import STEERING_PREFIXES
-from dccbench.cluster.scheduler import LAUNCH_MARK, REQUEUE_SUFFIX, job_name
+from dccbench.cluster.scheduler import REQUEUE_SUFFIX, job_name
 from dccbench.errors import InputError
+from dccbench.records.jobs import LAUNCH_MARK
 from dccbench.spec.cluster import Profile
 
 TABLES_MINUTES = 10

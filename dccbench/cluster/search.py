@@ -12,12 +12,13 @@ import submitit
 
 from dccbench.cluster import job, scheduler
 from dccbench.cluster.runs import SubmittedRun, as_found, works_for
-from dccbench.cluster.search_status import CANCELLED, next_stage_folder
-from dccbench.cluster.status import job_status, queue_if_needed, run_statuses
+from dccbench.cluster.status import CANCELLED, SEARCHES, read_status
 from dccbench.cluster.submission import Submission, Work
 from dccbench.errors import InputError
 from dccbench.records.formats import Failure, Job
+from dccbench.records.jobs import Queue, job_status
 from dccbench.spec.cluster import Profile
+from dccbench.spec.files import digest
 from dccbench.study.stages import Stages
 from dccbench.training.task import Task
 
@@ -50,15 +51,17 @@ class NextStage:
 
     @property
     def folder(self) -> Path:
-        return next_stage_folder(self.stages)
+        """Launches of one study with other models or seeds each go on by themselves."""
+        stages = self.stages
+        return stages.out / SEARCHES / f"{stages.studies[0].name}-{digest(sorted(stages.tasks))[:10]}"
 
-    def work(self, found: Sequence[SubmittedRun], active_ids: Sequence[str]) -> Work | None:
+    def work(self, found: Sequence[SubmittedRun], active: Queue) -> Work | None:
         """Return the job to queue, unless one waits for these trials already, or none of them is a job."""
         trials = [run for run in found if run.is_trial and run.state != "finished"]
         states = {run.state for run in trials}
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / CANCELLED).unlink(missing_ok=True)
-        if states == {"training elsewhere"} or (self.job_id in active_ids and "to queue" not in states):
+        if states == {"training elsewhere"} or (self.job_id in active and "to queue" not in states):
             return None
         for record in (Job, Failure):
             record.remove(self.folder)
@@ -121,8 +124,7 @@ class NextStage:
         """`scancel` may have been given the trials' ids alone."""
         out, trials = self.stages.out, {task.folder.name for task in self.stages.trials}
         return (self.folder / CANCELLED).exists() or any(
-            status.run in trials and status.state == "cancelled"
-            for status in run_statuses(out, queue_if_needed(out))
+            status.run in trials and status.state == "cancelled" for status in read_status(out).runs
         )
 
     def _check_still_running(self) -> None:

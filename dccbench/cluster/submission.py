@@ -20,6 +20,7 @@ from dccbench.errors import InputError
 from dccbench.records import lock
 from dccbench.records.folder import LOCK
 from dccbench.records.formats import Job, now
+from dccbench.records.jobs import Queue
 from dccbench.records.published import published_files
 from dccbench.spec.cluster import Profile
 from dccbench.spec.options import DeviceType
@@ -62,23 +63,23 @@ class Submission:
         self._main = main_executor(self.profile, out, self.folder)
         self._call = partial(scheduler.call, cluster=self.profile.cluster)
 
-    def check(self, *, dry_run: bool, device: DeviceType | None = None) -> list[str]:
-        """Ask whether one job could ever start, and return the ids of the folder's jobs."""
+    def check(self, *, dry_run: bool, device: DeviceType | None = None) -> Queue:
+        """Ask whether one job could ever start, and return the folder's jobs."""
         if device == "cuda" and not self.profile.gpus_per_node:
             raise InputError(
                 f"{self.origin}: gpus_per_node is 0, but --device is cuda. Use a profile with GPUs."
             )
         if dry_run and not scheduler.is_installed():
-            return []
+            return Queue()
         scheduler.require("sbatch", "srun", "squeue", "scontrol", "scancel", "sinfo")
         try:
             # First, because this question can fail only for want of a controller.
-            active = scheduler.active_ids(self.out, self.profile.cluster)
+            active = scheduler.active_jobs(self.out, self.profile.cluster)
         except InputError as error:
             if not dry_run:
                 raise InputError(f"SLURM cannot be reached, so nothing was queued. {error}") from None
             log.warning("SLURM cannot be reached, so the request is unchecked. %s", error)
-            return []
+            return Queue()
         self._has_answered = True
         # The limit on submitted jobs matters only once it is known that some are due.
         if (refusal := self._refusal(self._main)) and "MaxSubmit" not in refusal:
@@ -112,18 +113,18 @@ class Submission:
         return self._main.script(count) if count else ""
 
     @contextmanager
-    def sole_submitter(self) -> Iterator[list[str]]:
-        """Yield the ids of the folder's jobs. Decide what is due, and `queue` it, inside this block."""
+    def sole_submitter(self) -> Iterator[Queue]:
+        """Yield the folder's jobs. Decide what is due, and `queue` it, inside this block."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with lock.hold(self.folder.parent / LOCK, wait=True):
             self._check_same_cluster()
             Site(cluster=self.profile.cluster).write(self.folder.parent)
-            yield scheduler.settled_ids(self.out)
+            yield scheduler.settled_jobs(self.out)
 
     def queue(
         self,
         works: Sequence[Work],
-        earlier: Sequence[str],
+        earlier: Queue,
         *,
         then: Work | None = None,
         confirm: Callable[[], None] = lambda: None,
@@ -145,12 +146,12 @@ class Submission:
             self._release(works, job_ids)
         except BaseException:
             with suppress(InputError):
-                if new := sorted(set(scheduler.active_ids(self.out)) - set(earlier)):
+                if new := sorted(set(scheduler.active_jobs(self.out)) - set(earlier)):
                     self._call("scancel", *new)
             raise
         return job_ids
 
-    def _queue_last_job(self, job_ids: Sequence[str], earlier: Sequence[str], then: Work | None) -> None:
+    def _queue_last_job(self, job_ids: Sequence[str], earlier: Queue, then: Work | None) -> None:
         # Not an earlier tables job, which may never start.
         of_runs = {queued.job_id for folder in self.out.glob("runs/*/") if (queued := Job.read(folder))}
         after = (*job_ids, *(then.after_jobs if then else of_runs.intersection(earlier)))
@@ -197,7 +198,7 @@ class Submission:
         if (last := scheduler.cluster_of(self.out)) == self.profile.cluster:
             return
         try:
-            active = scheduler.active_ids(self.out)
+            active = scheduler.active_jobs(self.out)
         except InputError as error:
             record = self.folder.parent / Site.FILE_NAME
             raise InputError(

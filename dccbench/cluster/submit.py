@@ -6,17 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dccbench.cluster import scheduler
 from dccbench.cluster.runs import SubmittedRun, as_found, as_queued, works_for
+from dccbench.cluster.scheduler import JobHandle
 from dccbench.cluster.search import NextStage
-from dccbench.cluster.search_status import read_status
+from dccbench.cluster.status import read_status
 from dccbench.cluster.submission import Submission
 from dccbench.errors import InputError
-from dccbench.records.formats import Job
+from dccbench.records.jobs import Queue
+from dccbench.records.status import RunStatus
 from dccbench.spec.cluster import Profile
 from dccbench.spec.options import DeviceType
 from dccbench.study.stages import Stages
-from dccbench.study.status import RunStatus
 
 
 @dataclass(frozen=True)
@@ -43,30 +43,24 @@ class Submitted:
         """Log progress until the jobs of every stage have ended, and return the runs that did not finish."""
         if self.script is not None:
             raise InputError("a dry run queues nothing, so there is nothing to wait for.")
-        scheduler.wait_for_jobs(self.out, self._progress, self._goes_on)
+        jobs = JobHandle(self.out, [task.folder for task in self._stages.tasks.values()], has_followers=True)
+        jobs.wait(self._progress)
         if self._next and self._next.from_here():
-            scheduler.wait_for_jobs(self.out, self._progress, self._goes_on)
+            jobs.wait(self._progress)
         self._stages.log_choices()
         return [status for status in self._statuses() if status.state != "finished"]
 
     def with_final_runs(self) -> "Submitted":
         """Add those that a search has chosen since."""
         known = {run.name for run in self.runs}
-        later = [as_found(task, []) for task in self._stages.finals() if task.folder.name not in known]
+        later = [as_found(task, Queue()) for task in self._stages.finals() if task.folder.name not in known]
         return replace(self, runs=(*self.runs, *later), _next=None) if later else self
 
-    def _goes_on(self, queue: scheduler.Queue) -> bool:
-        """SLURM accepts a last job that a QoS will never let start."""
-        own = {record.job_id for task in self._stages.due() if (record := Job.read(task.folder))}
-        return any(
-            job.is_active and (job_id in own or not job.is_kept_waiting) for job_id, job in queue.items()
-        )
-
-    def _statuses(self, queue: scheduler.Queue | None = None) -> list[RunStatus]:
-        names = {task.folder.name for task in self._stages.due()} | self._stages.dead_ends().keys()
+    def _statuses(self, queue: Queue | None = None) -> list[RunStatus]:
+        names = {task.folder.name for task in self._stages.due()}.union(self._stages.dead_ends())
         return [status for status in read_status(self.out, queue).runs if status.run in names]
 
-    def _progress(self, queue: scheduler.Queue) -> str:
+    def _progress(self, queue: Queue) -> str:
         statuses = self._statuses(queue)
         trials = [status for status in statuses if status.is_trial]
         is_searching = any(status.state in ("pending", "running") for status in trials)
@@ -92,14 +86,12 @@ def submit_runs(
     active = submission.check(dry_run=dry_run, device=device)
     stages = make_stages()
 
-    def look(active_ids: list[str]) -> Submitted:
+    def look(active: Queue) -> Submitted:
         # In this order, a trial that ends in between leaves no final run out of both.
         later = NextStage.of(stages, submission.profile, origin)
         if later:
             submission.check_later(math.ceil(later.count / profile.runs_per_job))
-        return Submitted(
-            out, profile, tuple(as_found(task, active_ids) for task in stages.due()), stages, later
-        )
+        return Submitted(out, profile, tuple(as_found(task, active) for task in stages.due()), stages, later)
 
     if dry_run:
         found = look(active)

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from dccbench.cluster import job, scheduler
-from dccbench.cluster.status import SWEEP_FINISHED, JobStatus, newest_sweep_job, sweep_status
+from dccbench.cluster import job
+from dccbench.cluster.scheduler import JobHandle
+from dccbench.cluster.status import SWEEP_FINISHED, SweepStatus, newest_sweep_folder, sweep_status
 from dccbench.cluster.submission import Submission, Work
 from dccbench.records import lock
+from dccbench.records.formats import Job
 from dccbench.scaling.request import Request
 from dccbench.scaling.store import SWEEP_LOCK
 from dccbench.spec.cluster import Profile
@@ -22,13 +24,10 @@ class SubmittedSweep:
     is_new: bool = False
     script: str | None = None
 
-    def wait(self) -> JobStatus | None:
+    def wait(self) -> SweepStatus | None:
         """Log progress until the job has ended, and return its status if the sweep did not finish."""
-        scheduler.wait_for_jobs(
-            self.out,
-            lambda queue: str(sweep_status(self.out, queue)),
-            lambda queue: self.job_id in queue and queue[self.job_id].is_active,
-        )
+        if folder := newest_sweep_folder(self.out):
+            JobHandle(self.out, [folder]).wait(lambda queue: str(sweep_status(self.out, queue)))
         status = sweep_status(self.out)
         return status if status and status.state != "finished" else None
 
@@ -45,7 +44,8 @@ def submit_sweep(request: Request, profile: Profile, origin: str, *, dry_run: bo
     if dry_run:
         return SubmittedSweep(request.out, script=submission.rehearse(1))
     with submission.sole_submitter() as active:
-        if (earlier := newest_sweep_job(request.out)) and earlier.job_id in active:
+        earlier = Job.read(folder) if (folder := newest_sweep_folder(request.out)) else None
+        if earlier and earlier.job_id in active:
             return SubmittedSweep(request.out, earlier.job_id)
         if earlier:
             lock.expire(request.out / SWEEP_LOCK, earlier.job_id)

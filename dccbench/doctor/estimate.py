@@ -23,11 +23,13 @@ from dccbench.spec.budget import Budget
 from dccbench.spec.files import digest
 from dccbench.spec.options import DeviceType, Options
 from dccbench.spec.presets import locate
-from dccbench.spec.study import points
+from dccbench.spec.request import DoctorRequest
+from dccbench.spec.run import DataSpec
 from dccbench.spec.suite import Suite
-from dccbench.study.choices import arm_text
 from dccbench.study.expand import PlannedArm, expand
 from dccbench.study.match import matched
+from dccbench.study.plan import plan
+from dccbench.study.stages import arm_text
 from dccbench.training.backends import open_filters, use_triton
 from dccbench.training.checkpoints import KEPT
 from dccbench.training.graph import WARM_UP_STEPS
@@ -35,6 +37,7 @@ from dccbench.training.setup import choose
 from dccbench.training.step import Stepper
 
 SAMPLED_IMAGES = 64
+PLENTY_OF_IMAGES = 10**7
 TIMED_S = 1.5
 MOST_TIMED_CALLS = 30
 # A CPU's whole batch can take minutes, so it is timed on as many images as take about this long.
@@ -62,6 +65,7 @@ _MEANT_FOR = {
     **dict.fromkeys(("imagenet", "imagenet-deit"), DataFacts("ImageNet-1k", 1000, 1_281_167)),
     **dict.fromkeys(("cifar100", "cifar100-finetune", "cifar100-transfer"), _CIFAR),
     **dict.fromkeys(("cifar100-tuned", "ablation", "ablation-nano", "ablation-tuned", "mixers-nano"), _CIFAR),
+    **dict.fromkeys(("cifar100-short", "cifar100-deit", "gate-nano"), _CIFAR),
 }
 
 
@@ -90,6 +94,24 @@ def check_data(location: str, suite: Suite | None, device: torch.device) -> Data
     with closing(batches.at_steps(range(1 + MOST_TIMED_CALLS), np.arange(images))) as served:
         next(served)
         return facts._replace(images_per_second=images / _seconds_a_call(lambda: next(served), device))
+
+
+def check_suite(request: DoctorRequest, data: DataFacts, device: DeviceType) -> str:
+    """Plan it as `run` does. Data that was not given, or cannot be read, is taken to be large enough."""
+    assert request.suite
+    suite, assumed = request.suite, None
+    if not data.images_per_second:
+        classes, images = tuple(map(str, range(data.classes))), data.train_images or PLENTY_OF_IMAGES
+        assumed = DataSpec(
+            name=data.name, layout="", classes=classes, train_images=images, held_out_images=0, fingerprint=""
+        )
+    options, ranks = Options(device=device), request.job_ranks or 1
+    stages = plan(suite, request.out, options, ranks=ranks, command=(), assumed=assumed).stages
+    if request.job_ranks is None:
+        stages.check_weights_exist()
+    if crashed := [task.spec.model.name for task in stages.tasks.values() if task.unchecked]:
+        raise CheckError(f"{crashed[0]} crashed the process that checked it", "Mend it, or leave it out.")
+    return f"{len(stages.choices())} arm(s) pass the checks that `run` makes"
 
 
 def find_arms(suite: Suite, classes: int, device: DeviceType) -> list[PlannedArm]:
@@ -167,8 +189,8 @@ def add_up(suite: Suite, data: DataFacts, timings: list[Timed], cores: int | Non
         disk = (seeds + trials) * ((3 + bool(budget.ema_decay)) * (KEPT + 1) * timed.weight_bytes + MIB)
         name = arm_text(timed.arm)
         models.append(ModelEstimate(model=name, images_per_second=1 / image_s, hours=hours, disk_bytes=disk))
-    arms = len(suite.entries) * len(points(suite.grid))
-    is_whole, has_length = len(timings) == arms, all(model.hours is not None for model in models)
+    arms = len(expand(suite)) if timings else 0
+    is_whole, has_length = 0 < len(timings) == arms, all(model.hours is not None for model in models)
     return Estimate(
         suite=suite.name,
         unit="core-hours" if cores else "GPU-hours",

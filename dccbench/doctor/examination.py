@@ -11,21 +11,29 @@ import torch
 
 from dccbench.doctor import basics, estimate
 from dccbench.doctor.isolation import CheckError, isolated
-from dccbench.doctor.request import Request
-from dccbench.doctor.twins import Compared, Probe, Way
+from dccbench.doctor.twins import Compared, StepConfig, TwinBench
 from dccbench.kernels.choice import BACKEND_VARIABLE, Backend
-from dccbench.records.doctor import Diagnosis, Estimate, Finding, Machine, TritonCase, TritonTrial, Verdict
+from dccbench.records.doctor import (
+    CheckResult,
+    Diagnosis,
+    Estimate,
+    Machine,
+    TritonCase,
+    TritonTrial,
+    TritonVerdict,
+)
 from dccbench.runtime import hardware
 from dccbench.spec.budget import Precision
+from dccbench.spec.request import DoctorRequest
 from dccbench.spec.suite import Suite
-from dccbench.study.choices import arm_text
+from dccbench.study.stages import arm_text
 from dccbench.training.backends import triton_obstacle
 
 T = TypeVar("T")
 
 LIMIT_S = 300
-# A check of Triton compiles two models.
-TRITON_LIMIT_S = 600
+# A check of Triton compiles two models, and that of a suite tries each of its own.
+LONG_LIMIT_S = 600
 # CIFAR-100's and ImageNet's.
 USUAL_SIDES = [8, 14]
 DISK_WITHOUT_A_SUITE = basics.GIB
@@ -39,14 +47,14 @@ _DATA_FIX = "Put the data where this machine can read it. `dccbench data check P
 log = logging.getLogger(__name__)
 
 
-def examine(request: Request) -> Diagnosis:
+def examine(request: DoctorRequest) -> Diagnosis:
     return _Examination(request).run()
 
 
 class _Examination:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DoctorRequest) -> None:
         self._request, self._suite = request, request.suite
-        self._findings: list[Finding] = []
+        self._findings: list[CheckResult] = []
         self._device = torch.device("cpu")
         self._cores = (request.suite and request.suite.cpu_threads) or hardware.own_cores()
 
@@ -61,7 +69,10 @@ class _Examination:
             data = self._check_data()
             verdict = self._store(machine, self._check_fast_paths(has_compiler=bool(compiler)))
             if self._suite:
-                estimated = self._estimate(self._suite, data or estimate.assumed_data(self._suite), verdict)
+                data = data or estimate.assumed_data(self._suite)
+                call = partial(estimate.check_suite, request, data, machine.device)
+                self._check("suite", call, "Mend it: `run` would refuse it too.", limit_s=LONG_LIMIT_S)
+                estimated = self._estimate(self._suite, data, verdict)
         else:
             self._skip("ranks, compiler, data and fast paths", "they need a torch that works")
         fix = "Choose an --out that can be written to, on a file system with locks."
@@ -92,18 +103,18 @@ class _Examination:
             value = isolated(as_a_run_would, limit_s)
         except CheckError as error:
             self._findings.append(
-                Finding(check=name, state="failed", detail=error.cause, fix=error.fix or fix)
+                CheckResult(check=name, state="failed", detail=error.cause, fix=error.fix or fix)
             )
             return None
         if describe:
             speedup = value.speedup if isinstance(value, Compared) else None
             self._findings.append(
-                Finding(check=name, state="passed", detail=describe(value), speedup=speedup)
+                CheckResult(check=name, state="passed", detail=describe(value), speedup=speedup)
             )
         return value
 
     def _skip(self, name: str, reason: str) -> None:
-        self._findings.append(Finding(check=name, state="skipped", detail=reason))
+        self._findings.append(CheckResult(check=name, state="skipped", detail=reason))
 
     def _check_ranks(self, machine: Machine, gpus: int) -> None:
         job_ranks = self._request.job_ranks
@@ -134,7 +145,7 @@ class _Examination:
             self._check(name, call, fix)
 
     def _check_fast_paths(self, *, has_compiler: bool) -> list[TritonTrial]:
-        device, probe = self._device, Probe(self._device)
+        device, bench = self._device, TwinBench(self._device)
         on_gpu, asked = device.type == "cuda", self._suite.budget.precision if self._suite else "auto"
 
         def ask_the_device() -> tuple[Precision, Precision, str | None]:
@@ -145,12 +156,12 @@ class _Examination:
             return []
         precision, fastest, no_triton = answer
         no_compiler = None if has_compiler else "it needs the compiler"
-        plain = Way(precision=precision)
+        plain = StepConfig(precision=precision)
 
         backends: tuple[Backend, ...] = ("fft", "matmul", "axes")
         for backend in backends:
             other = "matmul" if backend == "fft" else "fft"
-            call = partial(probe.compare_backend, replace(plain, backend=backend), plain)
+            call = partial(bench.compare_backend, replace(plain, backend=backend), plain)
             self._twins(f"back end {backend}", None, call, f"Set {BACKEND_VARIABLE}={other}.")
         trials = self._check_triton(precision, no_triton or (no_compiler if on_gpu else None))
 
@@ -159,15 +170,15 @@ class _Examination:
             "fp16": None if on_gpu or precision == "fp16" else "it is for GPUs",
         }
         for half, obstacle in halves.items():
-            call = partial(probe.compare, Way("auto", half), Way("auto"))
+            call = partial(bench.compare, StepConfig("auto", half), StepConfig("auto"))
             self._twins(half, obstacle, call, "Run with --set precision=fp32.")
-        eager = Way("auto", precision)
-        call = partial(probe.compare, replace(eager, compiled=True), eager)
+        eager = StepConfig("auto", precision)
+        call = partial(bench.compare, replace(eager, compiled=True), eager)
         self._twins("torch.compile", no_compiler, call, "Run with --no-compile.")
-        call = partial(probe.compare, replace(eager, cuda_graph=True), eager)
+        call = partial(bench.compare, replace(eager, cuda_graph=True), eager)
         self._twins("CUDA graph", None if on_gpu else "it needs a GPU", call, "Run with --no-cuda-graph.")
         fix = "Install another build of torch, or train on another device."
-        self._twins("augmentation", None, probe.compare_augmentation, fix)
+        self._twins("augmentation", None, bench.compare_augmentation, fix)
         return trials
 
     def _check_triton(self, precision: Precision, obstacle: str | None) -> list[TritonTrial]:
@@ -180,25 +191,25 @@ class _Examination:
         # Both are compiled, as in a run, and graphed, or a model this small would be timed by its launches.
         on_gpu, trials = self._device.type == "cuda", []
         # Off a GPU it is Triton's interpreter, whose bf16 arithmetic is wrong.
-        default = Way("auto", precision if on_gpu else "fp32", compiled=on_gpu, cuda_graph=on_gpu)
+        default = StepConfig("auto", precision if on_gpu else "fp32", compiled=on_gpu, cuda_graph=on_gpu)
         for side in sides:
             compared = self._check(
                 f"back end triton, {side}×{side}",
                 partial(
-                    Probe(self._device, side).compare_backend, replace(default, backend="triton"), default
+                    TwinBench(self._device, side).compare_backend, replace(default, backend="triton"), default
                 ),
                 "Do not force it. New studies leave it out, and another Triton release may be right.",
-                limit_s=TRITON_LIMIT_S,
+                limit_s=LONG_LIMIT_S,
             )
             case = TritonCase(precision=default.precision, grid=(side, side))
             speedup = compared.speedup if compared else None
             trials.append(TritonTrial(case=case, right=compared is not None, speedup=speedup))
         return trials
 
-    def _store(self, machine: Machine, trials: list[TritonTrial]) -> Verdict:
+    def _store(self, machine: Machine, trials: list[TritonTrial]) -> TritonVerdict:
         """Trials of other grids and precisions, from another suite's examination, still hold."""
-        by_case = {trial.case: trial for trial in (*Verdict.of(machine).triton, *trials)}
-        verdict = Verdict(machine=machine, triton=tuple(by_case.values()))
+        by_case = {trial.case: trial for trial in (*TritonVerdict.of(machine).triton, *trials)}
+        verdict = TritonVerdict(machine=machine, triton=tuple(by_case.values()))
 
         def write() -> str:
             machine.verdict_folder.mkdir(parents=True, exist_ok=True)
@@ -208,7 +219,7 @@ class _Examination:
         self._check("cache", write, "Set XDG_CACHE_HOME to a writable folder that jobs can read.")
         return verdict
 
-    def _estimate(self, suite: Suite, data: estimate.DataFacts, verdict: Verdict) -> Estimate:
+    def _estimate(self, suite: Suite, data: estimate.DataFacts, verdict: TritonVerdict) -> Estimate:
         ranks, fix = self._request.job_ranks or 1, "Mend it, or leave it out of the suite."
         find_arms = partial(estimate.find_arms, suite, data.classes, verdict.machine.device)
         arms = self._check("models", find_arms, fix, None) or []

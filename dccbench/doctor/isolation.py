@@ -8,7 +8,6 @@ import os
 import signal
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
@@ -43,7 +42,6 @@ def isolated(call: Callable[[], T], limit_s: int) -> T:
 @contextmanager
 def started(call: Callable[[], T], limit_s: int) -> Iterator[Callable[[], T]]:
     """Yield a function that waits for the call's value, or raises `CheckError`."""
-    deadline = time.monotonic() + limit_s
 
     def check(tell: processes.Tell) -> T:
         # A group of its own, so that its compilers and loader workers end with it.
@@ -58,12 +56,8 @@ def started(call: Callable[[], T], limit_s: int) -> Iterator[Callable[[], T]]:
             raise CheckError.of(error) from None
 
     def answer() -> T:
-        while not child.has_ended():
-            if time.monotonic() > deadline:
-                raise CheckError(f"gave no answer in {limit_s} s")
-            processes.wait([child])
         try:
-            return child.value()
+            return child.result(limit_s)
         except processes.CrashError as error:
             output.seek(0)
             last_lines = output.read().decode(errors="replace").strip().splitlines()[-1:]

@@ -4,24 +4,26 @@ from contextlib import suppress
 from functools import partial
 
 from dccbench.doctor.isolation import isolated
-from dccbench.doctor.request import Request
 from dccbench.errors import one_line
-from dccbench.records.doctor import Diagnosis, Finding
+from dccbench.records.doctor import CheckResult, Diagnosis
 from dccbench.runtime.processes import leaving_cuda_alone
+from dccbench.spec.request import DoctorRequest
 
 
-def diagnose(request: Request) -> Diagnosis:
+def diagnose(request: DoctorRequest) -> Diagnosis:
     try:
         _import_checks()
     except Exception as error:
         fix = "Install dccbench again in a fresh environment, with a torch and a torchvision that match."
-        return Diagnosis(findings=(Finding(check="torch", state="failed", detail=one_line(error), fix=fix),))
+        return Diagnosis(
+            findings=(CheckResult(check="torch", state="failed", detail=one_line(error), fix=fix),)
+        )
     from dccbench.doctor.examination import examine
 
     return examine(request)
 
 
-def assist(request: Request) -> None:
+def assist(request: DoctorRequest) -> None:
     """A job's other ranks take part in the check of the ranks, which the first one reports."""
     with suppress(Exception):
         _import_checks()

@@ -47,7 +47,7 @@ class Compared(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Way:
+class StepConfig:
     """One way to take a training step. The defaults are the plainest."""
 
     backend: Backend = "fft"
@@ -68,7 +68,7 @@ class _PlainFilter(nn.Module):
 
 
 @dataclass(frozen=True)
-class Probe:
+class TwinBench:
     """A DCCNet of two blocks, on made-up images. On a GPU it has DCCNet-Ti's width, and a real batch."""
 
     device: torch.device
@@ -84,7 +84,7 @@ class Probe:
         settings = [f"image_size={PATCH * self.side}", f"batch_size={images}", "clip_norm=0"]
         return load_suite("cifar100", settings=settings).budget
 
-    def compare(self, fast: Way, plain: Way) -> Compared:
+    def compare(self, fast: StepConfig, plain: StepConfig) -> Compared:
         batches = list(self._batches(self.device, [range(STEPS)]))
         ours, twin = _Trainee(self, fast), _Trainee(self, plain)
         gaps = map(_gap, *(each.gradients_after(batches[:STILL_STEPS]) for each in (ours, twin)))
@@ -92,7 +92,7 @@ class Probe:
         change, speedup = self._race(ours, batches[STILL_STEPS:], twin, batches[STILL_STEPS:])
         return Compared(f"{values}, {change}", speedup)
 
-    def compare_backend(self, fast: Way, plain: Way) -> Compared:
+    def compare_backend(self, fast: StepConfig, plain: StepConfig) -> Compared:
         """The layers alone come first, since the rest of a network would hide a small fault."""
         precisions: list[Precision] = ["fp32", fast.precision]
         *_, values = (self._compare_layers(fast.backend, each) for each in dict.fromkeys(precisions))
@@ -116,7 +116,9 @@ class Probe:
             for pair in ((ours.inputs, twin.inputs), (ours.targets, twin.targets))
         ]
         values = _within("batches", torch.stack(gaps).max(), PIXEL_TOLERANCE)
-        change, _ = self._race(_Trainee(self, Way()), batches[0], _Trainee(self, Way()), batches[1])
+        change, _ = self._race(
+            _Trainee(self, StepConfig()), batches[0], _Trainee(self, StepConfig()), batches[1]
+        )
         return Compared(f"{values}, {change}", seconds[1] / seconds[0])
 
     def _race(
@@ -159,8 +161,8 @@ class Probe:
 
 
 class _Trainee:
-    def __init__(self, probe: Probe, way: Way) -> None:
-        self._way, self._device, budget = way, probe.device, probe.budget
+    def __init__(self, bench: TwinBench, config: StepConfig) -> None:
+        self._config, self._device, budget = config, bench.device, bench.budget
         os.environ.pop(BACKEND_VARIABLE, None)
         seed_everything(0, 0, 0)
         # With the paper's gate, which starts near 0, the filter would hardly reach the loss.
@@ -169,28 +171,28 @@ class _Trainee:
             num_classes=CLASSES,
             img_size=budget.image_size,
             patch_size=PATCH,
-            embed_dim=probe.width,
+            embed_dim=bench.width,
             depth=2,
             gate="one_plus_alpha",
-            backend=way.backend,
-        ).to(probe.device)
+            backend=config.backend,
+        ).to(bench.device)
         # Adam scales up the rounding noise in a gradient that is zero in theory, as a bias's can be.
         self._weights = [parameter for parameter in model.parameters() if parameter.ndim > 1]
         self._start = nn.utils.parameters_to_vector(self._weights).detach()
         self._stepper = Stepper(
             model,
             budget,
-            way.precision,
-            Ranks(probe.device),
+            config.precision,
+            Ranks(bench.device),
             micro_batch=budget.batch_size,
-            compiled=way.compiled,
-            cuda_graph=way.cuda_graph,
+            compiled=config.compiled,
+            cuda_graph=config.cuda_graph,
         )
 
     def gradients_after(self, batches: Sequence[Batch]) -> list[Tensor]:
         for batch in batches:
             self.seconds_to_step(batch, 0.0)
-        if self._way.cuda_graph and not self._stepper.replays_graph:
+        if self._config.cuda_graph and not self._stepper.replays_graph:
             raise CheckError("the step was not captured as a graph")
         # Steps that fp16's scaler skipped would leave the twins with different moments.
         self._stepper.optimiser.state.clear()
@@ -198,7 +200,7 @@ class _Trainee:
 
     def seconds_to_step(self, batch: Batch, lr: float) -> float:
         inputs, targets = batch.inputs.to(self._device), batch.targets.to(self._device)
-        with hardware.gpu_arithmetic(self._way.precision, self._device):
+        with hardware.gpu_arithmetic(self._config.precision, self._device):
             started = clock(self._device)
             self._stepper(inputs, targets, lr)
             return clock(self._device) - started

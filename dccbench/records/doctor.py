@@ -47,7 +47,7 @@ class TritonTrial(Record):
     speedup: float | None = None
 
 
-class Verdict(Stored):
+class TritonVerdict(Stored):
     FILE_NAME = "verdict.json"
 
     machine: Machine
@@ -69,6 +69,9 @@ class Verdict(Stored):
         return tuple(each.case for each in self.triton if each.right and (each.speedup or 0) > LEAST_SPEEDUP)
 
 
+Verdict = TritonVerdict
+
+
 class StudyBackends(Stored):
     """Where the runs of one study or budget in an output folder use Triton. The first to start writes it."""
 
@@ -77,7 +80,7 @@ class StudyBackends(Stored):
     triton: tuple[TritonCase, ...]
 
 
-class Finding(Record):
+class CheckResult(Record):
     check: str
     state: Literal["passed", "failed", "skipped"]
     detail: str
@@ -112,10 +115,10 @@ class Diagnosis(Stored):
     FILE_NAME = "doctor.json"
 
     host: str | None = None
-    findings: tuple[Finding, ...]
-    verdict: Verdict | None = None
+    findings: tuple[CheckResult, ...]
+    verdict: TritonVerdict | None = None
     estimate: Estimate | None = None
 
     @property
-    def failures(self) -> list[Finding]:
+    def failures(self) -> list[CheckResult]:
         return [finding for finding in self.findings if finding.state == "failed"]

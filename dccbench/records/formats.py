@@ -27,7 +27,7 @@ def storable(name: str) -> str:
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, serialize_by_alias=True)
 
 
 class Stored(Record):

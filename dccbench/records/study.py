@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from dccbench.records import lock
 from dccbench.records.atomic import write_atomically
@@ -95,8 +95,14 @@ class Arm(Record):
     match_count: int | None = None
     values: Point = Field(default_factory=dict)
     # Whether the model is the user's own, and not a bundled or timm model or a variant of one.
-    is_own: bool = False
+    is_custom: bool = Field(
+        default=False, validation_alias=AliasChoices("is_custom", "is_own"), serialization_alias="is_own"
+    )
     settings: tuple[Setting, ...]
+
+    @property
+    def is_own(self) -> bool:
+        return self.is_custom
 
     @property
     def key(self) -> str:
@@ -143,6 +149,7 @@ class Arm(Record):
 
 
 class StudyRecord(Stored):
+    format_version: int = 2
     suite: str
     description: str = ""
     rule: Rule
@@ -173,11 +180,15 @@ class StudyRecord(Stored):
 
     def store(self, out: Path) -> None:
         """Add this launch to the study's record. Launches may run side by side."""
-        path = out / STUDIES / f"{self.name}.json"
+        path = record_path(out, self.name)
         path.parent.mkdir(parents=True, exist_ok=True)
         with lock.hold(path.parent / "lock", wait=True):
             whole = self.parse(path.read_bytes(), path).joined(self) if path.exists() else self
             write_atomically(path, whole.model_dump_json(indent=1) + "\n")
+
+
+def record_path(out: Path, name: str) -> Path:
+    return out / STUDIES / f"{name}.json"
 
 
 def read_studies(folders: Iterable[Path]) -> list[StudyRecord]:

@@ -9,6 +9,7 @@ import gc
 import io
 import json
 import logging
+import math
 import os
 import signal
 import sys
@@ -17,11 +18,12 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from multiprocessing import connection
 from multiprocessing.connection import Connection
 from typing import Any, Generic, NoReturn, TypeVar
 
-from dccbench.runtime.signals import STOP_SIGNALS
+from dccbench.runtime.signals import STOP_SIGNALS, StopSignals
 
 T = TypeVar("T")
 # What a child passes to this, its parent's function of the same type is called with.
@@ -39,7 +41,11 @@ _logger = logging.getLogger("dccbench")
 
 
 class CrashError(Exception):
-    """The process ended without an answer."""
+    """The process gave no answer. `signal` is the one that ended it, or 0."""
+
+    def __init__(self, ending: str, signal: int = 0) -> None:
+        super().__init__(ending)
+        self.signal = signal
 
 
 class Child(Generic[T]):
@@ -69,13 +75,19 @@ class Child(Generic[T]):
             self._reap(0)
         return self._exit_code is not None
 
-    def value(self) -> T:
-        """Once it has ended: return what the call returned, or raise what it raised, or `CrashError`."""
+    def result(self, timeout_s: float = math.inf, stop: StopSignals | None = None) -> T:
+        """Wait, passing on `stop`'s signals. Return or raise what the call did, or raise `CrashError`."""
+        deadline, passed_on = time.monotonic() + timeout_s, 0
+        while not self.has_ended():
+            if time.monotonic() > deadline:
+                raise CrashError(f"gave no answer in {timeout_s:.0f} s")
+            if stop and stop.received != passed_on:
+                self.send_signal(passed_on := stop.received)
+            wait([self])
         if self._answer is None:
-            code = self._exit_code or 0
-            raise CrashError(
-                f"crashed ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-            )
+            if (code := self._exit_code or 0) < 0:
+                raise CrashError(f"crashed ({signal.strsignal(-code)})", -code)
+            raise CrashError(f"exited with status {code}")
         value, error = self._answer
         if error:
             raise error
@@ -145,7 +157,11 @@ def leaving_cuda_alone() -> Iterator[None]:
         os.environ.update({_ASK_NVML: before} if before else {})
 
 
-def fork(call: Callable[[Tell], T], hear: Tell = lambda *_: None, label: str = "") -> Child[T]:
+def _hear_nothing(*parts: object) -> None:
+    pass
+
+
+def fork(call: Callable[[Tell], T], hear: Tell = _hear_nothing, label: str = "") -> Child[T]:
     """`label` goes before each line of the child's log."""
     if pause := _openmp_pause():
         pause(_OMP_PAUSE_SOFT)
@@ -161,11 +177,18 @@ def fork(call: Callable[[Tell], T], hear: Tell = lambda *_: None, label: str = "
     return Child(process_id, ours, hear, label)
 
 
-def in_a_fork(call: Callable[[], T]) -> T:
-    with closing(fork(lambda tell: call())) as child:
-        while not child.has_ended():
-            wait([child])
-    return child.value()
+def run_isolated(call: Callable[[], T], timeout_s: float = math.inf) -> T:
+    """Return the value of a call that may crash or take a GPU. It is pickled where a fork would not do."""
+    told = partial(_telling_nothing, call)
+    with closing(fork(told) if can_fork() else start_fresh(told, _hear_nothing, {})) as child:
+        return child.result(timeout_s)
+
+
+in_a_fork = run_isolated
+
+
+def _telling_nothing(call: Callable[[], T], tell: Tell) -> T:
+    return call()
 
 
 def start_fresh(call: Callable[[Tell], T], hear: Tell, variables: Mapping[str, str]) -> Child[T]:

@@ -104,9 +104,9 @@ def join_ranks(device_type: DeviceType, meeting: str = "env://") -> Iterator[Ran
     # The group lasts for the process, since torchrun's store cannot serve a second one.
     atexit.unregister(_leave)
     if not dist.is_initialized():
-        dist.init_process_group(
-            "cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo", meeting, timeout=PATIENCE
-        )
+        with _collective():
+            backend = "cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo"
+            dist.init_process_group(backend, meeting, timeout=PATIENCE)
     ranks = Ranks(device, dist.get_rank(), dist.get_world_size())
     if device_type == "cuda":
         refuse_shared_gpus(ranks, str(torch.cuda.get_device_properties(device).uuid))

@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from dccbench.errors import InputError
 from dccbench.spec.budget import MAX_IMAGE_SIZE
 from dccbench.spec.files import Items, Spec, SpecT, validate
-from dccbench.spec.options import DEFAULT_CHECKPOINT_MINUTES, DeviceType, Options
+from dccbench.spec.options import DEFAULT_CHECKPOINT_MINUTES, DeviceType, Execution, Flag, Options
 from dccbench.spec.passed import as_reference
 from dccbench.spec.presets import DEFAULT_OUT
 from dccbench.spec.suite import Suite, load_suite
+from dccbench.spec.suite_file import data_under
 
 
 def _plain(value: Any) -> Any:
@@ -56,27 +59,37 @@ class Counting(Spec):
     out: str | None = None
 
 
-class Request(Spec):
-    """The arguments that `run` and `submit` share, each named as its flag is."""
+_KeyValues = Annotated[Items[str], BeforeValidator(as_settings)]
+_DATA_HELP = (
+    "Class folders, Kaggle's ImageNet, the ILSVRC2012 tars, Hugging Face parquet, "
+    "WebDataset shards, CIFAR's archive, a pack, or 'digits'."
+)
+_INIT_HELP = (
+    "Fine-tune from a run folder, an output folder, a checkpoint file, "
+    "or each model's published ImageNet weights."
+)
+
+
+class SuiteRequest(Spec):
+    """Which runs are asked for."""
 
     suite: str
-    data: str | None = None
-    out: str = DEFAULT_OUT
-    models: Items[str] | None = None
-    seeds: str | None = None
-    budget: Annotated[Items[str], BeforeValidator(as_settings)] = ()
-    grid: Annotated[Items[str], BeforeValidator(as_settings)] = ()
-    search: Annotated[Items[str], BeforeValidator(as_settings)] = ()
-    init: str | None = None
-    device: DeviceType | None = None
-    jobs: int | None = Field(default=None, ge=0, le=256)
-    workers: int | None = Field(default=None, ge=0, le=256)
-    threads: int | None = Field(default=None, ge=1, le=1024)
-    micro_batch: int | None = Field(default=None, ge=1)
-    compile: bool | None = None
-    cuda_graph: bool | None = None
-    checkpoint_minutes: float | None = Field(default=None, ge=0, le=1e6)
-    eval_every: float = Field(default=1.0, gt=0, le=1e6)
+    data: Annotated[str | None, Flag("PATH", _DATA_HELP)] = None
+    out: Annotated[str, Flag("DIR", f"Where runs/ and tables/ go. By default, {DEFAULT_OUT}.")] = DEFAULT_OUT
+    models: Annotated[Items[str] | None, Flag("A,B", "Bundled names, timm names or model files.")] = None
+    seeds: Annotated[str | None, Flag("0,1", "Seeds, in place of the suite's.")] = None
+    budget: Annotated[
+        _KeyValues, Flag("KEY=VALUE", "Change the budget for every model.", repeats=True, spelling="set")
+    ] = ()
+    grid: Annotated[
+        _KeyValues,
+        Flag("KEY=V1,V2", "Run every model at each value of a budget key or model argument.", repeats=True),
+    ] = ()
+    search: Annotated[
+        _KeyValues,
+        Flag("lr=V1,V2", "Give every model these trials, and train its best on validation.", repeats=True),
+    ] = ()
+    init: Annotated[str | None, Flag("PATH|pretrained", _INIT_HELP)] = None
 
     @field_validator("models", mode="before")
     @classmethod
@@ -87,13 +100,6 @@ class Request(Spec):
     @classmethod
     def _join(cls, seeds: object) -> str:
         return ",".join(map(str, seeds if isinstance(seeds, list) else [seeds]))
-
-    @field_validator("eval_every")
-    @classmethod
-    def _whole_above_one(cls, epochs: float) -> float:
-        if epochs > 1 and epochs % 1:
-            raise ValueError("give a share of an epoch, such as 0.25, or a whole number of epochs")
-        return epochs
 
     @property
     def folder(self) -> Path:
@@ -111,23 +117,61 @@ class Request(Spec):
             init=self.init,
         )
 
+
+class RunRequest(Execution, SuiteRequest):
+    """The arguments that `run` and `submit` share. The command line's flags are made from these fields."""
+
+    device: Annotated[DeviceType | None, Flag("cpu|cuda", "By default, a GPU if there is one.")] = None
+    jobs: Annotated[
+        int | None,
+        Field(ge=0, le=256),
+        Flag("N", "Runs at once, each in its own process. By default, 1. With 0, in this process."),
+    ] = None
+
+    @classmethod
+    def flag(cls, key: str) -> tuple[str, Flag]:
+        """Return a field's name on the command line, without its dashes, and what else describes it."""
+        (flag,) = (each for each in cls.model_fields[key].metadata if isinstance(each, Flag))
+        return flag.spelling or key.replace("_", "-"), flag
+
     def options(
         self, suite: Suite, device: DeviceType, checkpoint_minutes: float = DEFAULT_CHECKPOINT_MINUTES
     ) -> Options:
         defaults = {"device": device, "threads": suite.cpu_threads, "checkpoint_minutes": checkpoint_minutes}
-        return Options.model_validate(
-            defaults | self.model_dump(include=set(Options.model_fields), exclude_none=True)
-        )
+        given = self.model_dump(include=set(Options.model_fields), exclude_unset=True)
+        return Options.model_validate(defaults | given)
 
     def command(self, name: str, *own_flags: str) -> list[str]:
         """Return the command line that asks for the same, for the runs' records."""
         words = ["dccbench", name, self.suite, *own_flags]
-        for key, value in self.model_dump(exclude={"suite"}, exclude_defaults=True).items():
-            flag = "set" if key == "budget" else key.replace("_", "-")
-            if key in ("budget", "grid", "search"):
-                words += [word for setting in value for word in (f"--{flag}", setting)]
-            elif isinstance(value, bool):
-                words.append(f"--{flag}" if value else f"--no-{flag}")
+        for key, value in self.model_dump(exclude={"suite"}, exclude_unset=True).items():
+            spelling, flag = self.flag(key)
+            if isinstance(value, bool):
+                words.append(f"--{spelling}" if value else f"--no-{spelling}")
             else:
-                words += [f"--{flag}", ",".join(value) if key == "models" else str(value)]
+                items = (
+                    value if flag.repeats else [",".join(value) if isinstance(value, tuple) else str(value)]
+                )
+                words += [word for item in items for word in (f"--{spelling}", item)]
         return words
+
+
+@dataclass(frozen=True)
+class DoctorRequest:
+    """It is plain data with absolute paths, so a SLURM job can be handed it."""
+
+    suite: Suite | None
+    data: str | None
+    out: Path
+    device: DeviceType | None = None
+    # How many ranks the job has. None outside a job.
+    job_ranks: int | None = None
+
+    @classmethod
+    def of(cls, suite: str | None, **keywords: object) -> Self:
+        asked = from_keywords(SuiteRequest, "doctor", suite=suite or "", **keywords)
+        if suite is not None:
+            return cls(loaded := asked.load_suite(), loaded.data, asked.folder.resolve())
+        if asked.models or asked.seeds or asked.budget or asked.init:
+            raise InputError("--models, --seeds, --set and --init change a suite. Name one: doctor SUITE.")
+        return cls(None, data_under(asked.data, Path.cwd()), asked.folder.resolve())

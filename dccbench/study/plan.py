@@ -3,11 +3,12 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -20,13 +21,13 @@ from dccbench.records.formats import Cost, Result, storable
 from dccbench.records.mixer_copy import as_trained
 from dccbench.records.provenance import current_code
 from dccbench.records.study import Arm, Rule, Setting, StudyRecord
-from dccbench.runtime import processes
+from dccbench.runtime.processes import CrashError, run_isolated
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import digest
 from dccbench.spec.options import DeviceType, Options
 from dccbench.spec.presets import is_path
 from dccbench.spec.run import DataSpec, RunSpec
-from dccbench.spec.study import Match, Point, Search
+from dccbench.spec.study import Match, Point
 from dccbench.spec.suite import Suite
 from dccbench.study.checks.trial import NOT_YET_COUNTED, Tried, is_out_of_reach, try_model
 from dccbench.study.expand import PlannedArm, expand
@@ -35,6 +36,8 @@ from dccbench.study.match import matched, reference_at
 from dccbench.study.stages import Stages
 from dccbench.training.setup import starting_model
 from dccbench.training.task import Task
+
+T = TypeVar("T")
 
 # Not the suite's first seed, so that adding seeds repeats no trial.
 TRIAL_SEED = 0
@@ -52,9 +55,20 @@ class Plan:
         return self.datasets[task.spec.data.fingerprint]
 
 
-def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequence[str]) -> Plan:
-    """Nothing is written. Final runs go seed by seed, so that the first results already compare all arms."""
-    if not suite.data:
+def plan(
+    suite: Suite,
+    out: Path,
+    options: Options,
+    *,
+    ranks: int,
+    command: Sequence[str],
+    assumed: DataSpec | None = None,
+) -> Plan:
+    """Nothing is written. Final runs go seed by seed, so that the first results already compare all arms.
+
+    With `assumed`, no data is read, and the plan serves only to find the suite's mistakes.
+    """
+    if not (suite.data or assumed):
         raise InputError(f"{suite.path}: names no data. Give --data PATH.")
     if options.cuda_graph and options.device != "cuda":
         raise InputError("--cuda-graph needs a GPU, and these runs are on a CPU. Leave it out.")
@@ -64,21 +78,25 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
         raise InputError(f"{suite.path}: {ranks} ranks need a batch_size of {2 * ranks} or more. Raise it.")
     seeds = {*suite.seeds, TRIAL_SEED} if suite.search else suite.seeds
     inits = {arm.model.name: find_inits(suite, arm.model, seeds, out) for arm in arms}
-    trial_data, data = _open_data(suite.data, suite.search)
+    datasets = [] if assumed else _open_data(suite)
+    data, *trial_data = [assumed] if assumed else [dataset.spec for dataset in datasets]
     for arm in arms:
-        for dataset in filter(None, (data, trial_data)):
-            _check_budget_fits(suite, arm.budget, dataset.spec)
-    warn_of_flaws(data)
+        for each in (data, *trial_data):
+            _check_budget_fits(suite, arm.budget, each)
 
     make_task = partial(
-        Task, data=suite.data, options=options, command=tuple(map(storable, command)), code=current_code()
+        Task,
+        data=suite.data or "",
+        options=options,
+        command=tuple(map(storable, command)),
+        code=current_code(),
     )
     tasks: list[Task] = []
     recorded = []
     tried: dict[str, Tried] = {}
-    for arm in matched(suite, arms, len(data.spec.classes), options.device):
+    for arm in matched(suite, arms, len(data.classes), options.device):
         starts = inits[arm.model.name]
-        settings, specs = _runs_of(suite, arm, starts, data.spec, trial_data.spec if trial_data else None)
+        settings, specs = _runs_of(suite, arm, starts, data, *trial_data)
         for spec in specs:
             _check_same_network(spec)
         first = specs[0]
@@ -102,18 +120,18 @@ def plan(suite: Suite, out: Path, options: Options, *, ranks: int, command: Sequ
                 cost=tried[network].cost,
                 match_count=arm.match_count,
                 values=arm.values,
-                is_own=is_path(arm.entry.model) or bool(arm.model.mixer),
+                is_custom=is_path(arm.entry.model) or bool(arm.model.mixer),
                 settings=settings,
             )
         )
-    studies = _records(suite, recorded, tasks, data.spec)
+    studies = _records(suite, recorded, tasks, data)
     if suite.grid or suite.search:
         rule = digest(studies[0].rule.identity_however_wide())[:12]
         tasks = [task.model_copy(update={"study": rule}) for task in tasks]
     tasks.sort(key=lambda task: -1 if task.spec.is_trial else suite.seeds.index(task.spec.seed))
     return Plan(
         Stages(out, {task.folder.name: task for task in tasks}, studies),
-        {dataset.spec.fingerprint: dataset for dataset in (data, trial_data) if dataset},
+        {dataset.spec.fingerprint: dataset for dataset in datasets},
     )
 
 
@@ -121,12 +139,20 @@ def _runs_at(init: str | None) -> list[Path]:
     return [Path(init), *Path(init).glob("runs/*/")] if init and Path(init).is_dir() else []
 
 
-def _open_data(location: str, search: Search | None) -> tuple[Dataset | None, Dataset]:
-    return open_for_search(location, search.validation) if search else (None, open_dataset(location))
+def _open_data(suite: Suite) -> list[Dataset]:
+    """Return the final runs' data, and then the trials' if there is a search."""
+    assert suite.data
+    trial_data, data = (
+        open_for_search(suite.data, suite.search.validation)
+        if suite.search
+        else (None, open_dataset(suite.data))
+    )
+    warn_of_flaws(data)
+    return [data, trial_data] if trial_data else [data]
 
 
 def _runs_of(
-    suite: Suite, arm: PlannedArm, starts: dict[int, Init], data: DataSpec, trial_data: DataSpec | None
+    suite: Suite, arm: PlannedArm, starts: dict[int, Init], data: DataSpec, trial_data: DataSpec | None = None
 ) -> tuple[tuple[Setting, ...], list[RunSpec]]:
     """Return every run that the arm could need, whichever setting its search chooses."""
     settings, specs = [], []
@@ -208,16 +234,23 @@ def _check_lone_image(spec: RunSpec, micro_batch: int | None, ranks: int) -> Non
     shares = [len(rank_positions(spec.budget.batch_size, rank, ranks)) for rank in range(ranks)]
     if all(share // math.ceil(share / (micro_batch or share)) > 1 for share in shares):
         return
-    size = spec.budget.image_size
-    try:
-        starting_model(spec).train()(torch.zeros(1, 3, size, size))
-    except Exception as error:
-        if "more than 1 value per channel" not in str(error):
-            return  # it has passed its checks, but may need a GPU
-        fix = "Raise batch_size" if min(shares) == 1 else "Use --micro-batch 3 or more"
-        raise InputError(
-            f"{spec.model.name} has batch norm that cannot train on one image at a time. {fix}."
-        ) from None
+    with suppress(CrashError):  # its runs will say so
+        if _apart_if_a_users(spec, partial(_needs_two_images, spec)):
+            fix = "Raise batch_size" if min(shares) == 1 else "Use --micro-batch 3 or more"
+            raise InputError(
+                f"{spec.model.name} has batch norm that cannot train on one image at a time. {fix}."
+            )
+
+
+def _needs_two_images(spec: RunSpec) -> bool:
+    """A model that fails on two as well has passed its checks, and only needs a GPU."""
+    size, works = spec.budget.image_size, set()
+    for images in (1, 2):
+        with suppress(Exception), torch.no_grad():
+            starting_model(spec).train()(torch.zeros(images, 3, size, size))
+            works.add(images)
+            break
+    return works == {2}
 
 
 def _recorded(out: Path, specs: list[RunSpec]) -> Tried | None:
@@ -230,10 +263,13 @@ def _recorded(out: Path, specs: list[RunSpec]) -> Tried | None:
 def _try_model(spec: RunSpec, start: Init | None, device: DeviceType) -> Tried:
     """A user's mixer that crashes here should cost its own runs alone. Each of them checks it again."""
     call = partial(try_model, spec, device, start.weights if start and start.ready else None)
-    if not (spec.model.mixer and processes.can_fork()):
-        return call()
     try:
-        return processes.in_a_fork(call)
-    except processes.CrashError as error:
+        return _apart_if_a_users(spec, call)
+    except CrashError as error:
         log.warning("The process that checked %s %s. Its runs will try again.", spec.model.name, error)
         return Tried(NOT_YET_COUNTED)
+
+
+def _apart_if_a_users(spec: RunSpec, call: Callable[[], T]) -> T:
+    """A user's code may crash or take the GPU, so the launching process runs none of it."""
+    return run_isolated(call) if spec.model.mixer else call()

@@ -1,10 +1,10 @@
-"""Train runs in processes of their own, some at once. Each is a fork, with torch and the data loaded."""
+"""Train runs here in turn, or in processes of their own. Each is a fork, with torch and the data loaded."""
 
 import faulthandler
 import logging
 import signal
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +13,7 @@ from typing import IO
 import torch
 
 from dccbench.data.dataset import Dataset
-from dccbench.errors import InputError, one_line
+from dccbench.errors import InputError
 from dccbench.records import lock
 from dccbench.records.folder import LOCK, is_finished
 from dccbench.records.formats import Failure
@@ -21,47 +21,52 @@ from dccbench.runtime import hardware, processes
 from dccbench.runtime.processes import Child, CrashError, Tell
 from dccbench.runtime.ranks import Ranks
 from dccbench.runtime.signals import StopSignals
-from dccbench.study.checks.trial import checked_in_job
+from dccbench.study.execute import execute, record_failure
 from dccbench.training import tensorboard
-from dccbench.training.launch import launch
 from dccbench.training.progress import Show
 from dccbench.training.task import BUSY, SKIPPED, Outcome, Task
 
 log = logging.getLogger(__name__)
 
 
-def train_apart(
+def train_all(
     tasks: Sequence[Task],
-    datasets: Mapping[str, Dataset],
+    open_data: Callable[[Task], Dataset],
     jobs: int,
+    ranks: Ranks,
     stop: StopSignals,
     show: Show,
     *,
     starts_all: bool = False,
 ) -> dict[str, Outcome]:
-    """Return the outcome of each run that was reached, by name. `datasets` is by fingerprint.
+    """Return the outcome of each run that was reached, by name. With no `jobs`, `ranks` train them here.
 
     With `starts_all`, each run takes a step even after a signal, so that a job which is requeued gets on.
     """
+    if not jobs:
+        outcomes = {}
+        for number, task in enumerate(tasks, start=1):
+            if not starts_all and ranks.largest([stop.received])[0]:
+                break
+            log.info("[%d/%d] %s", number, len(tasks), task.folder.name)
+            outcomes[task.folder.name] = execute(task, partial(open_data, task), ranks, stop, show)
+            log.info("  %s", outcomes[task.folder.name])
+        return outcomes
     if stop.received and not starts_all:
         return {}
     at_once = min(jobs, sum(not is_finished(task.folder) for task in tasks))
-    used = {task.spec.data.fingerprint for task in tasks}
+    readers = {task.spec.data.fingerprint: task for task in tasks}
     # No run reads the source, which would double what a new interpreter is sent.
-    pool = _Pool(tasks, {key: replace(datasets[key], source=None) for key in used}, at_once, starts_all)
+    datasets = {key: replace(open_data(task), source=None) for key, task in readers.items()}
+    pool = _Pool(tasks, datasets, at_once, starts_all)
     is_crowded = at_once > 1 and _warn_if_crowded(tasks[0], at_once)
     if not at_once or (processes.can_fork() and not is_crowded):
         return pool.train(stop, show)
     # OpenMP reads this as it loads. Its idle threads would otherwise spin on cores that other runs need.
     variables = {"OMP_WAIT_POLICY": "PASSIVE"} if is_crowded else {}
-    with closing(processes.start_fresh(pool.train_as_child, show, variables)) as child:
-        passed_on = 0
-        while not child.has_ended():
-            if stop.received != passed_on:
-                child.send_signal(passed_on := stop.received)
-            processes.wait([child])
     try:
-        outcomes, received = child.value()
+        with closing(processes.start_fresh(pool.train_as_child, show, variables)) as child:
+            outcomes, received = child.result(stop=stop)
     except CrashError as error:
         raise InputError(
             f"the process that starts the runs {error}. Launch again, or use --jobs 0."
@@ -157,12 +162,9 @@ class _Pool:
             on_gpu = options.device == "cuda"
             try:
                 ranks = Ranks(hardware.take_a_gpu(place, self.at_once) if on_gpu else torch.device("cpu"))
-                task = checked_in_job(task)
-            except (InputError, RuntimeError) as error:  # CUDA's, as when another process has the GPU
-                cause = str(error) if isinstance(error, InputError) else one_line(error)
-                Failure(cause=cause).write(task.folder)
-                return Outcome("failed", cause)
-            outcome = launch(task, lambda: self.datasets[task.spec.data.fingerprint], ranks, stop, show)
+            except RuntimeError as error:  # CUDA's, as when another process has the GPU
+                return Outcome("failed", record_failure(task, error, replacing=True))
+            outcome = execute(task, lambda: self.datasets[task.spec.data.fingerprint], ranks, stop, show)
             # A signal can also arrive during a run's last step, which is allowed to finish.
             return replace(outcome, signal=stop.received)
 
@@ -174,19 +176,19 @@ class _Pool:
 def _outcome(run: _Running, stop: StopSignals) -> Outcome:
     folder = run.task.folder
     try:
-        outcome = run.child.value()
+        outcome = run.child.result()
     except CrashError as error:
-        cause = f"its process {error}"
+        cause, was_killed = f"its process {error}", error.signal == signal.SIGKILL
     else:
         stop.add(outcome.signal)
         return outcome
     if is_finished(folder):
         return Outcome("finished", f"finished, and then {cause}")
     if lock.is_held(folder / LOCK):
-        return Outcome("busy", BUSY)
+        return BUSY
     if stop.received:  # SLURM kills whatever has not ended in time
         return Outcome("stopped", f"{cause} before it had saved", stop.received)
-    if f"({signal.strsignal(signal.SIGKILL)})" in cause:
+    if was_killed:
         cause += ", as when the machine runs out of memory"
     run.stack.seek(0)
     stack = run.stack.read().decode(errors="replace").partition("\nExtension modules:")[0]

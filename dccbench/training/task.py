@@ -9,8 +9,6 @@ from dccbench.spec.files import Spec
 from dccbench.spec.options import Options
 from dccbench.spec.run import RunSpec
 
-BUSY = "another process is training it"
-
 
 class Task(Spec):
     spec: RunSpec
@@ -31,6 +29,8 @@ class Task(Spec):
 
 @dataclass(frozen=True)
 class Outcome:
+    """What one launch did with a run."""
+
     kind: Literal["finished", "skipped", "failed", "stopped", "busy"]
     detail: str = ""
     signal: int = 0
@@ -40,6 +40,7 @@ class Outcome:
 
 
 SKIPPED = Outcome("skipped", "already finished")
+BUSY = Outcome("busy", "another process is training it")
 
 
 class RunFailedError(Exception):

@@ -24,7 +24,7 @@ def queue(out, call, *settings, with_tables=False):
 
 
 def wait_for_the_end(out):
-    wait_until(lambda: not scheduler.active_ids(out), 900, every_s=1)
+    wait_until(lambda: not scheduler.active_jobs(out), 900, every_s=1)
 
 
 def log_text(out):

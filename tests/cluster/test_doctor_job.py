@@ -40,5 +40,5 @@ def test_a_job_that_never_starts_is_a_finding_and_is_cancelled(tmp_path, monkeyp
     monkeypatch.setattr(doctor, "QUEUE_MINUTES", 0)
 
     assert "did not start" in ask(tmp_path, NOT_YET)["job"]["detail"]
-    wait_until(lambda: not scheduler.active_ids(tmp_path))
+    wait_until(lambda: not scheduler.active_jobs(tmp_path))
     assert "nowhere" in refused("doctor", "--cluster=cpu", "--slurm=partition=nowhere", "--out", tmp_path)

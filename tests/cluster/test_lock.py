@@ -10,9 +10,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from dccbench.cluster.status import run_statuses
+from dccbench.cluster.status import read_status
 from dccbench.records import lock
 from dccbench.records.formats import Job
+from dccbench.records.jobs import Queue
 from tests.support import FIXTURES, ROOT, wait_until
 
 # On another machine, with a record lock that is not seen from here.
@@ -109,10 +110,10 @@ def test_a_claim_ends_with_a_job_that_has_left_the_queue(tmp_path):
     (folder,) = out.glob("runs/*")
     leave_claim(folder)
     lock.expire(folder / "lock", "6_0")
-    assert [status.state for status in run_statuses(out, queue={})] == ["running"]
+    assert [status.state for status in read_status(out, Queue()).runs] == ["running"]
 
     Job(job_id="41_2", log_prefix="slurm/logs/41_2_").write(folder)
-    assert [status.state for status in run_statuses(out, queue={})] == ["cancelled"]
+    assert [status.state for status in read_status(out, Queue()).runs] == ["cancelled"]
     lock.expire(folder / "lock", "41_2")
     assert can_hold(folder / "lock")
 

@@ -19,7 +19,7 @@ def test_ten_minutes_of_waiting_for_a_job_to_end_take_few_questions(tmp_path, mo
     monkeypatch.setattr(scheduler, "call", lambda *arguments, cluster: "7|COMPLETING|None\n")
 
     with pytest.raises(InputError, match="job 7 is still ending"):
-        scheduler.settled_ids(tmp_path)
+        scheduler.settled_jobs(tmp_path)
     assert sum(pauses) > 600
     assert len(pauses) < 25
 

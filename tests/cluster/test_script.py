@@ -12,6 +12,7 @@ import pytest
 from dccbench.cluster import scheduler
 from dccbench.cluster.status import sweep_status
 from dccbench.records import lock
+from dccbench.records.jobs import LAUNCH_MARK
 from dccbench.runtime.signals import StopSignals
 from tests.cluster.local_slurm import slurm
 from tests.cluster.small_jobs import NOT_YET, log_text, needing_launches, queue, wait_for_the_end
@@ -39,7 +40,7 @@ def test_a_signal_that_comes_while_a_job_loads_reaches_its_handler(tmp_path, num
     queue(tmp_path, partial(received, SignalOnLoading()), "setup=['echo from setup']")
     wait_for_the_end(tmp_path)
 
-    assert log_text(tmp_path).startswith(f"{scheduler.LAUNCH_MARK}\nfrom setup\n")
+    assert log_text(tmp_path).startswith(f"{LAUNCH_MARK}\nfrom setup\n")
     assert f"received {number}" in log_text(tmp_path)
 
 
@@ -140,7 +141,7 @@ def test_a_cancelled_job_stays_cancelled_and_is_waited_out(tmp_path):
     scheduler.cancel(tmp_path)
 
     # It is still in the queue, waiting to be killed.
-    assert scheduler.settled_ids(tmp_path) == []
+    assert scheduler.settled_jobs(tmp_path) == {}
     assert (sweep_status(tmp_path).job_id, sweep_status(tmp_path).state) == (first, "cancelled")
     assert "launch 2" not in log_text(tmp_path)
 

@@ -80,7 +80,7 @@ def test_cancelled_between_the_stages_it_waits_and_then_ends_in_the_local_tables
 
     succeed("cancel", tmp_path)
     assert [status.state for status in submitted.wait()] == ["cancelled"] * 2
-    assert not scheduler.active_ids(tmp_path)
+    assert not scheduler.active_jobs(tmp_path)
 
     assert [run.state for run in submit(wait=True).runs] == ["finished"] * 3 + ["queued"] * 2
     wait_for_the_end(tmp_path)
@@ -105,8 +105,8 @@ def test_a_node_that_cannot_submit_says_so_and_a_waiting_command_goes_on(
         assert "Access/permission denied" in text
         assert "Submit again" in text
 
-    monkeypatch.setattr(scheduler, "wait_for_jobs", lambda *arguments: None)
-    assert all(status.job_id in scheduler.active_ids(tmp_path) for status in submitted.wait())
+    monkeypatch.setattr(scheduler.JobHandle, "wait", lambda *arguments: None)
+    assert all(status.job_id in scheduler.active_jobs(tmp_path) for status in submitted.wait())
     assert [state for state, _ in finals(tmp_path)] == ["pending"] * 2
     succeed("cancel", tmp_path)
 
@@ -115,7 +115,7 @@ def test_cancelling_some_trials_by_hand_queues_no_other_arm(tmp_path, local, ask
     two_arms = asked | {"grid": {"mixup": [0.8, 1]}, "out": tmp_path}
     submitted = dccbench.submit(TINY, cluster="cpu", slurm=NOT_YET, jobs=3, **two_arms)
     again = dccbench.submit(TINY, cluster="cpu", slurm=NOT_YET, jobs=3, **two_arms)
-    assert (again.next_job_id, len(scheduler.active_ids(tmp_path))) == (submitted.next_job_id, 3)
+    assert (again.next_job_id, len(scheduler.active_jobs(tmp_path))) == (submitted.next_job_id, 3)
 
     slurm("scancel", submitted.runs[-1].job_id)
     end_the_trials(local, tmp_path, submitted)

@@ -33,7 +33,7 @@ def test_one_run_crashes_and_the_others_outlast_a_requeue_and_a_cancellation(tmp
 
     again = succeed(*SUBMIT, "--slurm", NOT_YET, "--out", out).out
     assert (again.count("in the queue"), again.count("queued as")) == (2, 1)
-    assert job_id in scheduler.active_ids(out)
+    assert job_id in scheduler.active_jobs(out)
     succeed("cancel", out)
     wait_for_the_end(out)
     assert [(status["state"], status["step"]) for status in statuses(out)[:2]] == [("cancelled", 2)] * 2

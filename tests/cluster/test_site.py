@@ -51,7 +51,7 @@ def test_every_command_follows_the_jobs_to_another_cluster(tmp_path):
     assert "has jobs on the cluster remote" in refused(*submit(tmp_path))
     assert "name it" in refused(*submit(tmp_path, 'sbatch={clusters="remote,dccbench"}'))
     assert "Cancelled 3 job(s)" in succeed("cancel", tmp_path).out
-    assert not scheduler.active_ids(tmp_path, "remote")
+    assert not scheduler.active_jobs(tmp_path, "remote")
 
     succeed(*submit(tmp_path, "account=lab", NOT_YET))
     assert "Cancelled 2 job(s)" in succeed("cancel", tmp_path).out
@@ -84,7 +84,7 @@ def test_a_site_that_takes_no_tables_job_still_gets_the_runs(tmp_path):
 
     assert "No job will write the tables" in done.err
     assert "A last job" not in done.out
-    assert scheduler.active_ids(tmp_path) == [statuses(tmp_path)[0]["job_id"]]
+    assert scheduler.active_jobs(tmp_path) == [statuses(tmp_path)[0]["job_id"]]
     succeed("cancel", tmp_path)
 
     succeed(*submit(tmp_path, "account=only-gpu", "qos=gpu", NOT_YET, 'tables_sbatch={account="lab"}'))
@@ -95,7 +95,7 @@ def test_a_site_that_takes_no_tables_job_still_gets_the_runs(tmp_path):
 def test_a_tables_job_that_never_starts_holds_up_neither_the_wait_nor_a_later_one(tmp_path):
     done = cli(*submit(tmp_path, "account=only-silent", "qos=silent", "setup=['exit 3']"), "--wait")
     assert done.code == 1
-    (stuck,) = scheduler.active_ids(tmp_path)
+    (stuck,) = scheduler.active_jobs(tmp_path)
 
     succeed(*submit(tmp_path, "account=lab", NOT_YET))
     assert asked(tmp_path, "%E") == {"(null)", f"afterany:{statuses(tmp_path)[0]['job_id']}(unfulfilled)"}
@@ -108,7 +108,7 @@ def test_a_limit_on_submitted_jobs_is_found_by_a_dry_run_and_spares_the_runs_tha
         message = refused(*submit(tmp_path, *settings, seeds="0,1,2"), *flags)
         assert "refuses 3 more job(s)" in message
         assert "MaxSubmit" in message
-    assert not scheduler.active_ids(tmp_path)
+    assert not scheduler.active_jobs(tmp_path)
 
     assert "No job will write the tables" in succeed(*submit(tmp_path, *settings, seeds="0,1")).err
     assert succeed(*submit(tmp_path, *settings, seeds="0,1")).out.count("in the queue") == 2

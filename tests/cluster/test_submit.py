@@ -66,7 +66,7 @@ def test_queued_jobs_ignore_later_edits_and_a_last_job_writes_the_tables(tmp_pat
 
     for path in (checkout / "dccbench/training/loop.py", model.with_suffix(".py"), model, suite):
         path.write_text("raise SystemExit('edited')")
-    for job_id in scheduler.active_ids(out):
+    for job_id in scheduler.active_jobs(out):
         slurm("scontrol", "update", f"JobId={job_id}", "StartTime=now")
     wait_for_the_end(out)
 
@@ -89,7 +89,7 @@ def test_submitting_again_adds_only_new_runs_and_cancel_keeps_to_its_folder(tmp_
     assert "no jobs" in succeed("cancel", tmp_path / "copy").out
     succeed("cancel", mine)
     assert {status["state"] for status in statuses(mine)} == {"cancelled"}
-    assert not scheduler.active_ids(mine)
+    assert not scheduler.active_jobs(mine)
     assert [status["state"] for status in statuses(other)] == ["pending"]
     succeed("cancel", other)
 
@@ -101,7 +101,7 @@ def test_fine_tuning_waits_for_the_run_that_makes_its_weights(tmp_path):
     succeed(*submit(out, "--init", out, "--set", "lr=1e-4"))
     wait_until(lambda: "Dependency" in {status["reason"] for status in statuses(out)})
 
-    for job_id in scheduler.active_ids(out):
+    for job_id in scheduler.active_jobs(out):
         slurm("scontrol", "update", f"JobId={job_id}", "StartTime=now")
     wait_for_the_end(out)
 
@@ -156,7 +156,7 @@ def test_a_job_that_dies_in_its_set_up_lines_shows_their_last_words(tmp_path):
 )
 def test_impossible_requests_are_refused_with_nothing_queued(tmp_path, setting, cause):
     assert cause in refused(*submit(tmp_path / "out", "--slurm", setting))
-    assert not scheduler.active_ids(tmp_path / "out")
+    assert not scheduler.active_jobs(tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 
@@ -194,11 +194,11 @@ def test_an_error_halfway_through_submitting_leaves_nothing_queued(tmp_path, mon
     monkeypatch.setattr("dccbench.cluster.runs.prepare", full_disk)
 
     assert "No space left" in refused(*submit(tmp_path, "--seeds", "0,1"))
-    assert not scheduler.active_ids(tmp_path)
+    assert not scheduler.active_jobs(tmp_path)
 
 
 def test_slurm_accepts_each_bundled_profile_that_fits_the_cluster(tmp_path):
     for name in bundled("profile").keys() - {"eight-gpus", "two-nodes"}:
         done = succeed("submit", TINY, "--cluster", name, "--out", tmp_path, "--dry-run")
         assert "#SBATCH --nodes=1" in done.out
-    assert not scheduler.active_ids(tmp_path)
+    assert not scheduler.active_jobs(tmp_path)

@@ -46,7 +46,7 @@ def test_a_waiting_sweep_shows_in_status_and_can_be_cancelled(tmp_path):
     succeed(*submit(tmp_path, "--slurm", 'sbatch={begin="now+1hour"}'))
     wait_until(lambda: "pending (BeginTime)" in succeed("status", tmp_path).out)
 
-    (job_id,) = scheduler.active_ids(tmp_path)
+    (job_id,) = scheduler.active_jobs(tmp_path)
     assert f"already in the queue as job {job_id}" in succeed(*submit(tmp_path)).out
     assert "Cancelled 1 job(s)" in succeed("cancel", tmp_path).out
     assert "cancelled" in succeed("status", tmp_path).out

@@ -15,17 +15,17 @@ import torch
 from dccbench.data.augment import Augmenter
 from dccbench.doctor import basics, estimate
 from dccbench.doctor.isolation import CheckError, isolated
-from dccbench.doctor.twins import STILL_STEPS, Probe, Way
+from dccbench.doctor.twins import STILL_STEPS, StepConfig, TwinBench
 from dccbench.kernels.axes import AxesFilter
 from dccbench.kernels.matmul import MatmulFilter
 from dccbench.records import lock
-from dccbench.records.doctor import Diagnosis, Machine, Verdict
+from dccbench.records.doctor import Diagnosis, Machine, TritonVerdict
 from dccbench.spec.suite import load_suite
 from dccbench.study.expand import expand
 from dccbench.training.step import Stepper
 from tests.support import TINY, cli, needs_program, refused
 
-PROBE = Probe(torch.device("cpu"), side=4)
+BENCH = TwinBench(torch.device("cpu"), side=4)
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +57,7 @@ def test_a_sound_machine_passes_and_gets_an_estimate(tmp_path, monkeypatch):
     diagnosis = Diagnosis.parse(done.out, tmp_path)
     (model,) = diagnosis.estimate.models
     assert diagnosis.estimate.hours == pytest.approx(24 * 128 / model.images_per_second / 3600)
-    assert Verdict.of(diagnosis.verdict.machine) == diagnosis.verdict
+    assert TritonVerdict.of(diagnosis.verdict.machine) == diagnosis.verdict
     assert [path.name for path in tmp_path.iterdir()] == ["cache"]
 
 
@@ -112,17 +112,19 @@ def test_a_path_that_repeats_a_stale_batch_fails(monkeypatch, stale_from, measur
 
     monkeypatch.setattr(Stepper, "__call__", stale_in_bf16)
     with pytest.raises(CheckError, match=f"{measure} off by"):
-        PROBE.compare(Way(precision="bf16"), Way())
+        BENCH.compare(StepConfig(precision="bf16"), StepConfig())
 
 
 def test_a_compiler_that_changes_the_loss_fails(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda function, **options: lambda *batch: 1.01 * function(*batch))
     with pytest.raises(CheckError, match="gradients off by"):
-        PROBE.compare(Way(compiled=True), Way())
+        BENCH.compare(StepConfig(compiled=True), StepConfig())
 
 
 def test_rounding_alone_passes():
-    assert "change" in PROBE.compare_backend(Way("matmul", "bf16"), Way(precision="bf16")).detail
+    assert (
+        "change" in BENCH.compare_backend(StepConfig("matmul", "bf16"), StepConfig(precision="bf16")).detail
+    )
 
 
 def test_augmentation_that_mixes_up_its_steps_fails(monkeypatch):
@@ -131,7 +133,7 @@ def test_augmentation_that_mixes_up_its_steps_fails(monkeypatch):
         Augmenter, "_change_each_image", lambda self, images, steps: right(self, images, steps[::-1])
     )
     with pytest.raises(CheckError, match="batches off by"):
-        PROBE.compare_augmentation()
+        BENCH.compare_augmentation()
 
 
 def test_locks_that_do_not_hold_and_a_full_disk_fail(tmp_path, monkeypatch):
@@ -189,9 +191,9 @@ def test_hours_count_every_arm_with_its_trials_and_final_runs():
 def test_a_damaged_verdict_counts_as_none(caplog):
     machine = Machine(device="cuda", name="H100", libraries={}, kernels_sha256="")
     machine.verdict_folder.mkdir(parents=True)
-    (machine.verdict_folder / Verdict.FILE_NAME).write_text("{")
+    (machine.verdict_folder / TritonVerdict.FILE_NAME).write_text("{")
 
-    assert Verdict.of(machine).use_triton == ()
+    assert TritonVerdict.of(machine).use_triton == ()
     assert "unreadable verdict" in caplog.text
 
 

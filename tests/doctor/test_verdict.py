@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from dccbench.doctor.examination import _Examination
-from dccbench.doctor.request import Request
 from dccbench.kernels import choice, fused
 from dccbench.kernels.matmul import MatmulFilter
 from dccbench.models import GlobalFilter
-from dccbench.records.doctor import Diagnosis, StudyBackends, TritonCase, TritonTrial, Verdict
+from dccbench.records.doctor import Diagnosis, StudyBackends, TritonCase, TritonTrial, TritonVerdict
+from dccbench.spec.request import DoctorRequest
 from dccbench.training import backends
 from dccbench.training.step import Stepper
 from tests.support import FIXTURES, TINY, cli, results, succeed
@@ -35,7 +35,7 @@ def store(speedup, right=True):
     machine = backends.this_machine(CPU)
     machine.verdict_folder.mkdir(parents=True, exist_ok=True)
     trial = TritonTrial(case=TINYS, right=right, speedup=speedup)
-    Verdict(machine=machine, triton=(trial,)).write(machine.verdict_folder)
+    TritonVerdict(machine=machine, triton=(trial,)).write(machine.verdict_folder)
 
 
 def arguments(out, seed, *flags):
@@ -115,9 +115,9 @@ def test_the_verdict_yields_to_an_explicit_back_end_and_covers_only_its_cases(mo
 )
 def test_other_libraries_or_kernels_have_no_verdict(monkeypatch, owner, name, changed):
     store(speedup=1.5)
-    assert Verdict.of(backends.this_machine(CPU)).use_triton == (TINYS,)
+    assert TritonVerdict.of(backends.this_machine(CPU)).use_triton == (TINYS,)
     monkeypatch.setattr(owner, name, changed)
-    assert Verdict.of(backends.this_machine(CPU)).use_triton == ()
+    assert TritonVerdict.of(backends.this_machine(CPU)).use_triton == ()
 
 
 def test_a_wrong_kernel_loses_its_place_and_other_grids_keep_theirs(tmp_path, monkeypatch):
@@ -126,15 +126,15 @@ def test_a_wrong_kernel_loses_its_place_and_other_grids_keep_theirs(tmp_path, mo
             return super().forward(x, weight * torch.tensor([1, -1]), gain)
 
     def examine(suite):
-        examination = _Examination(Request.of(suite, None, tmp_path))
+        examination = _Examination(DoctorRequest.of(suite, out=tmp_path))
         examination._store(backends.this_machine(CPU), examination._check_triton("fp32", None))
-        return {each.case.grid: each.right for each in Verdict.of(backends.this_machine(CPU)).triton}
+        return {each.case.grid: each.right for each in TritonVerdict.of(backends.this_machine(CPU)).triton}
 
     store(speedup=1.5)
     assert examine("demo") == {(2, 2): True, (4, 4): True}
     monkeypatch.setitem(choice._FILTERS, "triton", Conjugated)
     assert examine("demo") == {(2, 2): True, (4, 4): False}
-    assert Verdict.of(backends.this_machine(CPU)).use_triton == (TINYS,)
+    assert TritonVerdict.of(backends.this_machine(CPU)).use_triton == (TINYS,)
 
 
 def test_the_first_version_of_each_record_opens():
@@ -142,7 +142,7 @@ def test_the_first_version_of_each_record_opens():
     samples = FIXTURES / "doctor-v1"
     imagenets = TritonCase(precision="bf16", grid=(14, 14))
 
-    assert Verdict.read(samples).use_triton == StudyBackends.read(samples).triton == (imagenets,)
+    assert TritonVerdict.read(samples).use_triton == StudyBackends.read(samples).triton == (imagenets,)
     diagnosis = Diagnosis.read(samples)
     assert [finding.check for finding in diagnosis.failures] == ["compiler"]
     assert (diagnosis.estimate.unit, len(diagnosis.estimate.models)) == ("core-hours", 3)

@@ -148,7 +148,7 @@ def test_where_forking_is_unsafe_a_new_interpreter_starts_the_runs(
     tmp_path, plant, in_this_process, monkeypatch
 ):
     monkeypatch.setattr(processes, "can_fork", lambda: False)
-    monkeypatch.setattr("dccbench.study.pool.launch", None)  # a fork of this process would fail
+    monkeypatch.setattr("dccbench.study.pool.execute", None)  # a fork of this process would fail
     process = start_two_stalled(tmp_path, plant)
     process.terminate()
     process.join()
@@ -172,7 +172,7 @@ def test_a_fork_can_use_threads_after_its_parent_has():
             wait_until(child.has_ended)
     finally:
         torch.set_num_threads(threads)
-    assert child.value() == 2**20
+    assert child.result() == 2**20
 
 
 def test_an_error_that_is_no_runs_own_reaches_the_caller(tmp_path, monkeypatch):

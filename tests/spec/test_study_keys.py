@@ -3,7 +3,7 @@
 import pytest
 
 from dccbench.errors import InputError
-from dccbench.spec.request import Request, from_keywords
+from dccbench.spec.request import RunRequest, from_keywords
 from dccbench.spec.suite import load_suite
 
 
@@ -55,7 +55,7 @@ def test_an_axis_is_the_same_however_it_is_typed(typed):
 
 def test_a_call_gives_the_grid_that_its_command_would():
     grid = {"weight_decay": range(2), "gate": ["one_plus_alpha", "alpha"], "mean": [[0.5] * 3, [0.4] * 3]}
-    request = from_keywords(Request, "run", suite="demo", grid=grid)
+    request = from_keywords(RunRequest, "run", suite="demo", grid=grid)
     typed = ["weight_decay=0.0,1", "gate=alpha,one_plus_alpha", "mean=[0.4,0.4,0.4],[0.5,0.5,0.5]"]
     assert repr(request.load_suite().grid) == repr(load_suite("demo", grid=typed).grid)
     assert request.command("run").count("--grid") == 3

@@ -1,4 +1,4 @@
-"""Take one run to an outcome: skip it, or lock it, train it and record any failure."""
+"""Take one run to an outcome: skip it, or lock it, check it, train it and record any failure."""
 
 import gc
 import traceback
@@ -10,22 +10,24 @@ from dccbench.errors import InputError, one_line
 from dccbench.records import lock
 from dccbench.records.folder import LOCK, is_finished, prepare
 from dccbench.records.formats import Failure
+from dccbench.records.status import LOST
 from dccbench.runtime.ranks import LostRankError, Ranks
 from dccbench.runtime.signals import StopSignals
+from dccbench.study.checks.trial import checked_in_job
 from dccbench.training.checkpoints import remove_checkpoints
 from dccbench.training.progress import Show
 from dccbench.training.setup import set_up
 from dccbench.training.task import BUSY, SKIPPED, DivergedError, Outcome, RunFailedError, Task
 
 
-def launch(
+def execute(
     task: Task, open_data: Callable[[], Dataset], ranks: Ranks, stop: StopSignals, show: Show
 ) -> Outcome:
     with _claim(task, ranks) as refusal:
         if refusal:
             return refusal
         try:
-            return _train(task, open_data(), ranks, stop, show)
+            return _train(checked_in_job(task), open_data(), ranks, stop, show)
         except Exception as error:
             cause = record_failure(task, error)
             # The other ranks are waiting in a collective. Only this process's exit releases them.
@@ -34,7 +36,7 @@ def launch(
             if isinstance(error, DivergedError) and is_finished(task.folder):
                 if ranks.is_first:
                     remove_checkpoints(task.folder)
-                return Outcome("finished", "diverged, so this trial lost")
+                return Outcome("finished", LOST)
             return Outcome("failed", cause)
         finally:
             show(task.folder.name, None)
@@ -46,11 +48,11 @@ def _train(task: Task, dataset: Dataset, ranks: Ranks, stop: StopSignals, show: 
         return training.run(stop)
 
 
-def record_failure(task: Task, error: Exception) -> str:
-    """Keep the first cause: when one rank fails, the others fail too, for want of it."""
+def record_failure(task: Task, error: Exception, *, replacing: bool = False) -> str:
+    """Return the cause. The first one is kept: when one rank fails, the others fail too, for want of it."""
     expected = isinstance(error, RunFailedError | InputError)
     cause = str(error) if expected else one_line(error)
-    if not (task.folder / Failure.FILE_NAME).exists():
+    if replacing or not (task.folder / Failure.FILE_NAME).exists():
         with suppress(OSError):
             Failure(
                 cause=cause,
@@ -69,7 +71,7 @@ def _claim(task: Task, ranks: Ranks) -> Iterator[Outcome | None]:
         if ranks.is_first and not is_finished(task.folder):
             task.folder.mkdir(parents=True, exist_ok=True)
             if not held.enter_context(lock.hold(task.folder / LOCK)):
-                refusal = Outcome("busy", BUSY)
+                refusal = BUSY
         # Asked again, since the lock's last owner may just have finished the run.
         if ranks.is_first and is_finished(task.folder):
             refusal = SKIPPED

@@ -2,8 +2,7 @@
 
 import pytest
 
-from dccbench.cluster.endings import ended_job
-from dccbench.cluster.scheduler import LAUNCH_MARK, QueuedJob
+from dccbench.records.jobs import LAUNCH_MARK, QueuedJob, Status, ended_job
 
 REQUEUED = f"""\
 {LAUNCH_MARK}
@@ -23,12 +22,12 @@ slurmstepd-n1: error: *** JOB 3 ON n1 CANCELLED AT 2026-12-26T10:34:38 DUE TO JO
 def test_a_launch_that_ends_before_python_is_not_read_as_the_one_before(tmp_path, last_words, reason):
     log = tmp_path / "3_0_log.out"
     log.write_text(REQUEUED)
-    assert ended_job(None, None, [log])[0] == "cancelled"
+    assert ended_job(None, None, log).state == "cancelled"
 
     log.write_text(f"{REQUEUED}{LAUNCH_MARK}\n{last_words}")
-    state, told = ended_job(None, None, [log])
-    assert state == "failed"
-    assert reason in told
+    told = ended_job(None, None, log)
+    assert (told.state, told.cause) == ("failed", "error")
+    assert reason in told.reason
 
 
 @pytest.mark.parametrize("start", ["slurmstepd: error:", "[2026-04-29T23:36:37.809] error:"])
@@ -48,13 +47,14 @@ def test_older_and_newer_versions_of_slurm_are_read_alike(tmp_path, start, line,
     log = tmp_path / "3_0_log.out"
     log.write_text(f"{LAUNCH_MARK}\nlast words\n{start} *** {line} ***\n")
 
-    told = ended_job(None, None, [log])
-    assert told[0] == state
-    assert reason in told[1]
+    told = ended_job(None, None, log)
+    assert told.state == state
+    assert reason in told.reason
 
 
 def test_the_queue_outranks_a_log_that_names_only_a_signal(tmp_path):
     log = tmp_path / "3_0_log.out"
     log.write_text("error: *** JOB 3 ON n1 CANCELLED AT 2026-04-29T23:36:37 DUE to SIGNAL Terminated ***\n")
 
-    assert ended_job(None, QueuedJob("NODE_FAIL", "None"), [log]) == ("failed", "ended by SLURM: node fail")
+    told = ended_job(None, QueuedJob("NODE_FAIL", "None"), log)
+    assert told == Status("failed", "ended_by_slurm", "ended by SLURM: node fail")
