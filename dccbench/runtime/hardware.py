@@ -64,6 +64,20 @@ def uses_cpu_bf16_units(precision: Precision, device: torch.device) -> bool:
     return device.type == "cpu" and precision == choose_precision("auto", device) == "bf16"
 
 
+def uses_onednn_linear(precision: Precision, device: torch.device) -> bool:
+    """MKL leaves AVX-512 unused on AMD's CPUs. On any other it is the faster, and most of all backward.
+
+    This is a rule and not a timing, so that every run on a machine adds up in the same order.
+    """
+    return (
+        (device.type, precision) == ("cpu", "fp32")
+        and _cpu_fact("vendor_id") == "AuthenticAMD"
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and torch.backends.mkl.is_available()
+        and torch.backends.mkldnn.is_available()
+    )
+
+
 def autocast(precision: Precision, device: torch.device) -> torch.autocast:
     if precision == "fp32":
         return torch.autocast(device.type, enabled=False)
@@ -133,6 +147,8 @@ def describe_hardware(ranks: Ranks) -> Hardware:
         ranks=ranks.count,
         threads=torch.get_num_threads(),
         platform=f"{platform.system()} {platform.machine()}",
+        instructions=None if on_gpu else torch.backends.cpu.get_cpu_capability(),
+        onednn_linear=uses_onednn_linear("fp32", ranks.device),
     )
 
 

@@ -46,11 +46,12 @@ def race(cases, rounds, warm_ups=2, drive=None):
     return times
 
 
-def report(benchmark, title, cases, rounds, warm_ups=2):
+def report(benchmark, title, cases, rounds, warm_ups=2, precision=PRECISION):
     """Print each case beside the first, which is the baseline. --benchmark-json keeps the same figures."""
     times = race(cases, rounds, warm_ups, benchmark.pedantic)
     hardware, baseline = describe_hardware(Ranks(DEVICE)), next(iter(times.values()))
-    print(f"\n{title}: {hardware.name}, {hardware.threads} threads, {PRECISION}, torch {torch.__version__}")
+    machine = ", ".join(filter(None, (hardware.name, hardware.instructions, f"{hardware.threads} threads")))
+    print(f"\n{title}: {machine}, {precision}, torch {torch.__version__}")
     for name, own in times.items():
         ratios = sorted(other / time for other, time in zip(baseline, own, strict=True))
         found = {"median_ms": 1000 * statistics.median(own), "speed_up": statistics.median(ratios)}

@@ -16,6 +16,7 @@ import torch
 from dccbench.data.batches import TrainingBatches
 from dccbench.data.dataset import open_dataset
 from dccbench.data.fingerprint import BatchFingerprint
+from dccbench.kernels.linear import OneDnnLinear, use_onednn
 from dccbench.models import create_model
 from dccbench.runtime import hardware
 from dccbench.runtime.ranks import Ranks
@@ -36,15 +37,15 @@ def budget_of(suite, gpu_batch, cpu_batch):
     return load_suite(suite, settings=[f"batch_size={gpu_batch if ON_GPU else cpu_batch}"]).budget
 
 
-def our_step(name, budget, classes, after_choosing=lambda model: None, **arguments):
+def our_step(name, budget, classes, after_choosing=lambda model: None, precision=PRECISION, **arguments):
     """With the defaults of `dccbench run`."""
     model = create_model(name, img_size=budget.image_size, num_classes=classes, **arguments)
-    chosen = choose(Options(device=DEVICE.type), budget, model, PRECISION, Ranks(DEVICE))
+    chosen = choose(Options(device=DEVICE.type), budget, model, precision, Ranks(DEVICE))
     after_choosing(model)
     stepper = Stepper(
         model.to(DEVICE),
         budget,
-        PRECISION,
+        precision,
         Ranks(DEVICE),
         micro_batch=budget.batch_size,
         compiled=bool(chosen.compiled),
@@ -95,6 +96,23 @@ def test_a_nano_step(benchmark):
     batch = made_up_batch(budget, 100)
     cases = {name: partial(step, *batch) for name, step in steps.items()}
     report(benchmark, f"A step of {budget.batch_size} at 32 px", cases, 15, WARM_UPS)
+    assert all(case().isfinite() for case in cases.values())
+
+
+def use_mkl(model):
+    for module in model.modules():
+        if isinstance(module, OneDnnLinear):
+            module.__class__ = torch.nn.Linear
+
+
+@pytest.mark.skipif(ON_GPU, reason="compares two libraries for CPUs")
+@pytest.mark.parametrize(("name", "images"), [("dccnet_ti", 16), ("deit_ti", 16), ("dccnet_nano", 128)])
+def test_linear_layers_in_fp32(benchmark, name, images):
+    budget = budget_of("ablation-nano", images, images)
+    paths = {"MKL": use_mkl, "oneDNN": use_onednn, "the default": lambda model: None}
+    batch = made_up_batch(budget, 100)
+    cases = {key: partial(our_step(name, budget, 100, path, "fp32"), *batch) for key, path in paths.items()}
+    report(benchmark, f"{name}, a step of {images} at 32 px", cases, 7, WARM_UPS, "fp32")
     assert all(case().isfinite() for case in cases.values())
 
 
