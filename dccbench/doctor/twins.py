@@ -195,7 +195,7 @@ class _Trainee:
         if self._config.cuda_graph and not self._stepper.replays_graph:
             raise CheckError("the step was not captured as a graph")
         # Steps that fp16's scaler skipped would leave the twins with different moments.
-        self._stepper.optimiser.state.clear()
+        self._stepper.optimiser.inner.state.clear()
         return [each.grad.clone() for each in self._weights if each.grad is not None]
 
     def seconds_to_step(self, batch: Batch, lr: float) -> float:

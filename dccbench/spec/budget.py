@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from dccbench.errors import InputError
 from dccbench.spec.files import Items, Spec, validate
 
 Precision = Literal["fp32", "bf16", "fp16"]
@@ -14,7 +15,10 @@ NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 ProperShare = Annotated[float, Field(ge=0, lt=1)]
 
+ADAMW = "adamw"
 MAX_IMAGE_SIZE = 4096
+# Of the average that is scored, the most that the first weights may still make up.
+MAX_EMA_STARTING_SHARE = 0.01
 _FOLLOW_THE_PEAK = ("min_lr", "warmup_lr")
 _RIVAL_KEYS = {
     "epochs": "steps",
@@ -37,6 +41,7 @@ class Budget(Spec):
     steps: int | None = Field(default=None, ge=1)
     precision: Literal["auto", Precision] = "auto"
 
+    optimizer: str = Field(default=ADAMW, pattern=r"^[a-z0-9_]+$")
     lr: Positive
     min_lr: NonNegative = 0.0
     warmup_lr: NonNegative = 0.0
@@ -49,7 +54,7 @@ class Budget(Spec):
     clip_norm: NonNegative = 0.0
     label_smoothing: ProperShare = 0.0
     drop_path: ProperShare = 0.0
-    ema_decay: ProperShare = Field(default=0.0, exclude_if=lambda decay: not decay)
+    ema_decay: ProperShare = 0.0
 
     crop: Literal["none", "pad", "random_resized"] = "none"
     crop_padding: int = Field(default=4, ge=0, le=MAX_IMAGE_SIZE)
@@ -60,8 +65,8 @@ class Budget(Spec):
     randaugment_std: NonNegative = 0.5
     mixup: NonNegative = 0.0
     cutmix: NonNegative = 0.0
-    random_erasing: Share = Field(default=0.0, exclude_if=lambda chance: not chance)
-    repeated_augmentation: int = Field(default=1, ge=1, le=64, exclude_if=lambda copies: copies == 1)
+    random_erasing: Share = 0.0
+    repeated_augmentation: int = Field(default=1, ge=1, le=64)
     eval_crop: float = Field(default=1.0, gt=0, le=1)
     mean: Items[Share] = (0.485, 0.456, 0.406)
     std: Items[Positive] = (0.229, 0.224, 0.225)
@@ -80,9 +85,9 @@ class Budget(Spec):
         return self
 
     @property
-    def needs_version_3(self) -> bool:
-        """These keys are stored only where they are set, since the first release refuses them."""
-        return bool(self.ema_decay or self.random_erasing or self.repeated_augmentation > 1)
+    def sets_normalisation(self) -> bool:
+        """Whether the suite names a mean or a deviation, even the default one."""
+        return bool({"mean", "std"} & self.model_fields_set)
 
     def identity(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
@@ -97,6 +102,22 @@ class Budget(Spec):
     def total_warmup_steps(self, train_images: int) -> int:
         return self.warmup_steps or round((self.warmup_epochs or 0) * self.steps_per_epoch(train_images))
 
+    def check_fits(self, train_images: int, origin: object) -> None:
+        """Refuse a warm-up or an average that is too long for the run."""
+        steps = self.total_steps(train_images)
+        if (warmup := self.total_warmup_steps(train_images)) > steps:
+            key = "warmup_steps" if self.warmup_steps else "warmup_epochs"
+            raise InputError(f"{origin}: {key} gives {warmup} steps, more than the run's {steps}. Lower it.")
+        # Published decays suit hundreds of thousands of steps.
+        if (share := self.ema_decay**steps) > MAX_EMA_STARTING_SHARE:
+            highest = MAX_EMA_STARTING_SHARE ** (1 / steps)
+            scale = 10 ** (1 - math.floor(math.log10(1 - highest)))
+            raise InputError(
+                f"{origin}: with ema_decay = {self.ema_decay}, the first weights would make up {share:.0%} "
+                f"of the average that is scored after {steps} steps. "
+                f"Use --set ema_decay={(math.ceil(highest * scale - 1e-6) - 1) / scale} or less."
+            )
+
     def at(self, point: Mapping[str, Any], origin: object) -> "Budget":
         """Return the budget at a point of a grid or a search, where the other rates follow the peak."""
         peak = point.get("lr")
@@ -109,7 +130,9 @@ class Budget(Spec):
     def changed(self, changes: Mapping[str, Any], origin: object) -> "Budget":
         """A new length alone keeps the warm-up's share of the run."""
         replaced = {_RIVAL_KEYS[key] for key in changes if key in _RIVAL_KEYS}
-        kept = {key: value for key, value in self.identity().items() if key not in replaced}
+        kept = {
+            key: value for key, value in self.model_dump(exclude_unset=True).items() if key not in replaced
+        }
         changed = validate(Budget, {**kept, **changes}, origin)
         warmup, length = (self.warmup_steps, self.steps) if self.steps else (self.warmup_epochs, self.epochs)
         same_length = (changed.epochs, changed.steps) == (self.epochs, self.steps)

@@ -3,12 +3,12 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -17,11 +17,11 @@ from dccbench.data.draws import rank_positions
 from dccbench.data.validation import open_for_search
 from dccbench.errors import InputError
 from dccbench.records.folder import run_folder
-from dccbench.records.formats import Cost, Result, storable
+from dccbench.records.formats import storable
 from dccbench.records.mixer_copy import as_trained
 from dccbench.records.provenance import current_code
 from dccbench.records.study import Arm, Rule, Setting, StudyRecord
-from dccbench.runtime.processes import CrashError, run_isolated
+from dccbench.runtime.processes import CrashError
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import digest
 from dccbench.spec.options import DeviceType, Options
@@ -33,11 +33,11 @@ from dccbench.study.checks.trial import NOT_YET_COUNTED, Tried, is_out_of_reach,
 from dccbench.study.expand import PlannedArm, expand
 from dccbench.study.init import Init, find_inits
 from dccbench.study.match import matched, reference_at
+from dccbench.study.reuse import apart_if_a_users, check_same_network, refuse_unlike_runs, with_behaviour
 from dccbench.study.stages import Stages
+from dccbench.training.resumable import check_optimiser
 from dccbench.training.setup import starting_model
 from dccbench.training.task import Task
-
-T = TypeVar("T")
 
 # Not the suite's first seed, so that adding seeds repeats no trial.
 TRIAL_SEED = 0
@@ -84,6 +84,10 @@ def plan(
         for each in (data, *trial_data):
             _check_budget_fits(suite, arm.budget, each)
 
+    budgets = (suite.budget_at(arm.values | values) for arm in arms for values in suite.settings)
+    for budget in {budget.optimizer: budget for budget in budgets}.values():
+        check_optimiser(budget)
+
     make_task = partial(
         Task,
         data=suite.data or "",
@@ -97,17 +101,15 @@ def plan(
     for arm in matched(suite, arms, len(data.classes), options.device):
         starts = inits[arm.model.name]
         settings, specs = _runs_of(suite, arm, starts, data, *trial_data)
-        for spec in specs:
-            _check_same_network(spec)
+        for start in {start.weights: start for start in starts.values()}.values():
+            check_same_network(arm.model, start)
         first = specs[0]
         with arm.naming_its_file():
             # Nothing else in a budget changes how a model is built.
             if (
                 network := digest([arm.model.identity(), arm.budget.image_size, arm.budget.drop_path])
             ) not in tried:
-                tried[network] = _recorded(out, specs) or _try_model(
-                    first, starts.get(first.seed), options.device
-                )
+                tried[network] = _try_model(first, starts.get(first.seed), options.device)
             _check_lone_image(first, options.micro_batch, ranks)
         unchecked = tried[network].cost == NOT_YET_COUNTED or is_out_of_reach(arm.model, options.device)
         found: dict[str, Any] = {**vars(tried[network]), "unchecked": unchecked}
@@ -124,6 +126,8 @@ def plan(
                 settings=settings,
             )
         )
+    tasks = with_behaviour(tasks)
+    refuse_unlike_runs(tasks, out)
     studies = _records(suite, recorded, tasks, data)
     if suite.grid or suite.search:
         rule = digest(studies[0].rule.identity_however_wide())[:12]
@@ -158,8 +162,11 @@ def _runs_of(
     settings, specs = [], []
 
     def run(values: Point, seed: int, on: DataSpec) -> str:
-        budget, init = suite.budget_at(arm.values | values), starts[seed].spec if starts else None
-        specs.append(RunSpec(suite=suite.name, model=arm.model, seed=seed, budget=budget, data=on, init=init))
+        start: dict[str, Any] = (
+            {"init": starts[seed].spec, "normalisation": starts[seed].normalisation} if starts else {}
+        )
+        budget = suite.budget_at(arm.values | values)
+        specs.append(RunSpec(suite=suite.name, model=arm.model, seed=seed, budget=budget, data=on, **start))
         return specs[-1].name
 
     for values in suite.settings:
@@ -209,24 +216,7 @@ def _check_budget_fits(suite: Suite, budget: Budget, data: DataSpec) -> None:
             f"{' for a trial' if data.validation else ''}. Use --set batch_size={images} or less."
         )
     for values in suite.settings:
-        tried = budget.at(values, "search")
-        if (warmup := tried.total_warmup_steps(images)) > (steps := tried.total_steps(images)):
-            key = "warmup_steps" if tried.warmup_steps else "warmup_epochs"
-            raise InputError(
-                f"{suite.path}: {key} gives {warmup} steps, more than the run's {steps}. Lower it."
-            )
-
-
-def _check_same_network(spec: RunSpec) -> None:
-    """Weights alone cannot show this: the gate and the residuals change no tensor's shape."""
-    if not isinstance(spec.init, RunSpec):
-        return
-    source, own = (model.identity() | {"name": ""} for model in (spec.init.model, spec.model))
-    if source != own:
-        raise InputError(
-            f"{spec.init.name} is another network than {spec.model.name} at {spec.budget.image_size} px. "
-            "Give --init a run of the same one."
-        )
+        budget.at(values, "search").check_fits(images, suite.path)
 
 
 def _check_lone_image(spec: RunSpec, micro_batch: int | None, ranks: int) -> None:
@@ -235,7 +225,7 @@ def _check_lone_image(spec: RunSpec, micro_batch: int | None, ranks: int) -> Non
     if all(share // math.ceil(share / (micro_batch or share)) > 1 for share in shares):
         return
     with suppress(CrashError):  # its runs will say so
-        if _apart_if_a_users(spec, partial(_needs_two_images, spec)):
+        if apart_if_a_users(spec.model, partial(_needs_two_images, spec)):
             fix = "Raise batch_size" if min(shares) == 1 else "Use --micro-batch 3 or more"
             raise InputError(
                 f"{spec.model.name} has batch norm that cannot train on one image at a time. {fix}."
@@ -253,23 +243,11 @@ def _needs_two_images(spec: RunSpec) -> bool:
     return works == {2}
 
 
-def _recorded(out: Path, specs: list[RunSpec]) -> Tried | None:
-    result = next(filter(None, (Result.read(run_folder(out, spec)) for spec in specs)), None)
-    if not result or result.own_regularisation is None:
-        return None
-    return Tried(Cost.model_validate(result, from_attributes=True), result.own_regularisation)
-
-
 def _try_model(spec: RunSpec, start: Init | None, device: DeviceType) -> Tried:
     """A user's mixer that crashes here should cost its own runs alone. Each of them checks it again."""
     call = partial(try_model, spec, device, start.weights if start and start.ready else None)
     try:
-        return _apart_if_a_users(spec, call)
+        return apart_if_a_users(spec.model, call)
     except CrashError as error:
         log.warning("The process that checked %s %s. Its runs will try again.", spec.model.name, error)
         return Tried(NOT_YET_COUNTED)
-
-
-def _apart_if_a_users(spec: RunSpec, call: Callable[[], T]) -> T:
-    """A user's code may crash or take the GPU, so the launching process runs none of it."""
-    return run_isolated(call) if spec.model.mixer else call()

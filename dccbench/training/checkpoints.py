@@ -24,6 +24,8 @@ from dccbench.records.formats import Stored
 from dccbench.spec.budget import Precision
 
 KEPT = 2
+# Exactly the names that are written here, so that a copy which the user has made is left alone.
+_CHECKPOINTS = "checkpoint-" + "[0-9]" * 9
 
 States = dict[str, dict[str, Any]]
 
@@ -80,7 +82,7 @@ def newest_whole_checkpoint(folder: Path) -> Checkpoint | None:
     """Call this while holding the run's lock: it clears what a killed or damaged save left."""
     for path in folder.glob(f".*.safetensors.*{PARTIAL_SUFFIX}"):
         path.unlink()
-    for path in reversed(_checkpoint_files(folder)):
+    for path in reversed(checkpoint_files(folder)):
         try:
             return Checkpoint(path, Header.parse(_checked_header(path), path))
         except safetensors.SafetensorError as error:
@@ -104,11 +106,11 @@ def save_checkpoint(folder: Path, step: int, precision: Precision, states: State
         content = safetensors.torch.save(tensors, {"state": header, "crc32": _crc32(header, tensors)})
         write_atomically(folder / f"checkpoint-{step:09d}.safetensors", content)
     except OSError as error:
-        earlier = _checkpoint_files(folder)
+        earlier = checkpoint_files(folder)
         fallback = f"The last whole one is {earlier[-1].name}." if earlier else "There is no earlier one."
         log.warning("Could not save a checkpoint at step %d (%s). %s", step, one_line(error), fallback)
         return False
-    for old in _checkpoint_files(folder)[:-KEPT]:
+    for old in checkpoint_files(folder)[:-KEPT]:
         old.unlink()
     return True
 
@@ -120,8 +122,9 @@ def save_weights(folder: Path, model: nn.Module) -> str:
 
 
 def remove_checkpoints(folder: Path) -> None:
-    for path in folder.glob("checkpoint-*"):
-        path.unlink()
+    for suffix in ("safetensors", "damaged"):
+        for path in folder.glob(f"{_CHECKPOINTS}.{suffix}"):
+            path.unlink()
 
 
 def _checked_header(path: Path) -> str:
@@ -148,5 +151,5 @@ def _on_host(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
 
 
-def _checkpoint_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("checkpoint-*.safetensors"))
+def checkpoint_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"{_CHECKPOINTS}.safetensors"))

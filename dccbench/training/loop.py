@@ -13,11 +13,12 @@ from dccbench.runtime.ranks import Ranks
 from dccbench.runtime.signals import StopSignals
 from dccbench.runtime.state import seed_everything
 from dccbench.training import checkpoints
+from dccbench.training.behaviour import keep_outputs
 from dccbench.training.evaluation import Score, evaluate
 from dccbench.training.history import GPU_STEPS_PER_READING, History
 from dccbench.training.launches import Launches
 from dccbench.training.monitor import Monitor
-from dccbench.training.optimiser import Moments, learning_rate
+from dccbench.training.optimiser import learning_rate
 from dccbench.training.step import Stepper
 from dccbench.training.task import Outcome, RunFailedError, Task
 
@@ -41,7 +42,7 @@ class Training:
         """Whatever a checkpoint holds. Each part saves and restores itself."""
         return {
             "model": self.stepper.model,
-            "optimiser": Moments(self.stepper.optimiser),
+            "optimiser": self.stepper.optimiser,
             "average": self.stepper.average,
             "scaler": self.stepper.scaler,
             "stepper": self.stepper,
@@ -116,10 +117,10 @@ class Training:
         if self.ranks.is_first:
             with self.stepper.average.in_the_model():
                 weights_sha256 = checkpoints.save_weights(folder, model)
+            keep_outputs(folder, spec)
             Correct.of(score.correct).write(folder)
             self.monitor.finish(self.history)
             Result(
-                format_version=spec.record_version,
                 suite=spec.suite,
                 model=spec.model.name,
                 seed=spec.seed,

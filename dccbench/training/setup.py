@@ -14,6 +14,7 @@ from dccbench.data.dataset import Dataset
 from dccbench.data.draws import rank_positions
 from dccbench.data.fingerprint import BatchFingerprint
 from dccbench.errors import InputError
+from dccbench.kernels.linear import use_onednn
 from dccbench.models.registry import build_model
 from dccbench.models.weights import load_checkpoint
 from dccbench.records.folder import file_sha256
@@ -25,6 +26,7 @@ from dccbench.spec.budget import Budget, Precision
 from dccbench.spec.options import Options
 from dccbench.spec.run import RunSpec
 from dccbench.training.backends import follow_the_study, use_axes
+from dccbench.training.behaviour import keep_behaviour
 from dccbench.training.checkpoints import newest_whole_checkpoint
 from dccbench.training.history import History
 from dccbench.training.launches import Launches
@@ -35,7 +37,6 @@ from dccbench.training.task import Task
 
 # Small images make short kernels, which a GPU finishes before Python has launched the next.
 CUDA_GRAPH_UP_TO_SIZE = 64
-MAX_STARTING_SHARE = 0.01
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,8 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
     torch.set_num_threads(task.options.threads or (1 if device.type == "cuda" else hardware.own_cores()))
     if device.type == "cpu":
         keep_freed_memory()
+    if ranks.is_first:
+        keep_behaviour(task, resumes=checkpoint is not None)
     model = starting_model(spec)
     if task.init_weights and not checkpoint:
         _check_unchanged(spec, task.init_weights)
@@ -83,9 +86,9 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
         task,
         ranks,
         TrainingBatches(
-            dataset.train, len(spec.data.classes), spec.budget, spec.seed, device, chosen.workers
+            dataset.train, len(spec.data.classes), spec.input_budget, spec.seed, device, chosen.workers
         ),
-        HeldOutBatches(dataset.held_out, Preprocessing.of(spec.budget), device, chosen.workers),
+        HeldOutBatches(dataset.held_out, Preprocessing.of(spec.input_budget), device, chosen.workers),
         stepper,
         BatchFingerprint(spec.data.fingerprint, positions, spec.budget.image_size, ranks),
         History(spec, device, task.options.eval_every),
@@ -95,8 +98,6 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
     if checkpoint:
         checkpoint.restore(training.parts)
         log.info("  resuming from step %d", training.history.step)
-    else:
-        _warn_of_a_slow_average(spec)
     training.launches.begin_at(training.history.step)
     with closing(monitor), hardware.gpu_arithmetic(chosen.precision, device):
         monitor.begin(training.history)
@@ -113,6 +114,8 @@ def choose(options: Options, budget: Budget, model: nn.Module, precision: str, r
     if hardware.uses_cpu_bf16_units(settled, device):
         unfuse_attention(model)
         use_axes(model)
+    if hardware.uses_onednn_linear(settled, device):
+        use_onednn(model)
     share = len(rank_positions(budget.batch_size, ranks.rank, ranks.count))
     fitting = options.micro_batch or (share if on_gpu else cpu_micro_batch(model, budget.image_size))
     workers = hardware.default_workers(device, options.runs_at_once)
@@ -134,19 +137,6 @@ def unfuse_attention(model: nn.Module) -> None:
 
 def _fast_path(asked: bool | None, by_default: bool) -> FastPath:
     return "if it works" if asked is None and by_default else bool(asked)
-
-
-def _warn_of_a_slow_average(spec: RunSpec) -> None:
-    """Published decays suit hundreds of thousands of steps, and ruin a short run from scratch."""
-    share = spec.budget.ema_decay**spec.steps
-    if share > MAX_STARTING_SHARE and not spec.init:
-        log.warning(
-            "With ema_decay = %s, the untrained weights still make up %.0f%% of the average that is scored "
-            "after %d steps. A lower decay would forget them.",
-            spec.budget.ema_decay,
-            100 * share,
-            spec.steps,
-        )
 
 
 def _check_unchanged(spec: RunSpec, weights: Path) -> None:

@@ -19,7 +19,7 @@ from dccbench.runtime.ranks import Ranks
 from dccbench.spec.budget import Budget, Precision
 from dccbench.training.average import WeightAverage
 from dccbench.training.graph import CaptureError, GraphedPasses
-from dccbench.training.optimiser import make_optimiser
+from dccbench.training.optimiser import Optimiser
 
 # A CPU cannot be asked whether a batch fits. The cap is fixed so that results do not depend on free memory.
 CPU_ACTIVATION_BYTES = 2**31
@@ -53,7 +53,7 @@ class Stepper:
         self.model = model
         self.precision = precision
         self.micro_batch = micro_batch
-        self.optimiser = make_optimiser(model, budget)
+        self.optimiser = Optimiser(model, budget)
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=precision == "fp16")
         self.average = WeightAverage(model, budget.ema_decay)
         self._budget = budget
@@ -93,17 +93,23 @@ class Stepper:
 
     def __call__(self, inputs: Tensor, targets: Tensor, lr: float) -> StepResult:
         """Train on this rank's part of the batch."""
-        loss = self._add_up_ranks(self._accumulate_within_memory(inputs, targets))
-        self.scaler.unscale_(self.optimiser)
+        return StepResult(self.compute_gradients(inputs, targets), self.update_weights(lr))
+
+    def compute_gradients(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        """Return the whole batch's loss."""
+        return self._add_up_ranks(self._accumulate_within_memory(inputs, targets))
+
+    def update_weights(self, lr: float) -> Tensor:
+        """Return the gradients' norm before clipping."""
+        self.optimiser.prepare_step(lr)
+        self.scaler.unscale_(self.optimiser.inner)
         grad_norm = nn.utils.get_total_norm(self._gradients())
         if self._budget.clip_norm:
             nn.utils.clip_grads_with_norm_(self._parameters, self._budget.clip_norm, grad_norm)
-        for group in self.optimiser.param_groups:
-            group["lr"] = lr
-        self.scaler.step(self.optimiser)
+        self.scaler.step(self.optimiser.inner)
         self.scaler.update()
         self.average.update()
-        return StepResult(loss, grad_norm)
+        return grad_norm
 
     def _gradients(self) -> list[Tensor]:
         return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
@@ -166,7 +172,7 @@ class Stepper:
         return math.ceil(len(inputs) / self.micro_batch)
 
     def _accumulate(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        self.optimiser.zero_grad()
+        self.model.zero_grad()
         parts = self._parts(inputs)
         total = inputs.new_zeros(())
         for part in zip(inputs.tensor_split(parts), targets.tensor_split(parts), strict=True):

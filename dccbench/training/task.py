@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from dccbench.records.behaviour import Behaviour
 from dccbench.records.formats import Code, Cost
 from dccbench.spec.files import Spec
 from dccbench.spec.options import Options
@@ -25,6 +26,8 @@ class Task(Spec):
     own_regularisation: tuple[str, ...] = ()
     # Its device was absent, or its check crashed, so its own process checks and counts the model again.
     unchecked: bool = False
+    # What its code computed when it was planned.
+    behaviour: Behaviour | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from dccbench.runtime.ranks import Ranks
 from dccbench.spec.options import DEFAULT_CHECKPOINT_MINUTES
 from dccbench.spec.suite import load_suite
 from dccbench.training.checkpoints import newest_whole_checkpoint, save_checkpoint
-from dccbench.training.optimiser import Moments
 from dccbench.training.step import Stepper
 
 BATCH = 64
@@ -34,7 +33,7 @@ def test_saving_beside_training(benchmark, tmp_path):
         training_s.append(time.perf_counter() - started)
 
     def save():
-        states = {"model": model.state_dict(), "optimiser": Moments(stepper.optimiser).state_dict()}
+        states = {"model": model.state_dict(), "optimiser": stepper.optimiser.state_dict()}
         assert save_checkpoint(tmp_path, next(steps), precision, states)
 
     benchmark.pedantic(save, setup=train, rounds=3)

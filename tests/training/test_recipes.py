@@ -1,13 +1,16 @@
 """Weight averaging, and runs that use it with erasing and repeats."""
 
 import json
+import re
 import shutil
 
+import pytest
 import torch
 from safetensors.torch import load_file
 from timm.utils import ModelEmaV3
 from torch import nn
 
+from dccbench.errors import InputError
 from dccbench.records.curve import read_curve
 from dccbench.records.folder import WEIGHTS, read_run
 from dccbench.records.formats import Planned, Result
@@ -15,7 +18,7 @@ from dccbench.runtime.ranks import Ranks
 from dccbench.spec.budget import Budget
 from dccbench.training.step import Stepper
 from tests.records.test_stored_v1 import SAMPLES, assert_kept
-from tests.support import FIXTURES, results, run_folders, succeed
+from tests.support import FIXTURES, refused, results, run_folders, succeed
 
 RECIPE = ("ema_decay=0.7", "random_erasing=0.25", "repeated_augmentation=3")
 WITH_RECIPE = tuple(part for setting in RECIPE for part in ("--set", setting))
@@ -67,20 +70,34 @@ def test_a_tied_weight_is_averaged_once_and_a_mask_not_at_all():
 
 def test_the_average_is_scored_and_saved_and_does_not_steer_training(tmp_path):
     succeed(*SMALL, 0, "--out", tmp_path / "plain")
-    done = succeed(*SMALL, 0, "--out", tmp_path / "averaged", "--set", "ema_decay=0.95")
+    succeed(*SMALL, 0, "--out", tmp_path / "averaged", "--set", "ema_decay=0.8")
     (plain,), (averaged,) = run_folders(tmp_path / "plain"), run_folders(tmp_path / "averaged")
 
-    assert "the untrained weights still make up 29% of the average" in done.err
     assert [point.loss for point in read_curve(averaged)] == [point.loss for point in read_curve(plain)]
     assert read_curve(averaged)[-1].held_out_loss != read_curve(plain)[-1].held_out_loss
     assert not torch.equal(*(load_file(run / WEIGHTS)["head.weight"] for run in (plain, averaged)))
     (result,) = results(tmp_path / "averaged")
     scored = json.loads(succeed("eval", averaged, "--data", "digits", "--json").out)
     assert (scored["top1"], scored["top5"]) == (result["top1"], result["top5"])
-    # The first release can still read a run that uses none of the keys.
-    (old,) = results(tmp_path / "plain")
-    assert (old["format_version"], result["format_version"]) == (1, 3)
-    assert not old["spec"]["budget"].keys() & {setting.partition("=")[0] for setting in RECIPE}
+
+
+@pytest.mark.parametrize("flags", [("--set", "ema_decay=0.95"), ("--search", "ema_decay=0.5,0.95")])
+def test_an_average_that_would_not_leave_its_start_is_refused_before_training(tmp_path, flags):
+    assert "ema_decay = 0.95, the first weights would make up" in refused(
+        *SMALL, 0, "--out", tmp_path, *flags
+    )
+    assert not run_folders(tmp_path)
+
+
+@pytest.mark.parametrize("steps", [2, 15, 390, 375_000])
+def test_the_decay_that_the_refusal_offers_is_accepted_and_near_the_limit(steps):
+    budget = Budget(image_size=1, batch_size=1, steps=steps, lr=0.1, ema_decay=0.9999999)
+    with pytest.raises(InputError) as refusal:
+        budget.check_fits(1, "suite")
+    offered = float(re.search(r"--set ema_decay=([\d.]+) ", str(refusal.value))[1])
+
+    budget.changed({"ema_decay": offered}, "suite").check_fits(1, "suite")
+    assert offered**steps > 0.005
 
 
 def test_a_stored_version_3_run_keeps_its_name_and_every_field():

@@ -44,7 +44,7 @@ def steps_seen(monkeypatch):
             {
                 "inputs": inputs,
                 "targets": targets,
-                "lr": self.optimiser.param_groups[1]["lr"],
+                "lr": self.optimiser.inner.param_groups[1]["lr"],
                 "loss": float(result.loss),
             }
         )

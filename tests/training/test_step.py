@@ -17,7 +17,7 @@ from dccbench.runtime import hardware
 from dccbench.runtime.ranks import Ranks, refuse_shared_gpus
 from dccbench.spec.suite import load_suite
 from dccbench.training.history import History
-from dccbench.training.optimiser import make_optimiser
+from dccbench.training.optimiser import Optimiser
 from dccbench.training.step import CPU_ACTIVATION_BYTES, Stepper, cpu_micro_batch
 from tests.support import TINY, results, succeed
 from tests.training.test_recipes import RECIPE, WITH_RECIPE
@@ -67,7 +67,7 @@ def test_a_step_is_clipped_adamw_on_the_mean_loss():
 def test_the_no_decay_list(name):
     model = nano(name)
     model.complex_bias = nn.Parameter(torch.zeros(4, 2))
-    decayed, undecayed = make_optimiser(model, budget()).param_groups
+    decayed, undecayed = Optimiser(model, budget()).inner.param_groups
     names = {id(parameter): name for name, parameter in model.named_parameters()}
 
     assert (decayed["weight_decay"], undecayed["weight_decay"]) == (0.05, 0)
