@@ -3,6 +3,7 @@
 import importlib
 import signal
 import sys
+from collections import defaultdict
 
 import pytest
 import timm
@@ -14,13 +15,14 @@ from dccbench.kernels.linear import use_onednn
 from dccbench.models.mixers.fourier import FourierMixer
 from dccbench.models.registry import build_model, resolve_model
 from dccbench.records.behaviour import Behaviour, differing_parts
+from dccbench.records.folder import read_runs
 from dccbench.spec.run import DataSpec, RunSpec
 from dccbench.spec.suite import load_suite
 from dccbench.training import behaviour
 from dccbench.training.behaviour import probe_behaviour
 from dccbench.training.setup import unfuse_attention
 from dccbench.training.step import Stepper
-from tests.support import TINY, cli, refused, results, run_folders, succeed
+from tests.support import ROOT, TINY, cli, refused, results, run_folders, succeed
 
 DATA = DataSpec(
     name="", layout="", classes=tuple("abcde"), train_images=99, held_out_images=9, fingerprint=""
@@ -198,3 +200,18 @@ def test_an_edited_timm_network_is_not_taken_for_its_old_run(has_probe, cause, t
     create, edit = timm.create_model, {"act_layer": "tanh"} if has_probe else {"dims": (8, 8, 8, 8)}
     monkeypatch.setattr(timm, "create_model", lambda *given, **named: create(*given, **named | edit))
     assert cause in refused(*command)
+
+
+@pytest.mark.slow
+def test_every_published_run_has_a_probe_and_todays_code_computes_the_same():
+    """The stored probes were made at each run's own commit, so this also holds them across machines."""
+    by_subject = defaultdict(list)
+    for run in read_runs(ROOT / "results"):
+        stored = Behaviour.read(run.folder)
+        by_subject[stored.traces["network"].subject].append((run.spec, stored))
+
+    assert len(by_subject) > 10
+    for subject, runs in by_subject.items():
+        today = probe_behaviour(runs[0][0])
+        assert today.traces["network"].subject == subject
+        assert differing_parts([today, *(stored for _, stored in runs)]) == [], runs[0][0].name
