@@ -12,6 +12,7 @@ from dccbench.spec.options import DeviceType
 from dccbench.spec.passed import as_reference
 from dccbench.spec.presets import DEFAULT_OUT
 from dccbench.spec.request import Counting, RunRequest, as_settings, from_keywords
+from dccbench.spec.suite import Suite
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,11 +73,12 @@ class RunsFailedError(RuntimeError):
 def run(suite: Location, **options: Unpack[RunOptions]) -> "Results":
     """Train a suite here, write the folder's tables, and return these runs' results.
 
+    `suite` may be a study's record, DIR/studies/NAME.json, which `seeds` and `models` then extend.
     Finished runs are skipped and stopped ones resume. A mistake raises `InputError` before any training.
     A run that fails raises `RunsFailedError`, once the others have been trained.
     """
     request = from_keywords(RunRequest, "run", suite=suite, **options)
-    loaded = request.load_suite()
+    loaded = _load_suite(request)
 
     from dccbench.report.results import Results
     from dccbench.study.driver import train_here
@@ -109,7 +111,7 @@ def submit(
     With `wait`, return when the jobs have ended, and raise `RunsFailedError` if a run did not finish.
     """
     request = from_keywords(RunRequest, "submit", suite=suite, **options)
-    loaded, settings = request.load_suite(), as_settings(slurm or ())
+    loaded, settings = _load_suite(request), as_settings(slurm or ())
     site = load_profile(
         str(cluster), [*settings, *([f"runs_per_job={request.jobs}"] if request.jobs else [])]
     )
@@ -137,6 +139,14 @@ def submit(
                     unfinished, Results([out], {each.name for each in submitted.runs}, loaded)
                 )
     return submitted
+
+
+def _load_suite(request: RunRequest) -> Suite:
+    if not request.names_a_record:
+        return request.load_suite()
+    from dccbench.study.extend import load_stored_suite
+
+    return load_stored_suite(request)
 
 
 def profile(

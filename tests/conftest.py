@@ -4,6 +4,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from dccbench.spec.options import DEFAULT_JOBS as USERS_JOBS
+
 pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -49,10 +51,16 @@ def _spare_the_users_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _train_in_this_process():
-    """Many tests watch a run's steps, which a fork would hide. `--jobs 1` gives the product's default."""
+    """Many tests watch a run's steps, which a fork would hide. `as_users_launch` undoes this."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("dccbench.spec.options.DEFAULT_JOBS", 0)
         yield
+
+
+@pytest.fixture
+def as_users_launch(monkeypatch):
+    """Give each run a process of its own, as the product does."""
+    monkeypatch.setattr("dccbench.spec.options.DEFAULT_JOBS", USERS_JOBS)
 
 
 @pytest.fixture(scope="session", autouse=True)

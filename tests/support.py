@@ -78,13 +78,13 @@ def refused(*args):
     return done.err
 
 
-def start(*args, launcher=(), env=None, **popen):
+def start(*args, launcher=(), env=None, stderr=subprocess.STDOUT, **popen):
     """Start the command line as a process of its own."""
     return subprocess.Popen(
         [sys.executable, *launcher, "-m", "dccbench", *map(str, args)],
         env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
         stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stderr=stderr,
         text=True,
         **popen,
     )

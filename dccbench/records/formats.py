@@ -56,9 +56,13 @@ class Stored(Record):
         raise InputError(f"{origin}: {problem}")
 
     @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls.parse(path.read_bytes(), path)
+
+    @classmethod
     def read(cls, folder: Path) -> Self | None:
         try:
-            return cls.parse((folder / cls.FILE_NAME).read_bytes(), folder / cls.FILE_NAME)
+            return cls.load(folder / cls.FILE_NAME)
         except FileNotFoundError:
             return None
 

@@ -8,21 +8,24 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AliasChoices, Field
+from pydantic import AfterValidator, AliasChoices, Field, PlainSerializer
 
 from dccbench.records import lock
 from dccbench.records.atomic import write_atomically
 from dccbench.records.folder import StoredRun
 from dccbench.records.formats import Cost, Record, Stored
+from dccbench.records.privacy import PortablePath, local, portable
+from dccbench.spec import presets
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import digest
 from dccbench.spec.model import ModelSpec
 from dccbench.spec.run import DataSpec
 from dccbench.spec.study import Axes, Match, Point, Questions, Search
+from dccbench.spec.suite_file import Entry
 
-STUDIES = "studies"
+STUDIES = presets.STUDIES
 
 FindRun = Callable[[str], StoredRun | None]
 
@@ -66,6 +69,29 @@ class Rule(Record):
         return {**self.grid, **(self.search.axes if self.search else {})}
 
 
+def _with_path(change: Callable[[str], str]) -> Callable[[Entry], Entry]:
+    return lambda entry: entry.model_copy(update={"model": change(entry.model)})
+
+
+PortableEntry = Annotated[
+    Entry, AfterValidator(_with_path(local)), PlainSerializer(_with_path(portable), Entry, "json-unless-none")
+]
+
+
+class Origin(Record):
+    """What the last launch was given beside the rule, so that the record alone can extend the study."""
+
+    data: PortablePath
+    init: PortablePath | None
+    init_suite: str | None
+    cpu_threads: int | None
+    # Whether the suite named `mean` or `std`.
+    sets_normalisation: bool
+    # The models in the suite's file.
+    listed: tuple[PortableEntry, ...]
+    match_entry: PortableEntry | None
+
+
 class Setting(Record):
     """One point of the search. A study with no search has one, with no values and no trial."""
 
@@ -98,6 +124,8 @@ class Arm(Record):
     is_custom: bool = Field(
         default=False, validation_alias=AliasChoices("is_custom", "is_own"), serialization_alias="is_own"
     )
+    # What named the model. Version 1 has none.
+    entry: PortableEntry | None = None
     settings: tuple[Setting, ...]
 
     @property
@@ -156,6 +184,8 @@ class StudyRecord(Stored):
     questions: Questions = Questions()
     # Whether this was a bundled suite with its own budget, whatever that file says later.
     as_bundled: bool = False
+    # Version 1 has none.
+    origin: Origin | None = None
     arms: tuple[Arm, ...]
 
     @property
@@ -183,7 +213,7 @@ class StudyRecord(Stored):
         path = record_path(out, self.name)
         path.parent.mkdir(parents=True, exist_ok=True)
         with lock.hold(path.parent / "lock", wait=True):
-            whole = self.parse(path.read_bytes(), path).joined(self) if path.exists() else self
+            whole = self.load(path).joined(self) if path.exists() else self
             write_atomically(path, whole.model_dump_json(indent=1) + "\n")
 
 
@@ -195,6 +225,6 @@ def read_studies(folders: Iterable[Path]) -> list[StudyRecord]:
     """A study that is in several folders is joined, and the first folder has the last word."""
     studies: dict[str, StudyRecord] = {}
     for path in (path for folder in folders for path in sorted(folder.glob(f"{STUDIES}/[!.]*.json"))):
-        study = StudyRecord.parse(path.read_bytes(), path)
+        study = StudyRecord.load(path)
         studies[study.name] = study.joined(studies.get(study.name, study))
     return list(studies.values())

@@ -8,6 +8,8 @@ from dccbench.errors import InputError, suggest
 Kind = Literal["suite", "model", "profile"]
 
 DEFAULT_OUT = "outputs"
+# Under an output folder, this holds the studies' records.
+STUDIES = "studies"
 PACKAGE_FOLDER = Path(__file__).resolve().parents[1]
 FOLDERS: dict[Kind, str] = {"suite": "benchmark", "model": "models", "profile": "slurm"}
 

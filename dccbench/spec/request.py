@@ -1,6 +1,7 @@
 """What a call or a command line asked for, checked before anything slow begins."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from dccbench.spec.budget import MAX_IMAGE_SIZE
 from dccbench.spec.files import Items, Spec, SpecT, validate
 from dccbench.spec.options import DEFAULT_CHECKPOINT_MINUTES, DeviceType, Execution, Flag, Options
 from dccbench.spec.passed import as_reference
-from dccbench.spec.presets import DEFAULT_OUT
+from dccbench.spec.presets import DEFAULT_OUT, STUDIES
 from dccbench.spec.suite import Suite, load_suite
 from dccbench.spec.suite_file import data_under
 
@@ -103,9 +104,19 @@ class SuiteRequest(Spec):
 
     @property
     def folder(self) -> Path:
+        """A stored study goes on in its own folder."""
+        studies = Path(self.suite).expanduser().parent
+        if self.names_a_record and "out" not in self.model_fields_set and studies.resolve().name == STUDIES:
+            return Path(os.path.normpath(studies / ".."))
         return Path(self.out).expanduser()
 
+    @property
+    def names_a_record(self) -> bool:
+        return self.suite.lower().endswith(".json")
+
     def load_suite(self) -> Suite:
+        if self.names_a_record:
+            raise InputError(f"{self.suite}: only `run` and `submit` take a study's record. Give its suite.")
         return load_suite(
             self.suite,
             data=self.data,

@@ -98,14 +98,7 @@ class RunSpec(Spec):
     @property
     def init_id(self) -> str | None:
         """Equal for models whose starting weights had the same pre-training."""
-        match self.init:
-            case RunSpec():
-                return self.init.budget_id
-            case CheckpointSpec():
-                return self.init.sha256
-            case PretrainedSpec():
-                return self.init.source
-        return None
+        return init_id_of(self.init) if self.init else None
 
     @property
     def budget_id(self) -> str:
@@ -123,3 +116,9 @@ class RunSpec(Spec):
             parts["normalisation"] = self.normalisation.model_dump(mode="json")
         spec_hash = digest(parts)
         return f"{re.sub(r'[^A-Za-z0-9_]+', '_', self.model.name)[:80]}-seed{self.seed}-{spec_hash[:10]}"
+
+
+def init_id_of(init: RunSpec | CheckpointSpec | PretrainedSpec) -> str:
+    if isinstance(init, RunSpec):
+        return init.budget_id
+    return init.sha256 if isinstance(init, CheckpointSpec) else init.source

@@ -22,7 +22,16 @@ from dccbench.spec.suite_file import (
     read_suite_file,
 )
 
-__all__ = ["DIGITS", "PRETRAINED", "Suite", "load_suite"]
+__all__ = [
+    "DIGITS",
+    "PRETRAINED",
+    "Suite",
+    "entry_named",
+    "init_flag",
+    "load_suite",
+    "parse_seeds",
+    "split_models",
+]
 
 MAX_RUNS = 1000
 
@@ -55,6 +64,17 @@ class Suite:
     # The model that `match` names, which need not be among this launch's.
     match_entry: Entry | None
     questions: Questions
+
+    def __post_init__(self) -> None:
+        trials = math.prod(map(len, self.search.axes.values())) if self.search else 0
+        if (count := self.arm_count * (trials + len(self.seeds))) > MAX_RUNS:
+            fewer = "seeds or values" if self.grid or self.search else "seeds"
+            raise InputError(f"{self.path}: {count} runs is over the limit of {MAX_RUNS}. Use fewer {fewer}.")
+
+    @property
+    def arm_count(self) -> int:
+        """At most: a key of the grid that a model lacks gives it no further arm."""
+        return len(self.entries) * math.prod(map(len, self.grid.values()))
 
     @property
     def models(self) -> tuple[str, ...]:
@@ -90,11 +110,13 @@ def load_suite(
     """Read a suite. Paths in the file are relative to the file; those in flags, to the working folder."""
     path = locate("suite", reference)
     file = read_suite_file(path)
-    named = file.models if models is None else [_entry(name, file) for name in _filled("--models", models)]
+    named = (
+        file.models if models is None else [entry_named(name, file.models) for name in split_models(models)]
+    )
     entries = tuple({entry.model_dump_json(): entry for entry in named}.values())
     budget, axes, trials = _with_flags(file, path, settings, grid, search)
     questions = Questions.model_validate(file.model_dump(include=set(Questions.model_fields)))
-    suite = Suite(
+    return Suite(
         name=path.stem,
         path=path,
         description=file.description,
@@ -102,24 +124,22 @@ def load_suite(
         entries=entries,
         listed=file.models,
         models_origin=f"{path}: models" if models is None else "--models",
-        seeds=tuple(dict.fromkeys(file.seeds if seeds is None else _parse_seeds(seeds))),
-        init=_init_flag(init) if init else file.init,
+        seeds=tuple(dict.fromkeys(file.seeds)) if seeds is None else parse_seeds(seeds),
+        init=init_flag(init) if init else file.init,
         init_suite=None if init else file.init_suite,
         cpu_threads=file.cpu_threads,
         budget=budget,
         grid=axes,
         search=trials,
         match=file.match,
-        match_entry=_entry(file.match.model, file, entries) if file.match else None,
+        match_entry=entry_named(file.match.model, (*file.models, *entries)) if file.match else None,
         questions=questions,
     )
-    _check_size(suite)
-    return suite
 
 
-def _entry(name: str, file: SuiteFile, more: Sequence[Entry] = ()) -> Entry:
+def entry_named(name: str, listed: Sequence[Entry]) -> Entry:
     """A name that the file gives to one of its models means that model."""
-    known = (entry for entry in (*file.models, *more) if entry.known_as == name)
+    known = (entry for entry in listed if entry.known_as == name)
     return next(known, Entry(model=name).under(Path.cwd()))
 
 
@@ -144,15 +164,7 @@ def _with_flags(
     return budget, axes, Search(axes=dict(sorted(searched.items())), **share) if searched else None
 
 
-def _check_size(suite: Suite) -> None:
-    trials = math.prod(map(len, suite.search.axes.values())) if suite.search else 0
-    arms = len(suite.entries) * math.prod(map(len, suite.grid.values()))
-    if (count := arms * (trials + len(suite.seeds))) > MAX_RUNS:
-        fewer = "seeds or values" if suite.grid or suite.search else "seeds"
-        raise InputError(f"{suite.path}: {count} runs is over the limit of {MAX_RUNS}. Use fewer {fewer}.")
-
-
-def _init_flag(init: str) -> str | None:
+def init_flag(init: str) -> str | None:
     # The flag took paths before it took this word.
     if init == PRETRAINED and Path(init).exists():
         log.warning(
@@ -170,8 +182,12 @@ def _filled(flag: str, values: Sequence[str]) -> tuple[str, ...]:
     return items
 
 
-def _parse_seeds(text: str) -> list[int]:
+def split_models(names: Sequence[str]) -> tuple[str, ...]:
+    return _filled("--models", names)
+
+
+def parse_seeds(text: str) -> tuple[int, ...]:
     items = _filled("--seeds", text.split(","))
     if not all(item.isdecimal() and int(item) < 2**32 for item in items):
         raise InputError(f"--seeds {text}: give whole numbers from 0 to {2**32 - 1}, such as --seeds 0,1,2.")
-    return [int(item) for item in items]
+    return tuple(dict.fromkeys(map(int, items)))

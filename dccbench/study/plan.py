@@ -20,17 +20,18 @@ from dccbench.records.folder import run_folder
 from dccbench.records.formats import storable
 from dccbench.records.mixer_copy import as_trained
 from dccbench.records.provenance import current_code
-from dccbench.records.study import Arm, Rule, Setting, StudyRecord
+from dccbench.records.study import Arm, Origin, Rule, Setting, StudyRecord
 from dccbench.runtime.processes import CrashError
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import digest
 from dccbench.spec.options import DeviceType, Options
 from dccbench.spec.presets import is_path
-from dccbench.spec.run import DataSpec, RunSpec
+from dccbench.spec.run import DataSpec, RunSpec, init_id_of
 from dccbench.spec.study import Match, Point
 from dccbench.spec.suite import Suite
 from dccbench.study.checks.trial import NOT_YET_COUNTED, Tried, is_out_of_reach, try_model
 from dccbench.study.expand import PlannedArm, expand
+from dccbench.study.extend import StoredSuite
 from dccbench.study.init import Init, find_inits
 from dccbench.study.match import matched, reference_at
 from dccbench.study.reuse import apart_if_a_users, check_same_network, refuse_unlike_runs, with_behaviour
@@ -73,13 +74,18 @@ def plan(
     if options.cuda_graph and options.device != "cuda":
         raise InputError("--cuda-graph needs a GPU, and these runs are on a CPU. Leave it out.")
     earlier = [*out.glob("runs/*/"), *_runs_at(suite.init)]
-    arms = [replace(arm, model=as_trained(arm.model, earlier)) for arm in expand(suite)]
+    new = [replace(arm, model=as_trained(arm.model, earlier)) for arm in expand(suite)]
+    stored = suite.recorded_arms() if isinstance(suite, StoredSuite) else []
+    arms = [*stored, *new]
     if ranks > 1 and any(arm.budget.batch_size < 2 * ranks for arm in arms):
         raise InputError(f"{suite.path}: {ranks} ranks need a batch_size of {2 * ranks} or more. Raise it.")
     seeds = {*suite.seeds, TRIAL_SEED} if suite.search else suite.seeds
     inits = {arm.model.name: find_inits(suite, arm.model, seeds, out) for arm in arms}
     datasets = [] if assumed else _open_data(suite)
     data, *trial_data = [assumed] if assumed else [dataset.spec for dataset in datasets]
+    if isinstance(suite, StoredSuite):
+        init_ids = {init_id_of(init.spec) for by_seed in inits.values() for init in by_seed.values()}
+        suite.check_same_rule(data, init_ids or {None})
     for arm in arms:
         for each in (data, *trial_data):
             _check_budget_fits(suite, arm.budget, each)
@@ -98,7 +104,7 @@ def plan(
     tasks: list[Task] = []
     recorded = []
     tried: dict[str, Tried] = {}
-    for arm in matched(suite, arms, len(data.classes), options.device):
+    for arm in (*stored, *matched(suite, new, len(data.classes), options.device)):
         starts = inits[arm.model.name]
         settings, specs = _runs_of(suite, arm, starts, data, *trial_data)
         for start in {start.weights: start for start in starts.values()}.values():
@@ -123,6 +129,7 @@ def plan(
                 match_count=arm.match_count,
                 values=arm.values,
                 is_custom=is_path(arm.entry.model) or bool(arm.model.mixer),
+                entry=arm.entry,
                 settings=settings,
             )
         )
@@ -186,26 +193,36 @@ def _records(suite: Suite, arms: list[Arm], tasks: list[Task], data: DataSpec) -
             f"{suite.path}: its runs would start from weights that had different budgets, so they could not "
             "be compared. Give --init runs of one budget."
         )
-    rule = partial(
-        Rule,
-        budget=suite.budget,
-        data=data,
-        grid=suite.grid,
-        search=suite.search,
-        match=suite.match and Match(**{suite.match.quantity: reference_at(suite, {}).name}),
-        match_network=digest(reference_at(suite, {}).identity())[:12] if suite.match else None,
+    origin = Origin(
+        data=suite.data or "",
+        init=suite.init,
+        init_suite=suite.init_suite,
+        cpu_threads=suite.cpu_threads,
+        sets_normalisation=bool({"mean", "std"} & suite.budget.model_fields_set),
+        listed=suite.listed,
+        match_entry=suite.match_entry,
     )
     return tuple(
         StudyRecord(
             suite=suite.name,
             description=suite.description,
-            rule=rule(init=init),
+            rule=suite.record.rule if isinstance(suite, StoredSuite) else _rule(suite, data, init),
+            origin=origin,
             questions=suite.questions,
             as_bundled=suite.is_as_bundled,
             arms=tuple(arm.with_only(names) for arm in arms if names.intersection(arm.run_names)),
         )
         for init, names in by_init.items()
     )
+
+
+def _rule(suite: Suite, data: DataSpec, init: str | None) -> Rule:
+    rule = Rule(budget=suite.budget, data=data, init=init, grid=suite.grid, search=suite.search)
+    if not suite.match:
+        return rule
+    reference = reference_at(suite, {})
+    match = Match(**{suite.match.quantity: reference.name})
+    return rule.model_copy(update={"match": match, "match_network": digest(reference.identity())[:12]})
 
 
 def _check_budget_fits(suite: Suite, budget: Budget, data: DataSpec) -> None:
