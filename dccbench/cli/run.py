@@ -40,7 +40,7 @@ def run(suite: o.SuiteName, **options: Any) -> None:
     for name, status in unfinished.items():
         if status.cause == "all_diverged":
             log.info("%s: %s.", name, status.reason)
-    if count := causes["error"]:
+    if count := causes["error"] + causes["diverged"]:
         log.info("%d run(s) failed. `dccbench status %s` gives the causes.", count, shlex.quote(str(out)))
     if causes.keys() - {"busy"}:
         raise typer.Exit(1)

@@ -44,7 +44,7 @@ def train(tasks: Sequence[Task], staging: Staging) -> None:
         outcomes = _train(due, is_shared, staging, stop) if due else []
         if not is_first:
             return
-        if stopped := [outcome for outcome in outcomes if outcome.kind == "stopped"]:
+        if stopped := [outcome for outcome in outcomes if outcome.state == "stopped"]:
             hand_back(stop, stopped[0].signal)
         elif not all(is_finished(task.folder) for task in own):
             raise SystemExit(1)

@@ -38,12 +38,11 @@ class Trained:
     @property
     def unfinished(self) -> dict[str, Status]:
         """By run, and by arm where there is no run to name."""
-        found = {}
-        for name, each in self.outcomes.items():
-            if each.kind == "failed":
-                found[name] = Status("failed", "error", each.detail)
-            elif each.kind == "busy":
-                found[name] = Status("running", "busy", each.detail)
+        found = {
+            name: Status(each.state, each.cause, each.detail)
+            for name, each in self.outcomes.items()
+            if each.state != "finished"
+        }
         return found | dict.fromkeys(self.stages.dead_ends(), DEAD_END)
 
 
@@ -93,7 +92,7 @@ def _train_stages(planned: Plan, jobs: int, ranks: Ranks, stop: StopSignals, sho
         # No rank goes on, and reads the results, before the first has written them.
         reached = ranks.from_first(train_all(tasks, planned.dataset, jobs, ranks, stop, show))
         outcomes.update(reached)
-        return len(reached) == len(tasks) and all(each.kind != "stopped" for each in reached.values())
+        return len(reached) == len(tasks) and all(each.state != "stopped" for each in reached.values())
 
     if stages.trials:
         log.info("Searching, with %d trials.", len(stages.trials))

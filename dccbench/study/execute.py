@@ -29,15 +29,15 @@ def execute(
         try:
             return _train(checked_in_job(task), open_data(), ranks, stop, show)
         except Exception as error:
-            cause = record_failure(task, error)
+            failed = record_failure(task, error)
             # The other ranks are waiting in a collective. Only this process's exit releases them.
             if ranks.count > 1 and not isinstance(error, RunFailedError):
                 raise
             if isinstance(error, DivergedError) and is_finished(task.folder):
                 if ranks.is_first:
                     remove_checkpoints(task.folder)
-                return Outcome("finished", LOST)
-            return Outcome("failed", cause)
+                return Outcome("finished", LOST, cause="diverged")
+            return failed
         finally:
             show(task.folder.name, None)
             gc.collect()  # frees the device's memory and the loader's workers for the next run
@@ -48,8 +48,8 @@ def _train(task: Task, dataset: Dataset, ranks: Ranks, stop: StopSignals, show: 
         return training.run(stop)
 
 
-def record_failure(task: Task, error: Exception, *, replacing: bool = False) -> str:
-    """Return the cause. The first one is kept: when one rank fails, the others fail too, for want of it."""
+def record_failure(task: Task, error: Exception, *, replacing: bool = False) -> Outcome:
+    """The first cause is kept: when one rank fails, the others fail too, for want of it."""
     expected = isinstance(error, RunFailedError | InputError)
     cause = str(error) if expected else one_line(error)
     if replacing or not (task.folder / Failure.FILE_NAME).exists():
@@ -60,7 +60,7 @@ def record_failure(task: Task, error: Exception, *, replacing: bool = False) -> 
                 lost_a_rank=isinstance(error, LostRankError),
                 diverged=isinstance(error, DivergedError),
             ).write(task.folder)
-    return cause
+    return Outcome("failed", cause, cause="diverged" if isinstance(error, DivergedError) else "error")
 
 
 @contextmanager

@@ -163,7 +163,7 @@ class _Pool:
             try:
                 ranks = Ranks(hardware.take_a_gpu(place, self.at_once) if on_gpu else torch.device("cpu"))
             except RuntimeError as error:  # CUDA's, as when another process has the GPU
-                return Outcome("failed", record_failure(task, error, replacing=True))
+                return record_failure(task, error, replacing=True)
             outcome = execute(task, lambda: self.datasets[task.spec.data.fingerprint], ranks, stop, show)
             # A signal can also arrive during a run's last step, which is allowed to finish.
             return replace(outcome, signal=stop.received)
@@ -193,4 +193,4 @@ def _outcome(run: _Running, stop: StopSignals) -> Outcome:
     run.stack.seek(0)
     stack = run.stack.read().decode(errors="replace").partition("\nExtension modules:")[0]
     Failure(cause=cause, traceback=stack).write(folder)
-    return Outcome("failed", cause)
+    return Outcome("failed", cause, cause="error")

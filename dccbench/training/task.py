@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from dccbench.records.behaviour import Behaviour
 from dccbench.records.formats import Code, Cost
+from dccbench.records.jobs import Cause, State
 from dccbench.spec.files import Spec
 from dccbench.spec.options import Options
 from dccbench.spec.run import RunSpec
@@ -34,16 +34,17 @@ class Task(Spec):
 class Outcome:
     """What one launch did with a run."""
 
-    kind: Literal["finished", "skipped", "failed", "stopped", "busy"]
+    state: State
     detail: str = ""
     signal: int = 0
+    cause: Cause | None = None
 
     def __str__(self) -> str:
-        return f"failed: {self.detail}" if self.kind == "failed" else self.detail
+        return f"failed: {self.detail}" if self.state == "failed" else self.detail
 
 
-SKIPPED = Outcome("skipped", "already finished")
-BUSY = Outcome("busy", "another process is training it")
+SKIPPED = Outcome("finished", "already finished")
+BUSY = Outcome("running", "another process is training it", cause="busy")
 
 
 class RunFailedError(Exception):
