@@ -12,8 +12,9 @@ from dccbench.errors import InputError
 from dccbench.records.atomic import write_atomically
 from dccbench.records.privacy import PortablePath, PortableText
 from dccbench.spec.budget import Precision
-from dccbench.spec.run import RECORD_VERSION, RunSpec
+from dccbench.spec.run import RunSpec
 
+RECORD_VERSION = 4
 Percent = Annotated[float, Field(ge=0, le=100)]
 
 

@@ -7,8 +7,6 @@ from dccbench.spec.budget import Budget
 from dccbench.spec.files import Items, Spec, digest
 from dccbench.spec.model import ModelSpec
 
-RECORD_VERSION = 4
-
 
 class DataSpec(Spec):
     """What was found at `--data`. It holds no path, so that moving the data changes no run."""
@@ -73,10 +71,6 @@ class RunSpec(Spec):
     def input_budget(self) -> Budget:
         """The budget with the mean and deviation that this run's images get."""
         return self.budget.model_copy(update=dict(self.normalisation or ()))
-
-    @property
-    def record_version(self) -> int:
-        return RECORD_VERSION
 
     @property
     def is_trial(self) -> bool:

@@ -198,7 +198,7 @@ def _records(suite: Suite, arms: list[Arm], tasks: list[Task], data: DataSpec) -
         init=suite.init,
         init_suite=suite.init_suite,
         cpu_threads=suite.cpu_threads,
-        sets_normalisation=bool({"mean", "std"} & suite.budget.model_fields_set),
+        sets_normalisation=suite.budget.sets_normalisation,
         listed=suite.listed,
         match_entry=suite.match_entry,
     )
