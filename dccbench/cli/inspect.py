@@ -43,11 +43,13 @@ def profile(
     """Count parameters and multiply-accumulates for one image, part by part."""
     from dccbench.records.formats import Cost
 
-    costs = dccbench.profile(models, size=size, classes=classes, out=out).to_dict("records")
+    frame = dccbench.profile(models, size=size, classes=classes, out=out)
+    # In a frame, a missing count is NaN, and makes floats of the others.
+    costs = frame.astype({"fvcore_macs": "Int64"}).to_dict("records")
     if as_json:
         print_json(costs)
         return
-    numeric = ["Parameters", "MACs", "MACs without FFTs"]
+    numeric = ["Parameters", "MACs", "MACs without FFTs", "fvcore"]
     rows = []
     for cost in costs:
         parts = {f"  {name}": part for name, part in cost["parts"].items() if any(part.values())}
@@ -58,9 +60,10 @@ def profile(
                 else ""
             )
             macs = (f"{mark}{counts[key]:,}" for key in ("macs", "macs_without_fft"))
-            rows.append([name, f"{counts['params']:,}", *macs])
+            of_fvcore = counts.get("fvcore_macs")
+            rows.append([name, f"{counts['params']:,}", *macs, f"{of_fvcore:,}" if of_fvcore else ""])
     print_grid(["Model", *numeric], rows, numeric)
-    print(f"\nFor one {size} px image and {classes:,} classes. The papers' GFLOPs are MACs without FFTs.")
+    print(f"\nFor one {size} px image and {classes:,} classes. The papers' GFLOPs are fvcore's MACs.")
     for cost in costs:
         if cost["macs_note"]:
             print(f"* {cost['model']}: {cost['macs_note']}.")

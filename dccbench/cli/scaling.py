@@ -16,7 +16,7 @@ from dccbench.errors import InputError
 
 if TYPE_CHECKING:
     from dccbench.records.scaling import Scaling
-    from dccbench.scaling.request import Request
+    from dccbench.scaling.request import SweepRequest
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,9 @@ def scaling(
         str | None,
         Option(metavar="A,B", help="Also time these models' mixers: bundled names or model files."),
     ] = None,
+    only: Annotated[
+        bool, Option("--only", help="Time only --models and fused attention, without the paper's mixers.")
+    ] = False,
     device: o.Device = None,
     precision: Annotated[
         PrecisionName | None,
@@ -55,19 +58,17 @@ def scaling(
     cluster: Annotated[
         str | None, Option(metavar="PROFILE", help="Run as a SLURM job: a bundled profile, or a TOML file.")
     ] = None,
-    slurm: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="Change a key of the profile.")
-    ] = None,
+    slurm: o.Slurm = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the job's script; queue nothing.")] = False,
     wait: Annotated[bool, Option("--wait", help="Stay until the job ends, then print the findings.")] = False,
 ) -> None:
     """Measure time, memory and MACs against the token count, for DCC, attention and any other mixer."""
     from dccbench.records.provenance import current_code
-    from dccbench.scaling.request import Request, read_models
+    from dccbench.scaling.request import SweepRequest, read_models
 
     if cluster is None and (slurm or dry_run or wait):
         raise InputError("--slurm, --dry-run and --wait are for a SLURM job. Add --cluster PROFILE.")
-    request = Request(
+    request = SweepRequest(
         out=out.resolve(),
         command=tuple(command_line()),
         code=current_code(),
@@ -80,6 +81,7 @@ def scaling(
         time_limit_s=time_limit,
         memory_limit_mib=memory_limit,
         models=() if models is None else read_models(models),
+        only=only,
     )
     request.check()
     if cluster is None:
@@ -88,7 +90,7 @@ def scaling(
         _print_sweep(record, out)
 
 
-def _measure_here(request: "Request") -> "Scaling":
+def _measure_here(request: "SweepRequest") -> "Scaling":
     from dccbench.report.scaling.findings import write_scaling
     from dccbench.report.scaling.words import point_text
     from dccbench.scaling.launch import launch_sweep
@@ -101,7 +103,7 @@ def _measure_here(request: "Request") -> "Scaling":
 
 
 def _submit(
-    request: "Request", cluster: str, settings: list[str], *, dry_run: bool, wait: bool
+    request: "SweepRequest", cluster: str, settings: list[str], *, dry_run: bool, wait: bool
 ) -> "Scaling | None":
     """Return the sweep if it was waited for."""
     from dccbench.cluster.sweep import submit_sweep

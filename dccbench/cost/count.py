@@ -5,21 +5,21 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 
 from dccbench.cost.formulas import DENSE
-from dccbench.cost.watch import Work, work_by_module
+from dccbench.cost.fvcore_count import fvcore_macs
+from dccbench.cost.watch import ModuleWork, work_by_module
 from dccbench.errors import InputError, one_line
-from dccbench.models.mixers.own import naming_the_line
+from dccbench.models.custom.builder import naming_the_line
 from dccbench.models.registry import build_model
 from dccbench.records.costs import PARTS, ModelCost, Part
 from dccbench.records.formats import Cost
 from dccbench.runtime.hardware import autocast, choose_device, choose_precision
-from dccbench.spec.mixer import MixerSpec
 from dccbench.spec.model import ModelSpec
+from dccbench.spec.user_code import UserCode
 
 # The first pattern that matches a module's or parameter's dotted name gives its part.
 _PART_PATTERNS: tuple[tuple[Part, str], ...] = (
@@ -27,7 +27,7 @@ _PART_PATTERNS: tuple[tuple[Part, str], ...] = (
     ("embedding", r"(^|\.)(patch_embed|pixel_embed|stem|pos_embed|cls_token)(\.|$)"),
     (
         "embedding",
-        r"^(stages|layers|transformers)\.\d+\.(downsample|pool)(\.|$)|^(conv1|bn1|conv_stem)(\.|$)",
+        r"^(blocks|stages|layers|transformers)\.\d+\.(downsample|pool)(\.|$)|^(conv1|bn1|conv_stem)(\.|$)",
     ),
     ("embedding", r"^(pixel_pos|patch_pos|norm[12]_proj|proj)(\.|$)"),
     ("head", r"^(norm|fc_norm|head|fc|classifier)(\.|$)"),
@@ -44,14 +44,16 @@ log = logging.getLogger(__name__)
 
 def profile_model(spec: ModelSpec, image_size: int, num_classes: int) -> ModelCost:
     model = build_model(spec, num_classes=num_classes, img_size=image_size)
-    # A mixer may run only on a GPU, and there only in half precision.
-    device = torch.device(choose_device(None) if spec.mixer else "cpu")
+    # A user's code may run only on a GPU, and there only in half precision.
+    device = torch.device(choose_device(None) if spec.user_code else "cpu")
     with autocast(choose_precision("auto" if device.type == "cuda" else "fp32", device), device):
-        parts = count_parts(model.to(device), spec.name, image_size, spec.mixer)
+        parts = count_parts(model.to(device), spec.name, image_size, spec.user_code)
+        of_fvcore = fvcore_macs(model, _image_for(model, image_size))
     warn_of_caveats(spec.name, total := add_up(parts))
     return ModelCost(
         model=spec.name,
         **total.model_dump(),
+        fvcore_macs=of_fvcore,
         image_size=image_size,
         num_classes=num_classes,
         parts=parts,
@@ -62,23 +64,27 @@ def profile_model(spec: ModelSpec, image_size: int, num_classes: int) -> ModelCo
 def warn_of_caveats(name: str, cost: Cost) -> None:
     if cost.uncounted or cost.elementwise_ops:
         log.warning(
-            "%s's MAC count: %s. Its mixer can set declared_macs (docs/costs.md).", name, cost.macs_note
+            "%s's MAC count: %s. A module can set declared_macs (docs/costs.md).", name, cost.macs_note
         )
 
 
 def count_parts(
-    model: nn.Module, name: str, image_size: int, mixer: MixerSpec | None = None
+    model: nn.Module, name: str, image_size: int, code: UserCode | None = None
 ) -> dict[Part, Cost]:
     """The model runs once, on its own device and under the caller's autocast, and is left as it was."""
-    # Not zeros, which would make a linear system singular.
-    image = torch.randn(1, 3, image_size, image_size, generator=torch.Generator().manual_seed(0))
     try:
-        with naming_the_line(mixer) if mixer else nullcontext():
-            return count_on(model, image.to(next(model.parameters(), image).device))
+        with naming_the_line(code):
+            return count_on(model, _image_for(model, image_size))
     except InputError as error:
         raise InputError(f"model {name}: {error}") from error
     except Exception as error:
         raise InputError(f"model {name}: fails on one {image_size} px image: {one_line(error)}") from error
+
+
+def _image_for(model: nn.Module, size: int) -> Tensor:
+    """Not zeros, which would make a linear system singular."""
+    image = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+    return image.to(next(model.parameters(), image).device)
 
 
 def count_on(module: nn.Module, one_input: Tensor, *, is_mixer: bool = False) -> dict[Part, Cost]:
@@ -91,7 +97,7 @@ def count_on(module: nn.Module, one_input: Tensor, *, is_mixer: bool = False) ->
     params: Counter[Part] = Counter()
     for key, parameter in module.named_parameters():
         params[part_of(key)] += parameter.numel() * (2 if parameter.is_complex() else 1)
-    work: dict[Part, list[Work]] = {part: [] for part in PARTS}
+    work: dict[Part, list[ModuleWork]] = {part: [] for part in PARTS}
     for name, own in by_module.items():
         work[part_of(name)].append(own)
     notable = _NOTABLE_SHARE * cost_of(by_module.values()).macs
@@ -100,7 +106,7 @@ def count_on(module: nn.Module, one_input: Tensor, *, is_mixer: bool = False) ->
     }
 
 
-def cost_of(work: Collection[Work], params: int = 0, notable_elementwise: float = math.inf) -> Cost:
+def cost_of(work: Collection[ModuleWork], params: int = 0, notable_elementwise: float = math.inf) -> Cost:
     elementwise_ops = sum(own.elementwise_ops for own in work)
     declared = _total([own.declared_macs for own in work])
     return Cost(

@@ -28,9 +28,13 @@ def _convolution(args: Sequence[Any], output: Tensor) -> tuple[str, float]:
     return _dense((image if is_transposed else output).numel() * math.prod(weight.shape[1:]), output)
 
 
+def attention_macs(query: Tensor, key: Tensor, value: Tensor) -> int:
+    return math.prod(query.shape[:-1]) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
+
+
 def _attention(args: Sequence[Any], output: Tensor) -> tuple[str, float]:
-    query, key, value, *_ = args
-    return DENSE, math.prod(query.shape[:-1]) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
+    """nn.MultiheadAttention shows its kernel, and not the call that `attention_macs` is otherwise given."""
+    return DENSE, attention_macs(*args[:3])
 
 
 def _recurrent(weights_of: Callable[[Sequence[Any]], Sequence[Tensor]]) -> Formula:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -11,21 +11,23 @@ from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dccbench.cost.formulas import DENSE, FORMULAS
+from dccbench.cost.formulas import DENSE, FORMULAS, attention_macs
 from dccbench.cost.light_operations import elementwise_work
 from dccbench.errors import InputError
 from dccbench.kernels.choice import FourierFilter
+from dccbench.kernels.linear import OneDnnLinear
 
 # How Triton, CuPy and NumPy get at a tensor's values.
 _EXPORTS = {"data_ptr", "numpy", "tolist", "__array__", "__dlpack__"}
 
 
 @dataclass
-class Work:
+class ModuleWork:
     """What one module did itself, without its children."""
 
     macs: Counter[str] = field(default_factory=Counter)
@@ -34,16 +36,26 @@ class Work:
     uncounted: set[str] = field(default_factory=set)
 
 
-def work_by_module(model: nn.Module, *inputs: Tensor) -> dict[str, Work]:
-    """Count one call in eval mode, and leave the model as it was. The model's own errors pass through."""
-    with ExitStack() as undo, torch.no_grad(), torch.compiler.set_stance("force_eager"):
+@contextmanager
+def as_counted(model: nn.Module) -> Iterator[None]:
+    """Put a model in eval mode and on its plainest path, and afterwards leave it as it was."""
+    with ExitStack() as undo, torch.compiler.set_stance("force_eager"):
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
             # The count belongs to the architecture, whatever back end would be the fastest.
             if isinstance(module, FourierFilter):
                 undo.callback(setattr, module, "requested", module.requested)
                 module.requested = "fft"
+            elif isinstance(module, OneDnnLinear):
+                undo.callback(setattr, module, "__class__", OneDnnLinear)
+                module.__class__ = nn.Linear  # type: ignore[assignment]
         model.eval()
+        yield
+
+
+def work_by_module(model: nn.Module, *inputs: Tensor) -> dict[str, ModuleWork]:
+    """Count one call. The model's own errors pass through."""
+    with as_counted(model), torch.no_grad():
         unwatchable: set[type] = set()
         while True:
             watcher = _Watcher(model, unwatchable)
@@ -64,15 +76,16 @@ class _Watcher(TorchDispatchMode):
         self._model = model
         self._unwatchable = unwatchable
         self._names = {module: name for name, module in model.named_modules()}
-        self._work: dict[str, Work] = defaultdict(Work)
+        self._work: dict[str, ModuleWork] = defaultdict(ModuleWork)
         self._modes = ExitStack()
         # Allocated, and written by no operator. If one is read, a kernel from outside has filled it.
         self._unwritten: WeakSet[torch.UntypedStorage] = WeakSet()
         # The last arithmetic's result if that was a product, and how much of it is still to be counted.
         self._product: Tensor | None = None
         self._product_ops = 0
+        self._in_attention = False
 
-    def run(self, inputs: Sequence[Tensor]) -> dict[str, Work]:
+    def run(self, inputs: Sequence[Tensor]) -> dict[str, ModuleWork]:
         with (
             register_module_forward_pre_hook(self._enter),
             register_module_forward_hook(self._leave),
@@ -82,7 +95,7 @@ class _Watcher(TorchDispatchMode):
         return dict(self._work)
 
     @property
-    def _own(self) -> Work:
+    def _own(self) -> ModuleWork:
         return self._work[self._names[self.running[-1]]]
 
     def _enter(self, module: nn.Module, _: object) -> None:
@@ -120,13 +133,24 @@ class _Watcher(TorchDispatchMode):
 
     def _watch(self) -> None:
         self._modes.enter_context(self)
-        self._modes.enter_context(_Exports(self))
+        self._modes.enter_context(_FunctionWatcher(self))
 
     def note_outside_code(self) -> None:
         self._own.uncounted.add(f"code outside PyTorch in {type(self.running[-1]).__name__}")
 
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, *more: Any, **options: Any) -> Tensor:
+        """Count attention as it was called. Its operators differ by device, and a GPU's pad the heads."""
+        self._own.macs[DENSE] += attention_macs(query, key, value)
+        self._in_attention = True
+        try:
+            return F.scaled_dot_product_attention(query, key, value, *more, **options)
+        finally:
+            self._in_attention = False
+
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operator(*args, **kwargs or {})
+        if self._in_attention:
+            return result
         inputs, outputs = list(_tensors(args)), list(_tensors([result]))
         name = operator.overloadpacket.__name__.removesuffix("_")
         if operator.namespace != "aten":
@@ -170,7 +194,7 @@ class _Watcher(TorchDispatchMode):
                 self.note_outside_code()
 
 
-class _Exports(TorchFunctionMode):
+class _FunctionWatcher(TorchFunctionMode):
     """Being a mode, this also keeps nn.MultiheadAttention off its fast path, which is one opaque operator."""
 
     def __init__(self, watcher: _Watcher) -> None:
@@ -178,6 +202,8 @@ class _Exports(TorchFunctionMode):
         self._watcher = watcher
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is F.scaled_dot_product_attention:
+            return self._watcher.attend(*args, **kwargs or {})
         if getattr(function, "__name__", "") in _EXPORTS and (
             args[0].is_floating_point() or args[0].is_complex()
         ):

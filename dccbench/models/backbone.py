@@ -1,9 +1,8 @@
-"""The backbone that DCCNet, GFNet and their rivals share. It takes any token mixer."""
+"""The backbone that DCCNet, GFNet and their rivals share: flat or a pyramid, with any token mixers."""
 
-import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from timm.layers import DropPath, Mlp, PatchEmbed
 from timm.models import checkpoint
@@ -18,26 +17,57 @@ from dccbench.models.classifier import (
     learned_tokens,
 )
 
-# Called as `mixer_at` does. Its module maps (B, H, W, C) to the same shape.
-MixerFactory = Callable[..., nn.Module | None]
+# Takes the width, the grid and the block's place. Its module maps (B, H, W, C) to the same shape.
+MixerFactory = Callable[[int, Size, int], nn.Module | None]
 # Blocks by their places, or a count of the last ones.
 Indices = int | Sequence[int]
+Stem = Literal["patch", "conv"]
 
 NORM_EPS = 1e-6
 
 
-def mixer_at(factory: MixerFactory, dim: int, grid: Size, layer_index: int) -> nn.Module | None:
-    """A mixer is given its width and its grid, and its block's place only if it asks."""
-    asks = "layer_index" in inspect.signature(factory).parameters
-    return factory(dim, grid, layer_index=layer_index) if asks else factory(dim, grid)
+class PlacedMixer(NamedTuple):
+    module: nn.Module
+    # (H, W, C)
+    shape: tuple[int, ...]
+    stage: int
 
 
-class Block(nn.Module):
+def per_stage(name: str, value: Any, stages: int) -> list[Any]:
+    """Return a value for each stage, from one for all of them or a list."""
+    values = list(value) if isinstance(value, list | tuple) else [value]
+    if len(values) not in (1, stages) or not stages:
+        raise ValueError(
+            f"{name} has {len(values)} values, and embed_dim gives {stages} stage{'s' * (stages != 1)}. "
+            "Give each stage a width and a value"
+        )
+    return values if len(values) == stages else values * stages
+
+
+def _embedding(size: Size, stride: int, in_width: int, width: int, stem: Stem) -> PatchEmbed:
+    """Maps (B, C, H, W) to (B, H / stride, W / stride, width)."""
+    layer = PatchEmbed(size, stride, in_width, width, output_fmt="NHWC")
+    if stem == "conv":
+        # The windows overlap, as MetaFormer's do: 7 wide at stride 4, and 3 wide at stride 2.
+        layer.proj = nn.Conv2d(in_width, width, max(2 * stride - 1, 3), stride, padding=max(stride // 2, 1))
+    return layer
+
+
+class MixerBlock(nn.Module):
+    """The first block of each later stage begins with `downsample`."""
+
     def __init__(
-        self, mixer: nn.Module | None, dim: int, mlp_ratio: float, residuals: int, drop_path: float
+        self,
+        downsample: nn.Module | None,
+        mixer: nn.Module | None,
+        dim: int,
+        mlp_ratio: float,
+        residuals: int,
+        drop_path: float,
     ) -> None:
         super().__init__()
         self.residuals = residuals
+        self.downsample = downsample
         self.norm1 = nn.Identity() if mixer is None else nn.LayerNorm(dim, eps=NORM_EPS)
         self.mixer = mixer
         self.norm2 = nn.LayerNorm(dim, eps=NORM_EPS)
@@ -46,6 +76,9 @@ class Block(nn.Module):
         self.mlp.apply(init_linear)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.downsample is not None:
+            # The residual stream keeps its precision, whatever autocast gave the convolution.
+            x = self.downsample(x.permute(0, 3, 1, 2)).to(x.dtype).contiguous()
         mixed = x
         if self.mixer is not None:
             mixed = self.mixer(self.norm1(x))
@@ -56,54 +89,76 @@ class Block(nn.Module):
 
 
 class MixerNet(Classifier):
-    """Patches, a position table, `depth` blocks, the token mean and a linear head.
+    """A stem, a position table, stages of blocks, the token mean and a linear head.
 
+    There is a stage for each of `mixers`, and each after the first halves the grid.
     With `residuals=2` a block is `x += mix(LN x); x += MLP(LN x)`, as DCCNet's paper describes.
     With `residuals=1` it is `x += MLP(LN(mix(LN x)))`, as in GFNet. With no mixer it is `x += MLP(LN x)`.
     """
 
     def __init__(
         self,
-        mixer: MixerFactory,
+        mixers: Sequence[MixerFactory],
         *,
         img_size: int | Size = 224,
         patch_size: int = 16,
+        stem: Stem = "patch",
         in_chans: int = 3,
         num_classes: int = 1000,
-        embed_dim: int = 256,
-        depth: int = 12,
-        mlp_ratio: float = 4.0,
+        embed_dim: int | Sequence[int] = 256,
+        depth: int | Sequence[int] = 12,
+        mlp_ratio: float | Sequence[float] = 4.0,
         residuals: int = 2,
         drop_rate: float = 0.0,
         drop_path_rate: float = 0.0,
     ) -> None:
         if residuals not in (1, 2):
             raise ValueError(f"residuals must be 1 or 2, not {residuals!r}")
-        check_counts(patch_size=patch_size, embed_dim=embed_dim, depth=depth)
-        if not isinstance(mlp_ratio, int | float) or mlp_ratio * embed_dim < 1:
-            raise ValueError(f"mlp_ratio must be a number above 0, not {mlp_ratio!r}")
-        super().__init__(img_size, patch_size, embed_dim)
-        grid = self.grid_at(patch_size)
-        self.embed_dim = embed_dim
-        self.patch_embed = PatchEmbed(img_size, patch_size, in_chans, embed_dim, output_fmt="NHWC")
-        self.pos_embed = learned_tokens(math.prod(grid), embed_dim)
-        self.blocks = nn.Sequential(
-            *(
-                Block(mixer_at(mixer, embed_dim, grid, index), embed_dim, mlp_ratio, residuals, rate)
-                for index, rate in enumerate(drop_path_rates(drop_path_rate, depth))
-            )
+        if stem not in ("patch", "conv"):
+            raise ValueError(f"stem must be 'patch' or 'conv', not {stem!r}")
+        widths = per_stage("embed_dim", embed_dim, len(mixers))
+        depths, ratios = (
+            per_stage("depth", depth, len(mixers)),
+            per_stage("mlp_ratio", mlp_ratio, len(mixers)),
         )
-        self.norm: nn.Module = nn.LayerNorm(embed_dim, eps=NORM_EPS)
+        for width, count, ratio in zip(widths, depths, ratios, strict=True):
+            check_counts(patch_size=patch_size, embed_dim=width, depth=count)
+            if not isinstance(ratio, int | float) or ratio * width < 1:
+                raise ValueError(f"mlp_ratio must be a number above 0, not {ratio!r}")
+        strides = [patch_size * 2**stage for stage in range(len(mixers))]
+        super().__init__(img_size, strides[-1], widths[-1])
+        grids = [self.grid_at(stride) for stride in strides]
+        self.embed_dim = widths[-1]
+        self.patch_embed = _embedding(self.img_size, patch_size, in_chans, widths[0], stem)
+        self.pos_embed = learned_tokens(math.prod(grids[0]), widths[0])
+        # Of each block.
+        self.stage_of = [stage for stage, count in enumerate(depths) for _ in range(count)]
+        self._token_shapes = [(*grid, width) for grid, width in zip(grids, widths, strict=True)]
+        self.blocks, rates = nn.Sequential(), drop_path_rates(drop_path_rate, sum(depths))
+        for index, stage in enumerate(self.stage_of):
+            width, downsample = widths[stage], None
+            if stage and index == self.stage_of.index(stage):
+                downsample = _embedding(grids[stage - 1], 2, widths[stage - 1], width, stem)
+            mixer = mixers[stage](width, grids[stage], index)
+            self.blocks.append(MixerBlock(downsample, mixer, width, ratios[stage], residuals, rates[index]))
+        self.norm: nn.Module = nn.LayerNorm(widths[-1], eps=NORM_EPS)
         self.head_drop = nn.Dropout(drop_rate)
         self.reset_classifier(num_classes)
         self.grad_checkpointing = False
         self.feature_info = [
-            {"module": f"blocks.{index}", "num_chs": embed_dim, "reduction": patch_size}
-            for index in range(depth)
+            {"module": f"blocks.{index}", "num_chs": widths[stage], "reduction": strides[stage]}
+            for index, stage in enumerate(self.stage_of)
+        ]
+
+    def mixers(self) -> list[PlacedMixer]:
+        return [
+            PlacedMixer(block.mixer, self._token_shapes[stage], stage)
+            for block, stage in zip(self.blocks, self.stage_of, strict=False)
+            if isinstance(block.mixer, nn.Module)
         ]
 
     def no_weight_decay(self) -> set[str]:
-        """A mixer's own parameters decay, whatever their names."""
+        """A mixer's parameter decays even if it has this name."""
         return {"pos_embed"}
 
     def set_grad_checkpointing(self, enable: bool = True) -> None:
@@ -138,9 +193,9 @@ class MixerNet(Classifier):
         for index, block in enumerate(self.blocks[: max(taken) + 1] if stop_early else self.blocks):
             x = self._through(block, x)
             if index in taken:
-                y = self.norm(x) if norm else x
+                y = self._normalised(x) if norm else x
                 outputs.append(y.flatten(1, 2) if output_fmt == "NLC" else y.permute(0, 3, 1, 2).contiguous())
-        return outputs if intermediates_only else (self.norm(x).flatten(1, 2), outputs)
+        return outputs if intermediates_only else (self._normalised(x).flatten(1, 2), outputs)
 
     def prune_intermediate_layers(
         self, indices: Indices = 1, prune_norm: bool = False, prune_head: bool = True
@@ -162,6 +217,10 @@ class MixerNet(Classifier):
         if not chosen or not all(-depth <= index < depth for index in chosen):
             raise ValueError(f"indices must choose among {depth} blocks, not {indices!r}")
         return [index % depth for index in chosen]
+
+    def _normalised(self, x: Tensor) -> Tensor:
+        """The final norm is the last stage's alone."""
+        return self.norm(x) if x.shape[1:] == self._token_shapes[-1] else x
 
     def _embed(self, images: Tensor) -> Tensor:
         x: Tensor = self.patch_embed(images)

@@ -17,6 +17,8 @@ class ModelCost(CountCaveats):
     params: int
     macs: int
     macs_without_fft: int
+    # None for a model that fvcore cannot trace, and in a file of version 1.
+    fvcore_macs: int | None = None
     image_size: int
     num_classes: int
     parts: dict[Part, Cost]
@@ -38,6 +40,7 @@ class ModelCost(CountCaveats):
 class Costs(Stored):
     FILE_NAME = "costs.json"
 
+    format_version: int = 2
     costs: tuple[ModelCost, ...]
 
 

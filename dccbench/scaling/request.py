@@ -6,11 +6,11 @@ from pathlib import Path
 
 from dccbench.errors import InputError
 from dccbench.records.formats import Code
-from dccbench.records.scaling import PAPER_MIXERS, Network, Settings
+from dccbench.records.scaling import PAPER_MIXERS, RIVAL, Network, Settings, Subject, paper_subjects
 from dccbench.runtime.memory import MIB, free_bytes
 from dccbench.scaling.store import check_folder
 from dccbench.spec.budget import Precision
-from dccbench.spec.model import ModelSpec, load_model
+from dccbench.spec.model import HYBRID, WIDTH, ModelSpec, load_model
 from dccbench.spec.options import DeviceType
 
 # Each size has about twice the tokens of the last, and no side has a prime factor that slows an FFT.
@@ -26,27 +26,49 @@ _BATCHES: dict[DeviceType, int] = {"cpu": 1, "cuda": 8}
 
 
 def read_models(references: str) -> tuple[ModelSpec, ...]:
-    """From bundled names and model files, with commas between."""
+    """Return a model for each mixer that is named, from bundled names and model files with commas between."""
     image_size = _SIDES[0] * Network().patch_size
     named = dict.fromkeys(filter(None, map(str.strip, references.split(","))))
-    models = tuple(load_model(reference, image_size) for reference in named)
+    models = tuple(mixer for reference in named for mixer in _mixers_of(load_model(reference, image_size)))
     if not models:
         raise InputError("--models names no model. Give bundled names or model files, or leave it out.")
     taken = set(PAPER_MIXERS)
     for model in models:
-        if not model.has_shared_backbone or model.architecture == "no_mixer":
-            raise InputError(
-                f"--models: {model.name} has no mixer that stands alone. "
-                "Give a model in the shared backbone, such as pooling_ti."
-            )
         if model.name in taken:
             raise InputError(f"--models: the sweep has another mixer named {model.name!r}. Rename the file.")
         taken.add(model.name)
     return models
 
 
+def _mixers_of(model: ModelSpec) -> list[ModelSpec]:
+    """A hybrid has several. A mixer that is in many stages is timed with its first stage's arguments."""
+    if not model.has_shared_backbone or {model.architecture, *model.stage_mixers} <= {HYBRID, "no_mixer"}:
+        raise InputError(
+            f"--models: {model.name} has no mixer that stands alone. "
+            "Give a model in the shared backbone, such as pooling_ti."
+        )
+    if not model.stage_mixers and not isinstance(model.arguments.get(WIDTH), list):
+        return [model]
+    from dccbench.models.mixers.registry import stage_models
+
+    try:
+        stages = stage_models(model)
+    except ValueError as error:
+        raise InputError(f"model {model.name}: {str(error).removesuffix('.')}.") from error
+    mixers: dict[str, ModelSpec] = {}
+    for stage in stages:
+        if stage.architecture != "no_mixer":
+            mixers.setdefault(stage.user_code.name if stage.user_code else stage.architecture, stage)
+    if len(mixers) == 1:
+        return [*mixers.values()]
+    return [
+        stage.model_copy(update={"name": f"{model.name}_{name}", "label": f"{model.label}: {name}"})
+        for name, stage in mixers.items()
+    ]
+
+
 @dataclass(frozen=True)
-class Request:
+class SweepRequest:
     """None leaves a choice to the machine that measures."""
 
     out: Path
@@ -62,6 +84,12 @@ class Request:
     memory_limit_mib: int | None = None
     # Those whose mixers are timed beside the paper's.
     models: tuple[ModelSpec, ...] = ()
+    # Whether to leave out the paper's mixers, but for fused attention.
+    only: bool = False
+
+    def subjects(self, network: Network) -> tuple[Subject, ...]:
+        of_paper = (each for each in paper_subjects(network) if each.name == RIVAL or not self.only)
+        return (*of_paper, *(Subject(model=model) for model in self.models))
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -76,6 +104,8 @@ class Request:
             raise InputError(
                 f"--max-tokens is {self.max_tokens}, but the smallest size is {_MIN_TOKENS}. Raise it."
             )
+        if self.only and not self.models:
+            raise InputError("--only times the models that are named. Add --models.")
         check_folder(self.out, quick=self.quick)
 
     def check_for(self, device: DeviceType) -> None:
@@ -102,3 +132,6 @@ class Request:
                 f"--memory-limit is {self.memory_limit_mib:,} MiB, but {free_mib:,} MiB is free. Lower it."
             )
         return self.memory_limit_mib or max(1, free_mib // 2)
+
+
+Request = SweepRequest

@@ -9,14 +9,15 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dccbench.cost.count import add_up, count_on
 from dccbench.kernels.constant import Constant
+from dccbench.kernels.linear import use_onednn
 from dccbench.models.backbone import MixerNet
+from dccbench.models.custom.mixer import check_shape
 from dccbench.models.mixers.field import Attention
 from dccbench.models.mixers.fourier import FourierMixer
-from dccbench.models.mixers.own import check_shape
 from dccbench.models.mixers.registry import build_mixer
 from dccbench.records.formats import Cost
 from dccbench.records.scaling import NAIVE, RIVAL, Mode, Network, Scope, Settings
-from dccbench.runtime.hardware import autocast
+from dccbench.runtime.hardware import autocast, uses_onednn_linear
 from dccbench.spec.budget import Precision
 from dccbench.spec.model import ModelSpec
 
@@ -27,6 +28,7 @@ _FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION, SDPBackend.EFF
 def build_module(model: ModelSpec, scope: Scope, side: int, network: Network) -> nn.Module:
     def make_mixer(dim: int, grid: tuple[int, int], layer_index: int = 0) -> nn.Module:
         mixer = build_mixer(model, dim, grid, layer_index)
+        assert mixer is not None, "the request refuses a model with none"
         if model.name == NAIVE and isinstance(mixer, Attention):
             mixer.fused_attn = False
         return mixer
@@ -34,7 +36,7 @@ def build_module(model: ModelSpec, scope: Scope, side: int, network: Network) ->
     if scope == "mixer":
         return make_mixer(network.width, (side, side))
     return MixerNet(
-        make_mixer,
+        [make_mixer],
         img_size=side * network.patch_size,
         patch_size=network.patch_size,
         num_classes=network.classes,
@@ -49,7 +51,7 @@ def count_unrun(model: ModelSpec, scope: Scope, side: int, network: Network) -> 
 
     Not so a user's mixer, which may need values, or may cache a table that a real pass would then be given.
     """
-    if model.mixer:
+    if model.user_code:
         return None
     with torch.device("meta"):
         module = build_module(model, scope, side, network)
@@ -86,6 +88,8 @@ class Workload:
         with device:
             module = build_module(model, scope, side, network)
         module.to(device).train(backward)
+        if uses_onednn_linear(settings.precision, device):
+            use_onednn(module)
         return cls(module, batch, backward, settings.precision, scope, model.name == RIVAL)
 
     @property

@@ -19,11 +19,11 @@ from typing import Any
 import cloudpickle
 
 from dccbench.errors import InputError, one_line
-from dccbench.spec.mixer import MixerCode, MixerSpec, find_module, is_installed
+from dccbench.spec.user_code import SourceFiles, UserCode, find_module, is_installed
 
 PASSED_FILE = "<passed from Python>"
 # Those passed in this process, by the text that stands for each wherever a model is named.
-PASSED: dict[str, MixerSpec] = {}
+PASSED: dict[str, UserCode] = {}
 _BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__"}
 
 
@@ -40,10 +40,28 @@ def as_reference(model: Any) -> Any:
             found = find_module(model.__module__, Path.cwd())
             if found and str(found[1]) == module.__file__:
                 return f"{model.__module__}:{name}"
-    mixer = _capture(model, name if name.isidentifier() else "mixer")
-    reference = f"<{mixer.name}-{mixer.sha256[:10]}>"
-    PASSED[reference] = mixer
-    return reference
+    return capture(model, name if name.isidentifier() else "mixer")
+
+
+def computes_alike(first: Callable[..., Any], second: Callable[..., Any]) -> bool:
+    try:
+        return _Description(first).sha256 == _Description(second).sha256
+    except Exception:  # it uses something that cannot be pickled, such as a Triton kernel
+        return _settings(first) == _settings(second)
+
+
+def _settings(builder: Callable[..., Any]) -> list[dict[str, object]]:
+    """Return the plain values in a class, its bases and its module."""
+    scopes = (*getattr(builder, "__mro__", ()), sys.modules[builder.__module__])
+    plain = (int, float, str, tuple, type(None))
+    return [
+        {
+            name: repr(value)
+            for name, value in vars(scope).items()
+            if isinstance(value, plain) and "__" not in name
+        }
+        for scope in scopes
+    ]
 
 
 @cache
@@ -53,7 +71,8 @@ def passed_object(pickled: bytes) -> Callable[..., Any]:
     return copy
 
 
-def _capture(mixer: Callable[..., Any], name: str) -> MixerSpec:
+def capture(mixer: Callable[..., Any], name: str) -> str:
+    """Keep a copy in PASSED, and return the text that stands for it."""
     try:
         described = _Description(mixer)
         with ExitStack() as undo:
@@ -70,8 +89,10 @@ def _capture(mixer: Callable[..., Any], name: str) -> MixerSpec:
     whole = (each for each in described.own if not getattr(each, "__qualname__", "").startswith(classes))
     shown = filter(None, map(_source, whole))
     text = "\n\n\n".join(["# Passed from Python. This is as much of its source as Python kept.", *shown])
-    code = MixerCode(files={f"{name}.py": f"{text}\n"}, pickled=pickled.getvalue())
-    return MixerSpec(file=PASSED_FILE, name=name, sha256=described.sha256, code=code)
+    source = SourceFiles(files={f"{name}.py": f"{text}\n"}, pickled=pickled.getvalue())
+    reference = f"<{name}-{described.sha256[:10]}>"
+    PASSED[reference] = UserCode(file=PASSED_FILE, name=name, sha256=described.sha256, source=source)
+    return reference
 
 
 class _Copier(cloudpickle.Pickler):  # type: ignore[misc]

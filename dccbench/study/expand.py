@@ -3,18 +3,25 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 from dccbench.errors import InputError
-from dccbench.models.registry import resolve_model
+from dccbench.models.mixers.registry import custom_keywords
+from dccbench.models.registry import BACKBONE_KEYWORDS, argument_names, resolve_model
+from dccbench.runtime import processes
 from dccbench.spec.axes import budget_part
 from dccbench.spec.budget import Budget
+from dccbench.spec.files import digest
 from dccbench.spec.model import Arguments, ModelSpec, is_lone_mixer
 from dccbench.spec.presets import is_path
 from dccbench.spec.study import Point, points
 from dccbench.spec.suite import Suite
-from dccbench.spec.suite_file import Entry
+from dccbench.spec.suite_file import Entry, read_suite_file
 
-BACKBONE_SHAPE = ("embed_dim", "depth", "patch_size", "mlp_ratio")
+BACKBONE_SHAPE = ("embed_dim", "depth", "patch_size", "mlp_ratio", "stem")
+
+_USER_KEYWORDS: dict[object, set[str]] = {}
 
 
 @dataclass(frozen=True)
@@ -35,21 +42,37 @@ class PlannedArm:
 
 
 def expand(suite: Suite) -> list[PlannedArm]:
-    """Nothing is built or opened but the models' files. `match` has yet to set the widths."""
+    """`match` has yet to set the widths."""
     names = [entry.known_as for entry in suite.entries]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{suite.models_origin}: two models are named {twice[0]!r}. Rename one.")
-    return [arm_of(suite, entry, point) for point in points(suite.grid) for entry in suite.entries]
+    arms = (arm_of(suite, entry, point) for point in points(suite.grid) for entry in suite.entries)
+    return [*{digest([arm.entry.known_as, arm.values]): arm for arm in arms}.values()]
 
 
 def arm_of(suite: Suite, entry: Entry, point: Point) -> PlannedArm:
+    """The arm's values leave out any key of the grid that only other models have."""
     budget = suite.budget_at(point)
+    model, values = _model_of(suite, entry, budget.image_size), dict(point)
+    for key in [key for key in point if key not in budget_part(point)]:
+        # A key that no model is known to have goes to them all, and building one says what is wrong.
+        table = _table_for(model, key) or (None if _any_has(suite, key, budget.image_size) else "arguments")
+        if table is None:
+            del values[key]
+        elif table == "arguments":
+            model = with_arguments(model, {key: point[key]})
+        else:
+            model = with_arguments(model, {}, {key: point[key]})
+    return PlannedArm(entry, model, values, budget)
+
+
+def _model_of(suite: Suite, entry: Entry, image_size: int) -> ModelSpec:
     try:
-        model = resolve_model(entry.model, budget.image_size)
+        model = resolve_model(entry.model, image_size)
     except InputError as error:
         raise error if is_path(entry.model) else InputError(f"{suite.models_origin}: {error}") from None
     if is_lone_mixer(entry.model):
-        model = with_arguments(model, _backbone_of(suite, budget.image_size))
+        model = with_arguments(model, _backbone_of(suite, image_size))
     if entry.mixer_arguments and not model.has_shared_backbone:
         raise InputError(
             f"{suite.models_origin}: {model.name} has no mixer to take mixer_arguments. Use arguments."
@@ -57,11 +80,39 @@ def arm_of(suite: Suite, entry: Entry, point: Point) -> PlannedArm:
     changes = (f"{key} {value}" for key, value in entry.changes.items())
     label = entry.label or entry.name or ", ".join([model.label, *changes])
     model = model.model_copy(update={"name": entry.known_as, "label": label})
-    model = with_arguments(model, entry.arguments, entry.mixer_arguments)
-    # A key of the grid is the mixer's if the model already gives its mixer that key.
-    varied = {key: value for key, value in point.items() if key not in budget_part(point)}
-    for_mixer = {key: varied.pop(key) for key in list(varied) if model.mixer and key in model.mixer.arguments}
-    return PlannedArm(entry, with_arguments(model, varied, for_mixer), point, budget)
+    return with_arguments(model, entry.arguments, entry.mixer_arguments)
+
+
+def _table_for(model: ModelSpec, key: str) -> Literal["arguments", "mixer_arguments"] | None:
+    """Return where a model takes this key. What its file gives already needs no look at the user's code."""
+    if model.user_code and key in model.user_code.arguments:
+        return "mixer_arguments"
+    if key in model.arguments or (model.has_shared_backbone and key in BACKBONE_KEYWORDS):
+        return "arguments"
+    if model.user_code and key in _user_keywords(model):
+        return "mixer_arguments" if model.has_shared_backbone else "arguments"
+    return "arguments" if key in argument_names(model) else None
+
+
+def _user_keywords(model: ModelSpec) -> set[str]:
+    """The user's code is imported in a process of its own, once for each version of it."""
+    assert model.user_code
+    if (known_as := (model.user_code.sha256, model.user_code.name, model.stage_mixers)) not in _USER_KEYWORDS:
+        try:
+            _USER_KEYWORDS[known_as] = processes.run_isolated(partial(custom_keywords, model))
+        except processes.CrashError as error:
+            raise InputError(f"the process that imported {model.user_code.file} {error}.") from None
+    return _USER_KEYWORDS[known_as]
+
+
+def _any_has(suite: Suite, key: str, image_size: int) -> bool:
+    """For a key of the suite's own grid its own models count too, since a launch may train only some."""
+    is_from_flag = suite.path.suffix == ".toml" and key not in read_suite_file(suite.path).grid
+    for entry in suite.entries if is_from_flag else (*suite.entries, *suite.listed):
+        with suppress(InputError):
+            if _table_for(_model_of(suite, entry, image_size), key):
+                return True
+    return False
 
 
 def _backbone_of(suite: Suite, image_size: int) -> Arguments:
@@ -77,7 +128,7 @@ def _backbone_of(suite: Suite, image_size: int) -> Arguments:
 
 def with_arguments(model: ModelSpec, arguments: Arguments, for_mixer: Arguments | None = None) -> ModelSpec:
     """A bundled mixer takes its arguments among the backbone's."""
-    if not model.mixer:
+    if not model.user_code:
         return model.model_copy(update={"arguments": model.arguments | arguments | (for_mixer or {})})
-    mixer = model.mixer.model_copy(update={"arguments": model.mixer.arguments | (for_mixer or {})})
-    return model.model_copy(update={"arguments": model.arguments | arguments, "mixer": mixer})
+    code = model.user_code.model_copy(update={"arguments": model.user_code.arguments | (for_mixer or {})})
+    return model.model_copy(update={"arguments": model.arguments | arguments, "user_code": code})

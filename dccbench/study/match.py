@@ -5,22 +5,25 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, cast
 
+from pydantic import JsonValue
 from torch import nn
 
 from dccbench.cost.count import add_up, count_parts
 from dccbench.errors import InputError
+from dccbench.models.custom.builder import load_builder, signatures
 from dccbench.models.registry import build_model
 from dccbench.runtime import processes
 from dccbench.spec.files import digest
-from dccbench.spec.model import ModelSpec
+from dccbench.spec.model import Arguments, ModelSpec
 from dccbench.spec.options import DeviceType
 from dccbench.spec.study import Point
 from dccbench.spec.suite import Suite
 from dccbench.study.checks.trial import device_for, is_out_of_reach, placed
 from dccbench.study.expand import PlannedArm, arm_of, with_arguments
 
-WIDTH = "embed_dim"
 MAX_WIDTH = 2048
 # A width must often be a multiple of the heads, so this many in a row may fail to build.
 MOST_SKIPPED = 16
@@ -33,30 +36,38 @@ def matched(suite: Suite, arms: list[PlannedArm], classes: int, device: DeviceTy
     """Each arm is matched to the named model at its own point of the grid."""
     if not suite.match or not suite.match_entry:
         return arms
-    counter, found = _Counter(suite.match.quantity, classes, device, suite.budget.precision), []
+    counter = _Counter(suite.match.quantity, classes, device, suite.budget.precision)
+    sized: dict[str, tuple[Arguments, int] | None] = {}
+
+    def size_once(model: ModelSpec, size: int, target: int | None) -> tuple[Arguments, int] | None:
+        if (key := digest([model.identity(), size, target])) not in sized:
+            sized[key] = _sized(counter, model, size, target)
+        return sized[key]
+
+    found = []
     for arm in arms:
         reference, size = reference_at(suite, arm.values), arm.budget.image_size
-        target = counter.count(reference, size)
+        if not (counted := size_once(reference, size, None)):
+            raise InputError(f"{suite.path}: match names {reference.name}, which cannot be counted here.")
+        _, target = counted
         with arm.naming_its_file():
-            model, count = _resized(counter, arm.model, size, target) or (arm.model, target)
+            width, count = size_once(arm.model, size, target) or ({}, target)
         if abs(gap := count / target - 1) > WARN_FROM_GAP:
             log.warning(
-                "No width brings %s nearer than %+.0f%% to %s.", model.name, 100 * gap, reference.name
+                "No width brings %s nearer than %+.0f%% to %s.", arm.model.name, 100 * gap, reference.name
             )
-        found.append(replace(arm, model=model, match_count=target))
+        found.append(replace(arm, model=with_arguments(arm.model, width), match_count=target))
     return found
 
 
-def _resized(counter: "_Counter", model: ModelSpec, size: int, target: int) -> tuple[ModelSpec, int] | None:
-    """Return the model and its count, or None if it cannot be counted here."""
-
-    def resize() -> tuple[ModelSpec, int]:
-        resized = counter.resized(model, size, target)
-        return resized, counter.count(resized, size)
-
+def _sized(
+    counter: "_Counter", model: ModelSpec, size: int, target: int | None
+) -> tuple[Arguments, int] | None:
+    """Return what `_Counter.sized` does, or None if the model cannot be counted here."""
+    call = partial(counter.sized, model, size, target)
     try:
-        # A user's mixer that crashes should cost its own runs alone.
-        return processes.in_a_fork(resize) if model.mixer and processes.can_fork() else resize()
+        # A user's code that crashes should cost its own runs alone.
+        return processes.run_isolated(call) if model.user_code else call()
     except processes.CrashError as error:
         log.warning("The process that counted %s %s, so it keeps its width.", model.name, error)
     except InputError:
@@ -83,42 +94,63 @@ class _Counter:
     precision: str
     _counts: dict[str, int] = field(default_factory=dict)
 
-    def count(self, model: ModelSpec, size: int) -> int:
-        if (key := digest([model.identity(), size])) not in self._counts:
-            with placed(built := self._build(model, size), device_for(model, self.device), self.precision):
-                cost = add_up(count_parts(built, model.name, size))
-            self._counts[key] = getattr(cost, self.quantity)
-        return self._counts[key]
-
-    def resized(self, model: ModelSpec, size: int, target: int) -> ModelSpec:
-        if self.count(model, size) == target:
-            return model
+    def sized(self, model: ModelSpec, size: int, target: int | None) -> tuple[Arguments, int]:
+        """Return the change of width that brings a model nearest to any target, and its count then."""
+        count = self._count(model, size)
+        if target is None or count == target:
+            return {}, count
         own = self._width(model, size)
+        first = own if isinstance(own, int) else own[0]
 
-        def at(width: int) -> ModelSpec:
-            # Unchanged, the model keeps its runs' names.
-            return model if width == own else with_arguments(model, {WIDTH: width})
+        def change(width: int) -> Arguments:
+            """A pyramid keeps its proportions. Unchanged, a model keeps its runs' names."""
+            scaled = width if isinstance(own, int) else [max(1, round(each * width / first)) for each in own]
+            return {} if width == first else {model.width_argument: cast(JsonValue, scaled)}
 
         def count_at(width: int) -> int | None:
             with suppress(InputError):
-                return self.count(at(width), size)
+                return self._count(with_arguments(model, change(width)), size)
             return None
 
-        return at(nearest_width(count_at, own, target))
+        best = change(nearest_width(count_at, first, target))
+        return best, self._count(with_arguments(model, best), size)
 
-    def _width(self, model: ModelSpec, size: int) -> int:
-        if isinstance(given := model.arguments.get(WIDTH), int):
-            return given
-        if isinstance(default := getattr(self._build(model, size), WIDTH, None), int):
-            with suppress(InputError):
-                self._build(with_arguments(model, {WIDTH: default}), size)
-                return default
+    def _count(self, model: ModelSpec, size: int) -> int:
+        if (key := digest([model.identity(), size])) not in self._counts:
+            with placed(built := self._build(model, size), device_for(model, self.device), self.precision):
+                cost = add_up(count_parts(built, model.name, size, model.user_code))
+            self._counts[key] = getattr(cost, self.quantity)
+        return self._counts[key]
+
+    def _width(self, model: ModelSpec, size: int) -> int | list[int]:
+        """Return the model's own width, or each stage's."""
+        key = model.width_argument
+        width: Any = model.arguments.get(key) or _default_of_builder(model, key)
+        if not width and (width := getattr(self._build(model, size), key, None)):
+            try:
+                self._build(with_arguments(model, {key: width}), size)
+            except InputError:
+                width = None  # an attribute that is no argument
+        if isinstance(width, int):
+            return width
+        if isinstance(width, list | tuple) and all(isinstance(each, int) for each in width):
+            return list(width)
         raise InputError(
-            f"match changes a model's {WIDTH}, and {model.name} has none. Leave one of them out."
+            f"match changes a model's {key}, and {model.name} has none. In its model file, give its width "
+            "under [arguments], and that argument's name as width_argument."
         )
 
     def _build(self, model: ModelSpec, size: int) -> nn.Module:
         return build_model(model, num_classes=self.classes, img_size=size)
+
+
+def _default_of_builder(model: ModelSpec, key: str) -> object:
+    if not model.user_code or model.has_shared_backbone:
+        return None
+    parameters = (each for signature in signatures(load_builder(model.user_code)) for each in signature)
+    return next(
+        (each.default for each in parameters if each.name == key and each.default is not each.empty), None
+    )
 
 
 def nearest_width(count_at: Callable[[int], int | None], own: int, target: int) -> int:

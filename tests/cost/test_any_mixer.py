@@ -29,7 +29,12 @@ class Mixer(nn.Module):
 
 def network(*arguments):
     return MixerNet(
-        lambda *_: Mixer(*arguments), img_size=SIDE, patch_size=1, embed_dim=WIDTH, depth=DEPTH, num_classes=2
+        [lambda *_: Mixer(*arguments)],
+        img_size=SIDE,
+        patch_size=1,
+        embed_dim=WIDTH,
+        depth=DEPTH,
+        num_classes=2,
     )
 
 

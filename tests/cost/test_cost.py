@@ -7,14 +7,17 @@ import timm.layers
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dccbench.cost.count import add_up, cost_of, count_parts, profile_model
+from dccbench.cost.fvcore_count import fvcore_macs
 from dccbench.cost.watch import work_by_module
+from dccbench.kernels.linear import OneDnnLinear, use_onednn
 from dccbench.models import create_model
 from dccbench.records.costs import read_costs
 from dccbench.spec.model import load_model
 from tests.models.undrawn import undrawn
-from tests.support import succeed
+from tests.support import FIXTURES, succeed
 
 # fvcore's counts for the authors' own code at 224 px, with attention unfused and FFTs left out.
 REFERENCE_MACS = {
@@ -175,6 +178,12 @@ def test_the_parts_of_a_small_network():
     }
 
 
+def test_the_padding_of_a_faster_linear_layer_is_not_counted():
+    use_onednn(layer := nn.Linear(3, 5))
+    assert macs(layer, real(1001, 3)) == 1001 * 15
+    assert type(layer) is OneDnnLinear
+
+
 def test_counting_leaves_batch_norm_and_the_mode_alone():
     model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4))
     count_parts(model, "net", 8)
@@ -220,8 +229,53 @@ def test_the_stored_counts_are_what_counting_gives_today(stored):
 
 
 def test_the_papers_convention_agrees_with_the_authors_code():
-    counted = {cost.model: cost.macs_without_fft for cost in read_costs([]) if cost.num_classes == 1000}
-    assert {name: counted[name] for name in REFERENCE_MACS} == pytest.approx(REFERENCE_MACS, rel=0.01)
+    counted = {cost.model: cost for cost in read_costs([]) if cost.num_classes == 1000}
+    for key in ("macs_without_fft", "fvcore_macs"):
+        found = {name: getattr(counted[name], key) for name in REFERENCE_MACS}
+        assert found == pytest.approx(REFERENCE_MACS, rel=0.002)
+    assert counted["deit_ti"].fvcore_macs == REFERENCE_MACS["deit_ti"]
+    assert counted["gfnet_ti"].fvcore_macs == REFERENCE_MACS["gfnet_ti"]
+
+
+@pytest.mark.parametrize("name", ["deit_nano", "attention_nano", "gfnet_nano", "dccnet_nano"])
+def test_fvcore_counts_attention_and_no_fft(name):
+    counted = profile_model(load_model(name, 16), 16, 10)
+    assert counted.fvcore_macs == counted.macs_without_fft
+
+
+def test_fvcore_counts_pytorchs_own_attention_layer():
+    attention = Tokens(nn.MultiheadAttention(8, 2, batch_first=True), inputs=3)
+    assert fvcore_macs(attention, real(1, 3, 8, 8)) == 24 * 4 * 8 * 8 + 2 * 24 * 24 * 8
+
+
+def test_a_model_that_fvcore_cannot_trace_has_no_figure_from_it(tmp_path):
+    (tmp_path / "m.py").write_text(
+        "import torch\nclass Untraced(torch.nn.Identity):\n"
+        "    def forward(self, x):\n        assert not torch.jit.is_tracing()\n        return x"
+    )
+    model = tmp_path / "m.toml"
+    model.write_text('mixer = "m.py:Untraced"\n[arguments]\nembed_dim = 8\ndepth = 1\npatch_size = 4')
+    untraced, traced = json.loads(succeed("profile", model, "gfnet_nano", "--size", 8, "--json").out)
+    assert (untraced["fvcore_macs"], untraced["macs"] > 0) == (None, True)
+    assert repr(traced["fvcore_macs"]) == repr(traced["macs_without_fft"])
+    assert f"{traced['fvcore_macs']:,}" in succeed("profile", model, "gfnet_nano", "--size", 8).out
+
+
+@pytest.mark.parametrize("kernel", [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH])
+def test_attention_counts_the_same_whichever_kernel_a_device_picks(kernel):
+    heads = real(1, 2, 16, 12)
+    with sdpa_kernel(kernel):
+        work = work_by_module(Calls(F.scaled_dot_product_attention), heads, heads, heads)
+    assert (work[""].macs.total(), work[""].elementwise_ops) == (2 * 2 * 16 * 16 * 12, 0)
+
+
+def test_counts_stored_without_fvcores_still_open():
+    (stored,) = read_costs([FIXTURES / "costs-v1"])[:1]
+    assert (stored.model, stored.params, stored.fvcore_macs) == (
+        "gfnet_nano",
+        cost("gfnet_nano", 8).params,
+        None,
+    )
 
 
 def test_profile_prints_json_alone_and_adds_to_a_folders_counts(tmp_path):

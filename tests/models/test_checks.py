@@ -56,16 +56,19 @@ def tried(digits, caplog):
 
 @pytest.fixture
 def mixer(tmp_path):
-    def write(forward="y", init="", patch=2):
+    def write(forward="y", init="", patch=2, keys=""):
         (tmp_path / "m.py").write_text(MIXER.format(init=textwrap.indent(init, " " * 8), forward=forward))
         model = tmp_path / "mine.toml"
-        model.write_text(f'mixer = "m.py:Mixer"\n[arguments]\nembed_dim = 8\ndepth = 2\npatch_size = {patch}')
+        model.write_text(
+            f'mixer = "m.py:Mixer"\n{keys}\n[arguments]\nembed_dim = 8\ndepth = 2\npatch_size = {patch}'
+        )
         return model
 
     return write
 
 
 BATCH = "others in its batch"
+ROWS = "Mixer never mixes the rows"
 UNSAVED = "not saved with its weights"
 ZERO_GAIN = "self.gain = nn.Parameter(torch.zeros(dim))"
 
@@ -92,11 +95,46 @@ ZERO_GAIN = "self.gain = nn.Parameter(torch.zeros(dim))"
         ("y.squeeze(0)", "", "input's shape"),
         ("(y, None)", "", "to a tuple"),
         ("y.view(2, 4, 4, 8)", "", "m.py, line 18: RuntimeError"),
+        ("self.f(x).softmax(-1)", "", ROWS),
+        ("self.f(x) * torch.rand_like(x)", "", ROWS),
+        ("F.avg_pool2d(self.f(x), 3, 1, 1)", "", ROWS),
+        ("F.scaled_dot_product_attention(x, x, self.f(x))", "", ROWS),
+        ("y * self.p", "self.p = torch.rand(dim)", UNSAVED),
+        ("y[..., self.p]", "self.p = np.random.permutation(dim)", UNSAVED),
+        ("y * self.p", "self.register_buffer('p', torch.rand(dim), persistent=False)", UNSAVED),
+        ("y * vars(self).setdefault('p', torch.rand(8))", "", UNSAVED),
+        ("y * self.p if self.training else y", "self.p = torch.rand(dim)", UNSAVED),
+        (
+            "y + self.m.pop() + (self.m.append(x.mean().item()) or 0) if self.training else y",
+            "self.m = [0]",
+            UNSAVED,
+        ),
+        ("y", "self.register_buffer('links', (torch.rand(9999) > 0.5).nonzero())", "cannot load the weights"),
+        ("setattr(self, 'n', self.n + self.training) or y * (self.n < 99)", "self.n = 0", "mixer.n changes"),
+        ("setattr(Mixer, 'n', Mixer.n + 1) or y", "Mixer.n = 0", "Mixer.n changes"),
+        ("SHARED.update(n=SHARED.get('n', 0) + 1) or y", "", "SHARED.n changes"),
+        ("y * (self.n.add_(1) < 99)", "self.register_buffer('n', torch.zeros(()), False)", "mixer.n changes"),
+        ("y * (next(self.n) < 99)", "import itertools; self.n = itertools.count()", "mixer.n changes"),
+        ("y + 0 * torch.rand(1, generator=self.g)", "self.g = torch.Generator()", "mixer.g changes"),
     ],
 )
 def test_a_mistake_that_would_void_the_score_is_refused(tried, mixer, forward, init, message):
     with pytest.raises(InputError, match=message):
         tried(mixer(forward, init))
+
+
+def test_a_stated_layout_lets_rows_stay_apart(tried, mixer, caplog):
+    assert tried(mixer("self.f(x.roll(1, 2))", keys='mixer_layout = "nhwc"')).cost.params > 0
+    assert not caplog.text
+
+
+def test_a_bundled_stage_does_not_hide_that_the_users_rows_never_mix(tried, mixer):
+    model = mixer("self.f(x.roll(1, 2))")
+    model.write_text(
+        'mixer = ["depthwise", "m.py:Mixer"]\n[arguments]\nembed_dim = [4, 8]\ndepth = 1\npatch_size = 2'
+    )
+    with pytest.raises(InputError, match=ROWS):
+        tried(model)
 
 
 def test_a_grid_of_one_token_is_refused_for_a_users_mixer_and_else_warned_of(tried, mixer, caplog):
@@ -117,14 +155,6 @@ def test_a_grid_of_one_token_is_refused_for_a_users_mixer_and_else_warned_of(tri
         ),
         ("x.roll(1, 1) * y.round()", "", "no gradient"),
         ("y", "self.spare = nn.Linear(1, 1)", "mixer.spare.weight"),
-        ("self.f(x).softmax(-1)", "", "mixes no tokens"),
-        ("self.f(x) * torch.rand_like(x)", "", "mixes no tokens"),
-        ("y + y.roll(1, 0) if self.training else y", "", "While mine trains"),
-        ("y * self.p", "self.p = torch.rand(dim)", UNSAVED),
-        ("y[..., self.p]", "self.p = np.random.permutation(dim)", UNSAVED),
-        ("y * self.p", "self.register_buffer('p', torch.rand(dim), persistent=False)", UNSAVED),
-        ("y * vars(self).setdefault('p', torch.rand(8))", "", UNSAVED),
-        ("y", "self.register_buffer('links', (torch.rand(9999) > 0.5).nonzero())", "load its own weights"),
         ("y", "np.random.seed(0)", "numpy.random.seed"),
         ("y", "random.seed(0)", "with random.seed"),
     ],
@@ -152,6 +182,10 @@ def test_what_may_be_meant_is_warned_of(tried, mixer, caplog, forward, init, mes
         ("y", "with torch.random.fork_rng():\n    torch.manual_seed(0)"),
         ("y + SHARED['first'] if self.index else SHARED.update(first=y) or y", ""),
         ("self.d(y)", "self.d = nn.Dropout(0)"),
+        ("y if self.index else self.f(x.roll(1, 2))", ""),
+        ("y * (self.n.add_(self.training) < 99)", "self.register_buffer('n', torch.zeros(()))"),
+        ("setattr(self, 'last', y) or y", ""),
+        ("y * SHARED.setdefault(len(x), torch.ones(8))", ""),
     ],
 )
 def test_a_sound_mixer_passes_in_silence(tried, mixer, caplog, forward, init):
@@ -165,6 +199,7 @@ def test_a_sound_mixer_passes_in_silence(tried, mixer, caplog, forward, init):
         ("self.d(y)", "self.d = nn.Dropout(0.1)", ("dropout 0.1",)),
         ("self.d(y)", "self.d = DropPath(0.001)", ("drop path 0.001",)),
         ("F.dropout(y, 0.2, self.training)", "", ("dropout or other noise",)),
+        ("y + y.roll(1, 0) if self.training else y", "", ("mixing across the batch",)),
         ("y + torch.randn_like(y)", "", ("dropout or other noise",)),
         ("y * (random.random() if self.training else 1)", "", ("dropout or other noise",)),
     ],
@@ -172,7 +207,6 @@ def test_a_sound_mixer_passes_in_silence(tried, mixer, caplog, forward, init):
 def test_a_mixers_own_regularisation_is_found(tried, mixer, caplog, forward, init, found):
     assert tried(mixer(forward, init), drop_path=0.3).own_regularisation == found
     assert "regularisation of its own" in caplog.text
-    assert UNSAVED not in caplog.text
 
 
 @pytest.mark.parametrize("name", [*(name for name in bundled("model") if "_nano" in name), "test_resnet"])

@@ -158,12 +158,12 @@ def test_the_field_differs_from_dccnet_in_its_mixer_alone(size, image_size):
 
 
 def test_a_model_file_names_any_bundled_mixer(tmp_path):
-    assert {*BUNDLED_MIXERS.values(), "no_mixer"} == MIXERS.keys()
+    assert {*BUNDLED_MIXERS.values()} == MIXERS.keys()
     file = tmp_path / "mine.toml"
     for name, architecture in BUNDLED_MIXERS.items():
         file.write_text(f'mixer = "{name}"\n[arguments]\nembed_dim = 16\ndepth = 1')
         (block,) = create_model(file, img_size=32).blocks
-        assert (type(block.mixer), block.residuals) == (MIXERS[architecture], 2)
+        assert (type(block.mixer), block.residuals) == (type(MIXERS[architecture](16, (2, 2))), 2)
 
     file.write_text('mixer = "attention"\n[mixer_arguments]\nheads = 3')
     assert build_mixer(resolve_model(str(file), 32), 6, (2, 2)).heads == 3
@@ -172,9 +172,3 @@ def test_a_model_file_names_any_bundled_mixer(tmp_path):
     file.write_text('mixer = "atention"')
     with pytest.raises(InputError, match="Did you mean 'attention'"):
         create_model(file)
-
-
-@pytest.mark.parametrize(("name", "message"), [("deit_ti", "a whole network"), ("nomixer_ti", "no mixer")])
-def test_a_model_with_no_mixer_to_take_out_says_so(name, message):
-    with pytest.raises(InputError, match=message):
-        build_mixer(resolve_model(name, 224), 8, (2, 2))

@@ -1,3 +1,4 @@
+import importlib
 import json
 import linecache
 import pickle
@@ -12,8 +13,8 @@ import dccbench
 from dccbench.errors import InputError
 from dccbench.models import GlobalFilter, create_model
 from dccbench.models.mixers.registry import build_mixer
+from dccbench.models.passed import as_reference
 from dccbench.models.registry import resolve_model
-from dccbench.spec.passed import as_reference
 from tests.support import ROOT, TINY, refused, results, run_folders, succeed
 
 BACKBONE = "\n[arguments]\nembed_dim = 8\ndepth = 2\npatch_size = 4"
@@ -40,7 +41,7 @@ def write(folder, files):
 
 
 def rows_shifted(model):
-    mixer = build_mixer(model if hasattr(model, "mixer") else resolve_model(str(model), 8), 1, (5, 1))
+    mixer = build_mixer(model if hasattr(model, "user_code") else resolve_model(str(model), 8), 1, (5, 1))
     mixer.f = torch.nn.Identity()
     return mixer(torch.arange(5).view(1, 5, 1, 1)).argmin().item()
 
@@ -173,8 +174,35 @@ def test_a_notebooks_class_is_known_by_what_it_computes():
         as_reference(cell(NOTEBOOK, STEPS=(step for step in [1])))
 
 
+@pytest.mark.parametrize("unpicklable", ["", "LOCK = (each for each in [])"])
+def test_an_imported_class_is_built_as_it_was_passed(tmp_path, monkeypatch, unpicklable):
+    source = MIXER.format(
+        imports=f"import lab_steps\nLOCK = 0\n{unpicklable}",
+        steps="LOCK and 0 or self.steps + lab_steps.MORE",
+    )
+    write(tmp_path, {"lab_mixer.py": f"{source}    steps = 1\n", "lab_steps.py": "MORE = 0"})
+    monkeypatch.syspath_prepend(tmp_path)
+    module, helper = (importlib.import_module(name) for name in ("lab_mixer", "lab_steps"))
+    try:
+        assert as_reference(module.Shift) == "lab_mixer:Shift"
+        module.Shift.steps = 2
+        if unpicklable:
+            with pytest.raises(InputError, match="cannot be handed to another process"):
+                as_reference(module.Shift)
+            return
+        assert rows_shifted(as_reference(module.Shift)) == 2
+        module.Shift.steps, helper.MORE = 1, 2
+        assert rows_shifted(as_reference(module.Shift)) == 3
+        helper.MORE = 0
+        assert as_reference(module.Shift) == "lab_mixer:Shift"
+        write(tmp_path, {"lab_steps.py": "MORE = 3"})
+        assert rows_shifted(as_reference(module.Shift)) == 1
+    finally:
+        del sys.modules["lab_mixer"], sys.modules["lab_steps"]
+
+
 def test_a_notebooks_class_trains_in_the_suites_backbone_and_keeps_its_source(tmp_path):
-    shift = cell(NOTEBOOK.replace("def steps():", "def steps():\n    STEPS.append(0)"), STEPS=(steps := [1]))
+    shift = cell(NOTEBOOK.replace("def steps():", "def steps():\n    STEPS[1:] = [0]"), STEPS=(steps := [1]))
     (folder,) = dccbench.run(TINY, models=[shift], out=tmp_path, **ONE_STEP).runs.folder
     (result,) = results(tmp_path)
     assert result["model"] == "Shift"

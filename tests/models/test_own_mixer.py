@@ -71,7 +71,7 @@ def test_editing_the_mixer_makes_a_new_run_and_saving_it_on_windows_does_not(mod
 
     source.write_text((EXAMPLE / source.name).read_text().replace(" - x", ""))
     weights = run_folders(tmp_path)[0] / "weights.safetensors"
-    assert "has been edited" in succeed("eval", model, "--checkpoint", weights, "--data", "digits").err
+    assert "what that model is now" in refused("eval", model, "--checkpoint", weights, "--data", "digits")
     succeed(*run)
     assert len(run_folders(tmp_path)) == len(read_csv(tmp_path / "tables" / "summary.csv")) == 2
 

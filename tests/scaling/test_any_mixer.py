@@ -62,7 +62,7 @@ def outcomes(record, scope="mixer", mode="forward"):
     return [point.overrun.limit if point.overrun else "ok" for point in record.series("Own", scope, mode)]
 
 
-@pytest.mark.parametrize("mixer", sorted(BUNDLED_MIXERS.keys() - {"dcc", "global_filter"}))
+@pytest.mark.parametrize("mixer", sorted(BUNDLED_MIXERS.keys() - {"dcc", "global_filter", "no_mixer"}))
 def test_each_bundled_mixer_is_timed_and_its_count_needs_no_memory(mixer):
     model = load_model(f"{mixer}_nano", 224)
     real = Workload.build(model, "mixer", "forward", 4, settings(network=TINY), CPU).count()

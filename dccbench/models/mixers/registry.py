@@ -1,19 +1,16 @@
 """From a model's spec to its token mixer. The bundled ones and a user's are built alike."""
 
-import inspect
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 from torch import nn
 
-from dccbench.errors import InputError
-from dccbench.models.backbone import MixerFactory, mixer_at
+from dccbench.models.backbone import per_stage
 from dccbench.models.classifier import Size
+from dccbench.models.custom.builder import keywords_of, load_builder
+from dccbench.models.custom.mixer import build_custom_mixer
 from dccbench.models.mixers import field
 from dccbench.models.mixers.fourier import DynamicCircularConv, GlobalFilter
-from dccbench.models.mixers.own import own_factory
-from dccbench.spec.model import ModelSpec
+from dccbench.spec.model import OWN_MIXER, WIDTH, ModelSpec
 
 # By the architecture that puts each in the shared backbone. With none, tokens meet only in the final mean.
 MIXERS: dict[str, Callable[..., nn.Module | None]] = {
@@ -31,33 +28,49 @@ MIXERS: dict[str, Callable[..., nn.Module | None]] = {
 }
 
 
-def mixer_keywords(spec: ModelSpec) -> set[str]:
-    """A bundled mixer's arguments stand among its backbone's. A user's mixer keeps its own apart."""
-    if spec.mixer:
+def bundled_keywords(spec: ModelSpec) -> set[str]:
+    """Return what a model's bundled mixers take. These stand among its backbone's arguments."""
+    names = MIXERS.keys() & {spec.architecture, *spec.stage_mixers}
+    return {key for name in names for key in keywords_of(MIXERS[name])} - {"dim", "grid"}
+
+
+def custom_keywords(spec: ModelSpec) -> set[str]:
+    """Return the keywords that the user's mixers or network name. This imports them."""
+    if not (code := spec.user_code):
         return set()
-    return set(inspect.signature(MIXERS[spec.architecture]).parameters) - {"dim", "grid"}
+    codes = [code.at(name) for name in spec.stage_mixers if name not in MIXERS] or [code]
+    return {key for each in codes for key in keywords_of(load_builder(each))} - {"dim", "grid", "layer_index"}
 
 
-def mixer_factory(spec: ModelSpec, **overrides: Any) -> MixerFactory:
-    if spec.mixer:
-        return own_factory(spec.mixer)
-    if spec.architecture not in MIXERS:
-        raise InputError(
-            f"{spec.name} is a whole network, with no mixer that stands alone. "
-            "Give a model in the shared backbone, such as attention_ti."
-        )
-    arguments = spec.arguments | overrides
-    return partial(
-        MIXERS[spec.architecture], **{k: arguments[k] for k in mixer_keywords(spec) & {*arguments}}
-    )
+def stage_models(spec: ModelSpec) -> list[ModelSpec]:
+    """Return a model for each stage, with that stage's mixer and the mixer's arguments alone.
+
+    In a hybrid, a key of `mixer_arguments` is for the user's mixers that name it, else the bundled ones.
+    """
+    count = len(widths) if isinstance(widths := spec.arguments.get(WIDTH), list) else 1
+    code, given = spec.user_code, spec.user_code.arguments if spec.user_code else {}
+    if code and not spec.stage_mixers:
+        return [spec] * count
+    of_custom = custom_keywords(spec)
+    for_bundled = {key: given[key] for key in given.keys() - of_custom} | spec.arguments
+
+    def stage_model(index: int, mixer: str) -> ModelSpec:
+        if code and mixer not in MIXERS:
+            for_others = (of_custom | bundled_keywords(spec)) - keywords_of(load_builder(code.at(mixer)))
+            arguments = {key: given[key] for key in sorted(given.keys() - for_others)}
+            own = code.at(mixer).model_copy(update={"arguments": arguments})
+            return ModelSpec(name=spec.name, label=spec.label, architecture=OWN_MIXER, user_code=own)
+        keys = sorted(keywords_of(MIXERS[mixer]) & for_bundled.keys())
+        arguments = {key: per_stage(key, for_bundled[key], count)[index] for key in keys}
+        return ModelSpec(name=spec.name, label=spec.label, architecture=mixer, arguments=arguments)
+
+    mixers = per_stage("mixer", spec.stage_mixers or spec.architecture, count)
+    return [stage_model(index, mixer) for index, mixer in enumerate(mixers)]
 
 
-def build_mixer(spec: ModelSpec, dim: int, grid: Size, layer_index: int = 0) -> nn.Module:
-    """Build a model's mixer alone, for any width and grid, without running it."""
-    try:
-        mixer = mixer_at(mixer_factory(spec), dim, grid, layer_index)
-    except ValueError as error:
-        raise InputError(f"model {spec.name}: {str(error).removesuffix('.')}.") from error
-    if mixer is None:
-        raise InputError(f"{spec.name} has no mixer. Leave it out.")
-    return mixer
+def build_mixer(stage: ModelSpec, dim: int, grid: Size, layer_index: int = 0) -> nn.Module | None:
+    """Build the mixer of a model that has one stage, for any width and grid, without running it."""
+    if stage.user_code:
+        return build_custom_mixer(stage.user_code, dim, grid, layer_index)
+    arguments = {key: stage.arguments[key] for key in bundled_keywords(stage) & stage.arguments.keys()}
+    return MIXERS[stage.architecture](dim, grid, **arguments)

@@ -10,9 +10,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from dccbench.errors import InputError
+from dccbench.models.custom.builder import naming_the_line
 from dccbench.models.weights.official_keys import convert_with_timm, rename_keys
 from dccbench.models.weights.read import Place, Weights, read_tensors
-from dccbench.models.weights.resize import fit_to_grid
+from dccbench.models.weights.resize import RESIZE_METHOD, fit_to_grid
 from dccbench.models.weights.same_network import check_trained_as
 from dccbench.models.weights.sets import WeightSet, candidate_sets
 from dccbench.spec.model import IMAGENET_CLASSES, ModelSpec
@@ -49,10 +50,15 @@ class _Fit:
     resized: bool
 
 
-def load_checkpoint(model: nn.Module, spec: ModelSpec, path: str | Path) -> LoadedCheckpoint:
-    """Load a file into `model`, built from `spec` and not yet wrapped. A refused file changes nothing."""
+def load_checkpoint(
+    model: nn.Module, spec: ModelSpec, path: str | Path, *, is_compared: bool = False
+) -> LoadedCheckpoint:
+    """Load a file into `model`, built from `spec` and not yet wrapped. A refused file changes nothing.
+
+    `is_compared` says that the caller has found `spec` to be the network of the run that wrote the file.
+    """
     path = Path(path).expanduser()
-    return _load(model, spec, path, read_tensors(path), None, {})
+    return _load(model, spec, path, read_tensors(path), None, None if is_compared else {})
 
 
 def build_with_checkpoint(
@@ -61,9 +67,12 @@ def build_with_checkpoint(
     path: str | Path,
     class_count: int | None,
     set_name: str | None,
-    overrides: dict[str, Any],
+    overrides: dict[str, Any] | None,
 ) -> tuple[nn.Module, LoadedCheckpoint]:
-    """Load a file into `build(num_classes=...)`, which has the file's class count unless one is given."""
+    """Load a file into `build(num_classes=...)`, which has the file's class count unless one is given.
+
+    `overrides` are as `check_trained_as` takes them.
+    """
     path = Path(path).expanduser()
     tensors = read_tensors(path)
     model = build(num_classes=IMAGENET_CLASSES if class_count is None else class_count)
@@ -79,7 +88,7 @@ def _load(
     path: Path,
     tensors: dict[Place, Weights],
     set_name: str | None,
-    overrides: dict[str, Any],
+    overrides: dict[str, Any] | None,
 ) -> LoadedCheckpoint:
     fit, others = _choose(model, spec, path, tensors, set_name)
     check_trained_as(path, spec, overrides, resized=fit.resized)
@@ -107,7 +116,7 @@ def _choose(
     if (chosen := next((fit for fit in wanted if not fit.differences), None)) is None:
         nearest = max(wanted, key=lambda fit: len(own.keys() & fit.weights.keys()))
         raise InputError(
-            f"{path} does not fit {spec.name}: {nearest.differences}. {_advice(nearest.weights, own)}"
+            f"{path} does not fit {spec.name}: {nearest.differences}. {_advice(nearest.weights, own, spec)}"
         )
     return chosen, tuple(fit.name for fit in fitting if fit is not chosen)
 
@@ -119,13 +128,12 @@ def _fit(found: WeightSet, model: nn.Module, spec: ModelSpec) -> _Fit:
         stored = rename_keys(stored, spec.architecture)
         weights = convert_with_timm(stored, model)
     ignored = [key for key in weights if key not in own and _is_bookkeeping(key, weights[key], model)]
-    weights = {
-        key: fit_to_grid(model, key, tensor, own[key]) if key in own else tensor
-        for key, tensor in weights.items()
-        if key not in ignored
-    }
+    weights = {key: tensor for key, tensor in weights.items() if key not in ignored}
     head = _head_for_other_classes(model, weights, own)
     other_classes = len(weights[head[-1]]) if head else None
+    with naming_the_line(spec.user_code):
+        for key in weights.keys() & own.keys() - {*head}:
+            weights[key] = fit_to_grid(model, key, weights[key], own[key])
     resized = any(tensor.numel() != weights[key].numel() for key, tensor in stored.items() if key in weights)
     weights = {key: tensor for key, tensor in weights.items() if key not in head}
     weights |= {key: own[key] for key in head if key in own}
@@ -146,7 +154,10 @@ def _is_bookkeeping(key: str, tensor: Tensor, model: nn.Module) -> bool:
 
 def _head_for_other_classes(model: nn.Module, weights: Weights, own: Weights) -> list[str]:
     """Return the file's head keys that differ from the model's in the class count alone."""
-    found: Any = getattr(model, "get_classifier", tuple)()
+    # A user's network may not name its head, which is then its last layer with an output for each class.
+    layers = (each for each in model.modules() if isinstance(each, nn.Linear | nn.Conv2d))
+    last = [each for each in layers if len(each.weight) == getattr(model, "num_classes", None)][-1:]
+    found: Any = getattr(model, "get_classifier", lambda: last)()
     heads = found if isinstance(found, tuple | list) else [found]
     prefixes = tuple(f"{name}." for name, module in model.named_modules() if module in heads)
     in_file = [key for key in weights if key.startswith(prefixes) and weights[key].ndim]
@@ -179,7 +190,12 @@ def _first(keys: list[str]) -> str:
     return ", ".join(keys[:KEYS_SHOWN]) + rest
 
 
-def _advice(weights: Weights, own: Weights) -> str:
+def _advice(weights: Weights, own: Weights, spec: ModelSpec) -> str:
+    if weights.keys() == own.keys() and spec.user_code:
+        return (
+            f"{spec.user_code.name} does not say how its weights are resized. For another image size, "
+            f"give it the method {RESIZE_METHOD}(name, stored), as docs/own-mixer.md shows."
+        )
     if weights.keys() == own.keys():
         return "Use the image size and the model arguments that it was trained with."
     return "Use the model that it was trained as."

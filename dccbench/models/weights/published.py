@@ -13,7 +13,7 @@ from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from timm.data import infer_imagenet_subset
 
 from dccbench.errors import InputError, one_line
-from dccbench.models.registry import is_written_here
+from dccbench.models.registry import is_from_timm
 from dccbench.models.weights.same_network import same_network
 from dccbench.spec.model import ModelSpec
 
@@ -64,7 +64,7 @@ def fetch_published(spec: ModelSpec) -> PublishedWeights:
 
 def timm_config(spec: ModelSpec) -> dict[str, Any] | None:
     """Return what timm knows of the architecture's weights: those that its tag names, or the default."""
-    if is_written_here(spec):
+    if not is_from_timm(spec):
         return None
     try:
         config = timm.models.get_pretrained_cfg(spec.architecture)

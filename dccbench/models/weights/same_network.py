@@ -1,6 +1,5 @@
 """Check a run's weights against its record: a head count or a second residual shows in no tensor's shape."""
 
-import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,12 +7,11 @@ from typing import Any
 import torch
 
 from dccbench.errors import InputError
+from dccbench.models.registry import build_model
 from dccbench.records.folder import WEIGHTS, StoredRun, file_sha256, read_run
 from dccbench.records.formats import Planned
 from dccbench.records.mixer_copy import as_trained
 from dccbench.spec.model import ModelSpec
-
-log = logging.getLogger(__name__)
 
 
 def run_beside(weights: Path) -> StoredRun | None:
@@ -25,10 +23,13 @@ def run_beside(weights: Path) -> StoredRun | None:
     return None
 
 
-def check_trained_as(weights: Path, spec: ModelSpec, overrides: dict[str, Any], *, resized: bool) -> None:
+def check_trained_as(
+    weights: Path, spec: ModelSpec, overrides: dict[str, Any] | None, *, resized: bool
+) -> None:
     """Refuse a run's weights if they are damaged, or for another network than its record names.
 
-    `overrides` are the caller's own arguments, which may turn `spec` into that network.
+    `overrides` are the caller's own arguments, which may turn `spec` into that network. They are None if the
+    caller has compared the two networks itself, by their outputs.
     """
     run = None
     with suppress(InputError):  # a record that cannot be read says nothing of these weights
@@ -41,19 +42,16 @@ def check_trained_as(weights: Path, spec: ModelSpec, overrides: dict[str, Any], 
             f"{weights}: damaged or replaced, since its SHA-256 is not the one in the run's record. "
             "Restore it, or copy it elsewhere to load it anyway."
         )
+    if overrides is None:
+        return
     spec = as_trained(spec, [run.folder])
     trained, size = run.spec.model, run.spec.budget.image_size
-    if resized and (trained.name, trained.architecture) == (spec.name, spec.architecture) and not spec.mixer:
+    if (
+        resized
+        and (trained.name, trained.architecture) == (spec.name, spec.architecture)
+        and not spec.user_code
+    ):
         return  # a model file may have other arguments at another size
-    if trained.mixer and spec.mixer and trained.mixer.sha256 != spec.mixer.sha256:
-        edited = trained.mixer.model_copy(update={"sha256": spec.mixer.sha256})
-        if trained.model_copy(update={"mixer": edited}).identity() == spec.identity():
-            log.warning(
-                "%s has been edited since %s was trained, so it may compute something else.",
-                spec.mixer.file,
-                weights,
-            )
-            return
     shaping = {key: value for key, value in overrides.items() if "drop" not in key}
     overridden = spec.model_copy(update={"arguments": spec.arguments | shaping})
     if not (same_network(trained, spec, size) or (shaping and same_network(trained, overridden, size))):
@@ -72,8 +70,8 @@ def same_network(first: ModelSpec, second: ModelSpec, image_size: int) -> bool:
     if one.get("mixer") != other.get("mixer"):
         return False
     try:
-        # A record holds no mixer's code, so both take the second's.
-        return _structure(first.model_copy(update={"mixer": second.mixer}), image_size) == _structure(
+        # A record holds no user's code, so both take the second's.
+        return _structure(first.model_copy(update={"user_code": second.user_code}), image_size) == _structure(
             second, image_size
         )
     except InputError:
@@ -81,8 +79,6 @@ def same_network(first: ModelSpec, second: ModelSpec, image_size: int) -> bool:
 
 
 def _structure(spec: ModelSpec, image_size: int) -> list[object]:
-    from dccbench.models.registry import build_model  # which imports this package
-
     with torch.random.fork_rng(devices=[]):
         model = build_model(spec, num_classes=1, img_size=image_size)
     settings = [

@@ -51,24 +51,14 @@ def check_seeds(first_step: Callable[[int], object], name: str) -> None:
         log.warning("%s draw the same numbers from that generator. Use a generator of its own.", problem)
 
 
-def own_regularisation(model: nn.Module, draws_noise: bool, name: str) -> tuple[str, ...]:
-    """The rates come from the layers. A dropout that is called as a function shows only as noise."""
-    if not draws_noise:
-        return ()
+def own_noise(model: nn.Module) -> tuple[str, ...]:
+    """Name the noise of a model that draws some. A dropout that is called as a function shows no rate."""
     highest: dict[str, float] = {}
     for module in model.modules():
         kind = "drop path" if isinstance(module, DropPath) else "dropout"
         highest[kind] = max(highest.get(kind, 0), _rate(module))
-    found = tuple(f"{kind} {rate:.2g}" for kind, rate in highest.items() if rate) or (
-        "dropout or other noise",
-    )
-    log.warning(
-        "%s has regularisation of its own, which the budget does not give the others: %s. "
-        "It is reported beside the score.",
-        name,
-        ", ".join(found),
-    )
-    return found
+    rates = tuple(f"{kind} {rate:.2g}" for kind, rate in highest.items() if rate)
+    return rates or ("dropout or other noise",)
 
 
 def _rate(module: nn.Module) -> float:

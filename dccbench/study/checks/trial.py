@@ -7,21 +7,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dccbench.cost.count import add_up, count_parts, warn_of_caveats
 from dccbench.errors import InputError, one_line
-from dccbench.models.mixers.own import MixerError, naming_the_line
+from dccbench.models.custom.builder import UserCodeError, naming_the_line
+from dccbench.models.custom.network import no_drop_path
 from dccbench.models.registry import build_model
 from dccbench.models.weights import load_checkpoint
 from dccbench.records.formats import Cost
 from dccbench.runtime.hardware import autocast, choose_precision
 from dccbench.runtime.ranks import own_gpu
-from dccbench.runtime.state import apart_from_the_caller, seed_everything
-from dccbench.spec.model import ModelSpec
+from dccbench.runtime.state import isolated_torch_state, seed_everything
+from dccbench.spec.model import OWN_NETWORK, ModelSpec
 from dccbench.spec.options import DeviceType
 from dccbench.spec.run import RunSpec
 from dccbench.study.checks import mixing, randomness, weights
+from dccbench.study.checks.outputs import Watched, check_logits
+from dccbench.study.checks.state import check_state
 from dccbench.training.task import Task
 
 NOT_YET_COUNTED = Cost(params=0, macs=0, macs_without_fft=0, uncounted=("a model that only its job can run",))
@@ -36,21 +39,21 @@ class Tried:
 
 
 def device_for(model: ModelSpec, device_type: DeviceType) -> DeviceType:
-    """A user's mixer may run only on a GPU. Any other model is checked best on a CPU, in fp32."""
-    return "cuda" if model.mixer and device_type == "cuda" and torch.cuda.is_available() else "cpu"
+    """A user's code may run only on a GPU. Any other model is checked best on a CPU, in fp32."""
+    return "cuda" if model.user_code and device_type == "cuda" and torch.cuda.is_available() else "cpu"
 
 
 def is_out_of_reach(model: ModelSpec, device_type: DeviceType) -> bool:
-    """Whether a user's mixer will train on a GPU that is not here, as on a login node."""
-    return bool(model.mixer) and device_for(model, device_type) != device_type
+    """Whether a user's code will train on a GPU that is not here, as on a login node."""
+    return bool(model.user_code) and device_for(model, device_type) != device_type
 
 
 def try_model(spec: RunSpec, device_type: DeviceType, checkpoint: Path | None = None) -> Tried:
     device = device_for(spec.model, device_type)
     try:
-        with apart_from_the_caller(device), _naming_failures(spec):
+        with isolated_torch_state(device), _naming_failures(spec):
             return _try(spec, device, checkpoint)
-    except MixerError as error:
+    except UserCodeError as error:
         if not is_out_of_reach(spec.model, device_type):
             raise
         log.warning("%s does not run on this CPU (%s). Its jobs will check it.", spec.model.name, error)
@@ -78,48 +81,61 @@ def placed(model: nn.Module, device_type: DeviceType, precision: str) -> Iterato
 
 def _try(spec: RunSpec, device_type: DeviceType, checkpoint: Path | None) -> Tried:
     name, size, precision = spec.model.name, spec.budget.image_size, spec.budget.precision
+    classes, code = len(spec.data.classes), spec.model.user_code
+    images = torch.randn(2, 3, size, size, generator=torch.Generator().manual_seed(0))
 
     def build(seed: int, drop_path: float = 0.0) -> nn.Module:
         seed_everything(seed, 0, 0)
-        classes = len(spec.data.classes)
         return build_model(spec.model, num_classes=classes, img_size=size, drop_path_rate=drop_path)
 
+    def train_once(model: nn.Module) -> tuple[Tensor, bool]:
+        """Return the logits, and whether the model drew noise for them."""
+        with placed(model, device_type, precision), randomness.drawing() as drawn:
+            logits = model.train()(images.to(next(model.parameters()).device))
+        check_logits(logits, len(images), classes)
+        return logits, bool(drawn)
+
     if spec.budget.drop_path:
-        build(0, spec.budget.drop_path)  # some networks have none
+        with_drop_path = build(0, spec.budget.drop_path)  # some networks have none
+        if spec.model.architecture == OWN_NETWORK and not train_once(with_drop_path)[1]:
+            raise no_drop_path(name)  # its **kwargs swallowed the rate
     # Without the budget's drop path, any noise in training is the model's own.
-    model = build(0)
+    watched = Watched(model := build(0), size, classes)
     weights.refuse_untrainable(model)
     mixing.check_tokens(model, spec.model)
     if checkpoint:
-        load_checkpoint(model, spec.model, checkpoint)
+        load_checkpoint(model, spec.model, checkpoint, is_compared=isinstance(spec.init, RunSpec))
     weights.shake(model)
     with placed(model, device_type, precision):
-        mixing.check_mixing(model, name, size)
+        mixing.check_mixing(watched, spec.model)
+        mixes_the_batch = bool(code) and mixing.mixes_the_batch_in_training(watched)
         cost = add_up(count_parts(model, name, size))
-    images = mixing.noise(model, 2, 3, size, size)
-    # Entered anew, since autocast would reuse the copies of the weights that it made without gradients.
-    with placed(model, device_type, precision), randomness.drawing() as drawn:
-        logits = model.train()(images)
+    # Placed anew, since autocast would reuse the copies of the weights that it made without gradients.
+    logits, draws_noise = train_once(model)
     weights.check_gradients(model, logits, name)
     warn_of_caveats(name, cost)
-    if spec.model.mixer:
-
-        def first_step(seed: int) -> nn.Module:
-            with placed(fresh := build(seed), device_type, precision), torch.no_grad():
-                fresh.train()(images)
-            return fresh
-
-        randomness.check_seeds(first_step, name)
-        of_another_seed = first_step(1)
+    if code:
+        randomness.check_seeds(lambda seed: train_once(build(seed)), name)
+        train_once(of_another_seed := build(1))
         with placed(model, device_type, precision):
-            weights.check_saved(model, of_another_seed, name)
-    return Tried(cost, randomness.own_regularisation(model, bool(drawn), name))
+            check_state(watched, Watched(of_another_seed, size, classes), name)
+    found = randomness.own_noise(model) if draws_noise else ()
+    if mixes_the_batch:
+        found += ("mixing across the batch",)
+    if found:
+        log.warning(
+            "%s has regularisation of its own, which the budget does not give the others: %s. "
+            "It is reported beside the score.",
+            name,
+            ", ".join(found),
+        )
+    return Tried(cost, found)
 
 
 @contextmanager
 def _naming_failures(spec: RunSpec) -> Iterator[None]:
     try:
-        with naming_the_line(spec.model.mixer) if spec.model.mixer else nullcontext():
+        with naming_the_line(spec.model.user_code):
             yield
     except InputError:
         raise

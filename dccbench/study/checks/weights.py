@@ -1,4 +1,4 @@
-"""Whether every weight that the model uses is trained and saved, and every one that it counts is used."""
+"""Whether every weight that the model uses is trained, and every one that it counts is used."""
 
 import logging
 import re
@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
-from dccbench.errors import InputError, one_line
-from dccbench.study.checks.mixing import mixers_agree, mixers_of
+from dccbench.errors import InputError
+from dccbench.study.checks.outputs import mixers_of
 
 SHAKE_STD = 0.02
 NAMES_SHOWN = 3
@@ -62,7 +62,7 @@ def check_gradients(model: nn.Module, logits: Tensor, name: str) -> None:
     # Large, so that fp16's gradients do not round to zero.
     logits.backward(100 * torch.randn_like(logits))
     # Elsewhere, a gradient of zero is most often a ReLU that these two images did not reach.
-    in_mixers = {parameter for mixer in mixers_of(model) for parameter in mixer.parameters()}
+    in_mixers = {parameter for mixer in mixers_of(model) for parameter in mixer.module.parameters()}
     idle = {
         key: parameter.numel()
         for key, parameter in model.named_parameters()
@@ -76,20 +76,6 @@ def check_gradients(model: nn.Module, logits: Tensor, name: str) -> None:
             name,
             f"{sum(idle.values()):,}",
             _some(re.sub(r"^blocks\.\d+\.", "", key) for key in idle),
-        )
-
-
-def check_saved(model: nn.Module, of_another_seed: nn.Module, name: str) -> None:
-    try:
-        of_another_seed.load_state_dict(model.state_dict())
-    except RuntimeError as error:
-        log.warning("%s will not be able to load its own weights: %s", name, one_line(error))
-        return
-    if not mixers_agree(model, of_another_seed):
-        log.warning(
-            "%s uses random values that are not saved with its weights, so a loaded model will score "
-            "differently. Keep them in an nn.Parameter, or with register_buffer.",
-            name,
         )
 
 

@@ -1,4 +1,4 @@
-"""A user's own token mixer, and the code behind it. Reading one runs none of that code."""
+"""The code of a user's own mixer or network. Reading it runs none of it."""
 
 import ast
 import hashlib
@@ -7,18 +7,21 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import Literal, Self
 
 from pydantic import Field, JsonValue
 
 from dccbench.errors import InputError
 from dccbench.spec.files import Spec, digest, read_text
 
+Layout = Literal["nhwc", "nchw", "nlc"]
+
 MAX_FILES = 300
 # Never a user's own code, even as a checkout.
 _LIBRARIES = {"dccbench", "timm", "torch", "triton", *sys.stdlib_module_names}
 
 
-class MixerCode(Spec):
+class SourceFiles(Spec):
     # Each file's text, by its path as the others import it.
     files: dict[str, str]
     # Where each was read, so that the code finds any data beside it.
@@ -27,22 +30,32 @@ class MixerCode(Spec):
     pickled: bytes | None = None
 
 
-class MixerSpec(Spec):
-    # One of the code's files, or the name of an installed module.
+class UserCode(Spec):
+    """A class or function that builds a mixer or a whole network."""
+
+    # One of the source's files, or the name of an installed module.
     file: str
     name: str
     sha256: str
+    # A mixer's own. A network's are its model's.
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    # What a mixer takes, if its model file says.
+    layout: Layout | None = None
     # Read once, so that later edits reach no planned or queued run. Never stored in a record,
     # so that opening someone else's run folder runs none of their code.
-    code: MixerCode | None = Field(default=None, exclude=True, repr=False)
+    source: SourceFiles | None = Field(default=None, exclude=True, repr=False)
+
+    def at(self, reference: str) -> Self:
+        """Return another builder in the same source, given as "file:Name", or as ":Name" in this file."""
+        file, _, name = reference.rpartition(":")
+        return self.model_copy(update={"file": file or self.file, "name": name})
 
 
-def names_a_mixer(reference: str) -> bool:
+def names_code(reference: str) -> bool:
     return bool(re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+", reference))
 
 
-def read_mixer(reference: str, folder: Path, arguments: dict[str, JsonValue]) -> MixerSpec:
+def read_code(reference: str, folder: Path) -> UserCode:
     """Read `file.py:Class` or `package.module:Class`, looking in `folder` and then the working folder."""
     place, _, name = reference.rpartition(":")
     if place.endswith(".py"):
@@ -60,10 +73,22 @@ def read_mixer(reference: str, folder: Path, arguments: dict[str, JsonValue]) ->
         raise InputError(f"no module {place!r} in {folder}, the working folder or this Python. Install it.")
     file = path.relative_to(roots[0]).as_posix()
     if not place.endswith(".py") and is_installed(place, str(path)):
-        file, code = place, MixerCode(files={file: _read(path)[0]})
+        file, source = place, SourceFiles(files={file: _read(path)[0]})
     else:
-        code = _with_neighbours(file, roots)
-    return MixerSpec(file=file, name=name, sha256=text_sha256(code.files), arguments=arguments, code=code)
+        source = _with_neighbours(file, roots)
+    return UserCode(file=file, name=name, sha256=text_sha256(source.files), source=source)
+
+
+def joined(codes: Sequence[UserCode]) -> UserCode:
+    """Return the first, with the source of them all."""
+    files: dict[str, str] = {}
+    origins: dict[str, str] = {}
+    for source in (code.source for code in codes if code.source):
+        if twice := [file for file, text in source.files.items() if files.setdefault(file, text) != text]:
+            raise InputError(f"its mixers use two different files named {twice[0]}. Rename one.")
+        origins |= source.origins
+    whole = SourceFiles(files=files, origins=origins)
+    return codes[0].model_copy(update={"sha256": text_sha256(files), "source": whole})
 
 
 def find_module(name: str, folder: Path) -> tuple[Path, Path] | None:
@@ -104,7 +129,7 @@ def _syntax(text: str, file: str) -> str:
     return ast.dump(tree)
 
 
-def _with_neighbours(first: str, roots: Sequence[Path]) -> MixerCode:
+def _with_neighbours(first: str, roots: Sequence[Path]) -> SourceFiles:
     paths, files = {first: roots[0] / first}, dict[str, str]()
     while unread := sorted(paths.keys() - files.keys()):
         if len(paths) > MAX_FILES:
@@ -116,7 +141,7 @@ def _with_neighbours(first: str, roots: Sequence[Path]) -> MixerCode:
             for depth in range(1, len(parts) + 1):
                 if parts[0] not in _LIBRARIES and (located := _locate(parts[:depth], roots)):
                     paths.setdefault(located[1], located[0] / located[1])
-    return MixerCode(files=files, origins={file: str(path) for file, path in paths.items()})
+    return SourceFiles(files=files, origins={file: str(path) for file, path in paths.items()})
 
 
 def _imports(tree: ast.Module, package: Sequence[str]) -> Iterator[Sequence[str]]:
