@@ -86,13 +86,11 @@ def pack(
 ) -> None:
     """Write a data set as a few large files. If it is interrupted, run it again to go on."""
     from dccbench.data.pack import pack as pack_data
-    from dccbench.data.sources.packed import read_spare_test
     from dccbench.records.formats import storable
 
     with counting("images packed") as on_progress:
         manifest = pack_data(path, out.expanduser(), resize, workers or _default_threads(), on_progress)
-    spare = read_spare_test(out.expanduser())
-    shards = (*manifest.train, *manifest.held_out, *(spare.shards if spare else ()))
+    shards = (*manifest.train, *manifest.held_out, *manifest.test)
     images, size = sum(shard.images for shard in shards), sum(shard.bytes for shard in shards)
     name = storable(str(out))
     print(f"{name}: {images:,} images in {len(shards)} files, {size / 1e6:,.1f} MB. Use it as --data {name}")

@@ -21,24 +21,11 @@ from dccbench.data.classes import standard_names
 from dccbench.data.dataset import open_source
 from dccbench.data.flaws import unused_splits
 from dccbench.data.sources.names import TEST, is_stray
-from dccbench.data.sources.packed import (
-    MANIFEST,
-    SCHEMA,
-    STORED_ORDER,
-    TEST_SPLIT,
-    UNFINISHED,
-    Manifest,
-    Shard,
-    SpareTest,
-    StoredOrder,
-    read_manifest,
-    read_spare_test,
-    shard_path,
-)
+from dccbench.data.sources.packed import MANIFEST, SCHEMA, UNFINISHED, Manifest, Shard, shard_path
 from dccbench.data.splits import DecodedSplit, EncodedSplit, Source, Split
 from dccbench.errors import InputError
 from dccbench.records import lock
-from dccbench.records.atomic import PARTIAL_SUFFIX, write_atomically
+from dccbench.records.atomic import PARTIAL_SUFFIX
 from dccbench.spec.files import digest
 
 log = logging.getLogger(__name__)
@@ -67,22 +54,21 @@ def pack(location: str, out: Path, short_side: int | None, workers: int, on_prog
         log.warning("%s", line)
     splits = source.splits | _spare_test(location, source)
     jobs = {name: list(_jobs(out, name, split, short_side)) for name, split in splits.items()}
-    if finished := _finished(out, source, jobs):
-        if not (out / STORED_ORDER).exists():
-            with suppress(OSError):  # the first release wrote none, and its packs may be read-only by now
-                _write_stored_order(out / STORED_ORDER, source.stored_order)
-        return finished
+    if _is_finished(out, source, jobs):
+        manifest = _manifest(source, jobs, short_side)
+        if Manifest.read(out) != manifest:
+            with suppress(OSError):  # an older release's pack may be read-only by now
+                manifest.write(out)
+        return manifest
     out.mkdir(parents=True, exist_ok=True)
     with lock.hold(out / UNFINISHED) as acquired:
         if not acquired:
             raise InputError(f"{out}: another process is packing into it. Wait for that one.")
         # That process may have ended since the look above.
-        if not (manifest := _finished(out, source, jobs)):
+        if not _is_finished(out, source, jobs):
             _write_shards(out, _of(jobs, *jobs), short_side, workers, on_progress)
-            _write_stored_order(out / STORED_ORDER, source.stored_order)
-            _write_spare_test(out / TEST_SPLIT, _of(jobs, TEST))
-            manifest = _manifest(source, jobs, short_side)
-            write_atomically(out / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
+        manifest = _manifest(source, jobs, short_side)
+        manifest.write(out)
         (out / UNFINISHED).unlink(missing_ok=True)
     return manifest
 
@@ -126,36 +112,46 @@ def _stamp(classes: tuple[str, ...], jobs: list[_Job]) -> str:
     return digest([classes, [job.stamp for job in jobs]])
 
 
-def _finished(out: Path, source: Source, jobs: dict[str, list[_Job]]) -> Manifest | None:
-    if not (out / MANIFEST).exists():
-        return None
-    manifest, spare = read_manifest(out), read_spare_test(out)
+def _is_finished(out: Path, source: Source, jobs: dict[str, list[_Job]]) -> bool:
+    if not (manifest := Manifest.read(out)):
+        return False
     same_classes = standard_names(manifest.classes) == source.classes
     same_images = manifest.source_stamp == _stamp(manifest.classes, _of(jobs, *source.splits))
-    if not (same_classes and same_images) or (spare and spare.source_stamp != _stamp((), _of(jobs, TEST))):
+    if not (same_classes and same_images and manifest.test_stamp in (None, _stamp((), _of(jobs, TEST)))):
         # Jobs may be reading it, so it is never replaced.
-        raise InputError(f"{out}: holds a pack of other data or another size. Remove it, or change --out.")
-    whole = all(map(_is_written, _of(jobs, *jobs))) and bool(spare) == (TEST in jobs)
-    return manifest if whole else None
+        raise InputError(
+            f"{out}: holds a pack of other data or another size, or one that an older release decoded "
+            "differently. Remove it, or change --out."
+        )
+    return all(_stamp_in(job.path) == job.stamp for job in _of(jobs, *jobs))
 
 
-def _is_written(job: _Job) -> bool:
+def _stamp_in(shard: Path) -> str | None:
+    """Return the stamp that `data pack` gave a file, or None if the file is damaged or not its own."""
     try:
-        with pa.OSFile(os.fsencode(job.path)) as file:
-            metadata = pa.ipc.open_file(file).schema.metadata or {}
-    except (OSError, pa.ArrowException):
-        return False
-    return bool(metadata.get(_STAMP_KEY) == job.stamp.encode())
+        with pa.OSFile(os.fsencode(shard)) as file:
+            return str(pa.ipc.open_file(file).schema.metadata[_STAMP_KEY].decode())
+    except (KeyError, OSError, TypeError, pa.ArrowException):
+        return None
 
 
 def _write_shards(
     out: Path, jobs: list[_Job], short_side: int | None, workers: int, on_progress: OnProgress
 ) -> None:
-    left_over = {*out.glob("*-[0-9]*.arrow"), *out.glob(f".*{PARTIAL_SUFFIX}")} - {job.path for job in jobs}
-    for path in left_over:
-        path.unlink()
+    to_write = [job for job in jobs if _stamp_in(job.path) != job.stamp]
+    listed = Manifest.read(out)
+    for job in to_write:
+        # Only a shard that the manifest lists is known to be ours when it is damaged.
+        is_listed = listed and (listed.test or not job.path.name.startswith(TEST))
+        if job.path.exists() and not _stamp_in(job.path) and not is_listed:
+            raise InputError(f"{job.path}: was not written by `data pack`. Move it, or change --out.")
+    # An interrupted pack of other data may have left more shards, and half of one.
+    for name in ("train", "held-out", TEST):
+        pattern = f"{name}-{'[0-9]' * 5}.arrow"
+        left_over = filter(_stamp_in, set(out.glob(pattern)) - {job.path for job in jobs})
+        for path in (*left_over, *out.glob(f".{pattern}{PARTIAL_SUFFIX}")):
+            path.unlink()
     total = sum(len(job.rows) for job in jobs)
-    to_write = [job for job in jobs if not _is_written(job)]
     done = total - sum(len(job.rows) for job in to_write)
 
     def advance(images: int) -> None:
@@ -211,21 +207,6 @@ def _file_to_store(split: Split, short_side: int | None, index: int) -> bytes:
     return content
 
 
-def _write_stored_order(path: Path, classes: tuple[str, ...] | None) -> None:
-    if classes:
-        write_atomically(path, StoredOrder(classes=classes).model_dump_json(indent=1) + "\n")
-    else:
-        path.unlink(missing_ok=True)  # an interrupted pack of other data may have left one
-
-
-def _write_spare_test(path: Path, jobs: list[_Job]) -> None:
-    if jobs:
-        spare = SpareTest(source_stamp=_stamp((), jobs), shards=_shards(jobs))
-        write_atomically(path, spare.model_dump_json(indent=1) + "\n")
-    else:
-        path.unlink(missing_ok=True)
-
-
 def _shards(jobs: list[_Job]) -> tuple[Shard, ...]:
     return tuple(Shard(images=len(job.rows), bytes=job.path.stat().st_size) for job in jobs)
 
@@ -236,5 +217,8 @@ def _manifest(source: Source, jobs: dict[str, list[_Job]], short_side: int | Non
         source_stamp=_stamp(source.classes, _of(jobs, *source.splits)),
         train=_shards(_of(jobs, "train")),
         held_out=_shards(jobs["held-out"]),
+        test=_shards(_of(jobs, TEST)),
+        test_stamp=_stamp((), jobs[TEST]) if TEST in jobs else None,
         classes=source.classes,
+        stored_order=source.stored_order,
     )

@@ -246,6 +246,15 @@ def packed(root, pictures):
     return root / "pack"
 
 
+def as_version_1(pack):
+    """Leave a pack as the first release wrote it, with no stored order and no test split."""
+    keys = ("resized_to", "source_stamp", "train", "held_out", "classes")
+    manifest = json.loads((pack / "pack.json").read_text())
+    write(pack / "pack.json", json.dumps({"format_version": 1} | {key: manifest[key] for key in keys}))
+    for file in pack.glob("test-*"):
+        file.unlink()
+
+
 IMAGENET_LAYOUTS = (
     folders,
     tiny_imagenet,

@@ -120,6 +120,21 @@ def test_zeros_inside_a_tar_do_not_end_it_early(tmp_path, damage):
     assert f"{file}: not a whole, uncompressed tar file (it goes on after an end mark" in refusal(tmp_path)
 
 
+def test_a_tar_cut_between_files_or_with_a_damaged_header_is_refused(tmp_path):
+    file = layouts.ilsvrc(tmp_path, made_up()) / "ILSVRC2012_img_val.tar"
+    whole = file.read_bytes()
+    with tarfile.open(file) as archive:
+        start = archive.getmembers()[3].offset
+    for content, cause in [
+        (whole[:start], "it is cut short"),
+        (whole[: start + 100], "it is cut short"),
+        (whole[: start + 600], "it is cut short"),
+        (whole[:start] + b"?" + whole[start + 1 :], "no valid header"),
+    ]:
+        write(file, content)
+        assert cause in refusal(tmp_path)
+
+
 def test_an_empty_line_does_not_shift_the_class_names(tmp_path):
     root = layouts.webdataset(tmp_path, made_up("abc"), prefix="mine", order="abc")
     write(root / "classnames.txt", "a\n\nb\nc\n")

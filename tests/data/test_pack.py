@@ -8,7 +8,7 @@ from dccbench.data.dataset import open_dataset, open_source
 from dccbench.data.pack import pack
 from dccbench.errors import InputError
 from tests.data import layouts
-from tests.data.layouts import IDS, encode, made_up, picture, write
+from tests.data.layouts import IDS, as_version_1, encode, made_up, picture, write
 from tests.support import FIXTURES, start
 
 
@@ -110,7 +110,8 @@ def test_a_pack_that_recorded_cra_is_still_that_of_its_source(tmp_path, monkeypa
         patch.setattr("dccbench.data.classes.standard_names", tuple)
         before = files(run(source, tmp_path / "pack"))
     assert b'"cra"' in before["pack.json"]
-    assert files(run(source, tmp_path / "pack")) == before
+    again = files(run(source, tmp_path / "pack"))
+    assert again | {"pack.json": b""} == before | {"pack.json": b""}
     assert open_source(str(tmp_path / "pack")).classes[1] == "crab"
 
 
@@ -119,6 +120,19 @@ def test_other_folders_are_not_written_to(source, tmp_path):
         run(source, write(tmp_path / "mine" / "thesis.tex", "").parent)
     with pytest.raises(InputError, match="inside the data"):
         run(source, source / "train" / "pack")
+
+
+def test_only_the_packs_own_files_are_replaced_or_deleted(source, tmp_path):
+    out = tmp_path / "pack"
+    with pytest.raises(KeyboardInterrupt):
+        run(source, out, on_progress=stop_after(5))
+    names = ["notes-1.arrow", "test-00000.arrow", ".thesis.partial", "stored-order.json", "train-00002.arrow"]
+    mine = [write(out / name, "mine") for name in names]
+    with pytest.raises(InputError, match=r"train-00002\.arrow: was not written by"):
+        run(source, out)
+    assert mine.pop().rename(tmp_path / "moved").read_text() == "mine"
+    assert len(open_dataset(str(run(source, out))).train) == 12
+    assert [file.read_text() for file in mine] == ["mine"] * 4
 
 
 def test_a_version_1_pack_still_opens():
@@ -130,7 +144,7 @@ def test_a_version_1_pack_still_opens():
 
 def test_a_later_version_asks_for_an_upgrade(tmp_path):
     manifest = shutil.copytree(FIXTURES / "v1" / "pack", tmp_path / "pack") / "pack.json"
-    write(manifest, json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
+    write(manifest, json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
     with pytest.raises(InputError, match="Upgrade dccbench"):
         open_dataset(str(manifest.parent))
 
@@ -141,7 +155,8 @@ def test_the_sources_own_numbering_survives_sorting_and_packing(source, tmp_path
     for root in (numbered, run(numbered, tmp_path / "pack")):
         opened = open_source(str(root))
         assert (opened.classes, opened.stored_order) == (("apple", "fig", "pear"), order)
-    (tmp_path / "pack" / "stored-order.json").unlink()  # as the first release packed it
+    as_version_1(tmp_path / "pack")
+    assert open_source(str(tmp_path / "pack")).stored_order is None
     assert open_source(str(run(numbered, tmp_path / "pack"))).stored_order == order
     for root in (source, run(source, tmp_path / "pack of folders")):
         assert open_source(str(root)).stored_order is None

@@ -144,8 +144,7 @@ def test_packing_again_adds_the_test_split_but_never_replaces_it(tmp_path):
     root = three_splits(tmp_path, layouts.folders)
     out = tmp_path / "pack"
     assert "45 images in 3 files" in succeed("data", "pack", root, "--out", out).out
-    for file in out.glob("test*"):  # as the first release packed it
-        file.unlink()
+    layouts.as_version_1(out)
     assert search(out)[0].spec.validation == 0.2
     assert len(search(packed(root, out))[1].held_out) == 9
     write(root / "test" / IDS[0] / "new.jpg", encode(picture(99)))
@@ -182,7 +181,7 @@ def searched(tmp_path, data):
 def test_readers_of_a_final_run_take_the_test_split_and_pass_over_trials(tmp_path):
     root = three_splits(tmp_path, layouts.folders)
     trial, final = searched(tmp_path, root)
-    assert (trial.result.evaluated, final.result.evaluated, final.result.format_version) == (6, 9, 3)
+    assert (trial.result.evaluated, final.result.evaluated, final.result.format_version) == (6, 9, 4)
     for run in (trial, final):
         scored = json.loads(succeed("eval", run.folder, "--data", root, "--json").out)
         assert (scored["evaluated"], scored["top1"]) == (run.result.evaluated, run.result.top1)

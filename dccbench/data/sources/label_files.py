@@ -9,6 +9,7 @@ from pathlib import Path
 from dccbench.data.classes import WORDNET_ID
 from dccbench.data.sources.archives import read_named
 from dccbench.errors import InputError, one_line
+from dccbench.spec.files import read_text
 
 log = logging.getLogger(__name__)
 
@@ -56,15 +57,6 @@ def from_devkit_numbers(images: Sequence[str], numbers: Sequence[str], devkit: P
     return ids if agree and all(ids) else None
 
 
-def read_text(file: Path, max_bytes: int = MAX_BYTES) -> str:
-    if file.stat().st_size > max_bytes:
-        raise InputError(f"{file}: over the limit of {max_bytes >> 20} MiB. Check that it is the right file.")
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{file}: not UTF-8 text. Save it as UTF-8 (in a spreadsheet, CSV UTF-8).") from None
-
-
 def _key(image: str) -> str:
     return image.rpartition("/")[2].partition(".")[0].lower()
 
@@ -72,7 +64,7 @@ def _key(image: str) -> str:
 def _read_table(file: Path, images: set[str]) -> dict[str, str]:
     """A row is a line with an image's name and a WordNet id, so separators and headers do not matter."""
     listed: dict[str, str] = {}
-    for number, line in enumerate(read_text(file).splitlines(), 1):
+    for number, line in enumerate(read_text(file, MAX_BYTES).splitlines(), 1):
         words = re.findall(r"[\w./-]+", line.lower())
         # Kaggle repeats the id for each box in the image.
         wordnet_id = next(filter(WORDNET_ID.fullmatch, words), None)

@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 
 from dccbench.data.sources.columns import LABEL_COLUMNS
-from dccbench.data.sources.label_files import read_text
 from dccbench.errors import InputError
+from dccbench.spec.files import read_text
 
 log = logging.getLogger(__name__)
 

@@ -1,111 +1,93 @@
 """What `data pack` writes: a manifest, and uncompressed Arrow IPC files of images and labels."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dccbench.data.sources.label_files import read_text
 from dccbench.data.sources.names import TEST
 from dccbench.data.sources.ranges import RangeSplit, locate_values
 from dccbench.data.splits import Source, Wanted
-from dccbench.errors import InputError, one_line
-from dccbench.spec.files import Items, Spec, validate
+from dccbench.errors import InputError
+from dccbench.records.formats import Record, Stored
 
-PACK_VERSION = 1
 MANIFEST = "pack.json"
-# Files of their own, so that a release which does not know them still reads the pack.
-STORED_ORDER = "stored-order.json"
-TEST_SPLIT = "test-split.json"
 # The packer's lock. It stays behind when packing is interrupted.
 UNFINISHED = "pack.unfinished"
 SCHEMA = pa.schema([("image", pa.large_binary()), ("label", pa.int64())])
 
 _AGAIN = "Copy it again, or pack the data into a new folder."
-_Part = TypeVar("_Part", bound=Spec)
 
 
-class Shard(Spec):
-    images: Annotated[int, Field(ge=1)]
+class Shard(Record):
+    images: int = Field(ge=1)
     bytes: int
 
 
-class Manifest(Spec):
-    format_version: int = PACK_VERSION
+class Manifest(Stored):
+    FILE_NAME = MANIFEST
+
+    format_version: int = 2
     resized_to: int | None
-    # Lets `data pack` tell whether it has already written this very source. No fingerprint uses it.
+    # The stamps let `data pack` tell whether it has already written this very source.
     source_stamp: str
-    train: Items[Shard]
-    held_out: Annotated[Items[Shard], Field(min_length=1)]
-    classes: Items[str]
+    train: tuple[Shard, ...]
+    held_out: tuple[Shard, ...] = Field(min_length=1)
+    # The source's labelled test split, where the held-out one is its validation split.
+    test: tuple[Shard, ...] = ()
+    test_stamp: str | None = None
+    classes: tuple[str, ...]
+    stored_order: tuple[str, ...] | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """Version 1 kept the stored order and the test split in files of their own."""
+        manifest = super().read(folder)
+        if manifest and manifest.format_version == 1:
+            if order := _StoredOrder.read(folder):
+                manifest = manifest.model_copy(update={"stored_order": order.classes})
+            if test := _TestSplit.read(folder):
+                manifest = manifest.model_copy(update={"test": test.shards, "test_stamp": test.source_stamp})
+        return manifest
 
 
-class StoredOrder(Spec):
-    """The source's own numbering of its classes, where it has one."""
+class _StoredOrder(Stored):
+    FILE_NAME = "stored-order.json"
 
-    format_version: int = PACK_VERSION
-    classes: Items[str]
+    classes: tuple[str, ...]
 
 
-class SpareTest(Spec):
-    """The source's labelled test split, where the held-out one is its validation split."""
+class _TestSplit(Stored):
+    FILE_NAME = "test-split.json"
 
-    format_version: int = PACK_VERSION
     source_stamp: str
-    shards: Annotated[Items[Shard], Field(min_length=1)]
+    shards: tuple[Shard, ...]
 
 
 def shard_path(root: Path, split_name: str, number: int) -> Path:
     return root / f"{split_name}-{number:05}.arrow"
 
 
-def read_manifest(root: Path) -> Manifest:
-    if not (root / MANIFEST).exists():
+def open_packed(root: Path, wanted: Wanted) -> Source:
+    if not (manifest := Manifest.read(root)):
         if (root / UNFINISHED).exists():
             raise InputError(f"{root}: this pack is unfinished. Run the same `dccbench data pack` again.")
         raise InputError(f"{root / MANIFEST}: is missing. {_AGAIN}")
-    return _read(Manifest, root / MANIFEST)
-
-
-def read_spare_test(root: Path) -> SpareTest | None:
-    if (root / TEST_SPLIT).exists():
-        return _read(SpareTest, root / TEST_SPLIT)
-    return None
-
-
-def _read(kind: type[_Part], path: Path) -> _Part:
-    try:
-        values = json.loads(read_text(path))
-        version = values["format_version"]
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: not a pack's manifest ({one_line(error)}). {_AGAIN}") from None
-    if version != PACK_VERSION:
-        raise InputError(
-            f"{path}: is version {version}; this release reads {PACK_VERSION}. Upgrade dccbench."
-        )
-    return validate(kind, values, path)
-
-
-def open_packed(root: Path, wanted: Wanted) -> Source:
-    manifest = read_manifest(root)
-    class_count = len(manifest.classes)
-    train = (
-        _open_split(root, "train", manifest.train, class_count) if wanted.train and manifest.train else None
-    )
-    spare = read_spare_test(root)
-    if spare and wanted.test:
-        held_out, spare = _open_split(root, TEST, spare.shards, class_count), None
-    else:
-        held_out = _open_split(root, "held-out", manifest.held_out, class_count)
-    order = _read(StoredOrder, root / STORED_ORDER).classes if (root / STORED_ORDER).exists() else None
+    count = len(manifest.classes)
+    name, shards = (TEST, manifest.test) if manifest.test and wanted.test else ("held-out", manifest.held_out)
     return Source(
-        "packed", manifest.classes, train, held_out, manifest.resized_to, order, has_spare_test=bool(spare)
+        "packed",
+        manifest.classes,
+        _open_split(root, "train", manifest.train, count) if wanted.train and manifest.train else None,
+        _open_split(root, name, shards, count),
+        manifest.resized_to,
+        manifest.stored_order,
+        has_spare_test=bool(manifest.test) and not wanted.test,
     )
 
 

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from dccbench.data.classes import MAX_CLASSES, WORDNET_ID, imagenet_names, numbered
-from dccbench.data.sources.label_files import read_text
+from dccbench.data.sources.label_files import MAX_BYTES
 from dccbench.data.sources.names import TEST, is_image, split_named_in
 from dccbench.data.sources.shards import by_split, check_numbering, missing_shard
 from dccbench.data.sources.tar import Entry, Tar, TarSplit, index_tars
 from dccbench.data.splits import Source, Wanted
 from dccbench.errors import InputError, one_line
+from dccbench.spec.files import read_text
 from dccbench.spec.model import IMAGENET_CLASSES
 
 CLASS_NAMES = "classnames.txt"
@@ -63,7 +64,7 @@ def _check_complete(root: Path, shards: list[Path]) -> None:
     listed: list[str] = []
     for info in [root / name for name in SHARD_LISTS if (root / name).is_file()][:1]:
         try:
-            splits = json.loads(read_text(info)).get("splits", {})
+            splits = json.loads(read_text(info, MAX_BYTES)).get("splits", {})
             for name, split in splits.items():
                 if split_named_in(name) == split_named_in(str(shards[0].relative_to(root))):
                     listed += [Path(file).name.removesuffix(".gz") for file in split.get("filenames", [])]
@@ -88,7 +89,7 @@ def _numbered_classes(root: Path, shard: Path, count: int) -> tuple[str, ...]:
 
 
 def _read_class_names(file: Path) -> tuple[str, ...]:
-    names = tuple(line.strip() for line in read_text(file).strip().splitlines())
+    names = tuple(line.strip() for line in read_text(file, MAX_BYTES).strip().splitlines())
     if not names or "" in names:
         raise InputError(f"{file}: has an empty line, which would shift the names. Give one name a line.")
     return names
