@@ -50,14 +50,17 @@ def check(path: Location, workers: Threads = None, as_json: o.Json = False) -> N
             "bad_files": found.bad_files,
             "warnings": found.warnings,
         }
-        print_json(spec.model_dump(mode="json") | extras)
+        print_json(spec.model_dump(mode="json", exclude={"validation", "scored_on_test"}) | extras)
     else:
         more = ", …" if len(spec.classes) > CLASSES_SHOWN else ""
+        share = f", {spec.held_out_share:.0%} of each class" if spec.held_out_share else ""
         facts = {
-            "layout": spec.layout + (f", resized to {spec.resized_to} px" if spec.resized_to else ""),
+            "layout": spec.layout
+            + (f", resized to {spec.resized_to} px" if spec.resized_to else "")
+            + (f", {spec.bits} bits a sample" if spec.bits else ""),
             "classes": f"{len(spec.classes):,} ({', '.join(spec.classes[:CLASSES_SHOWN])}{more})",
             "train": f"{spec.train_images:,} images",
-            "held out": f"{spec.held_out_images:,} images",
+            "held out": f"{spec.held_out_images:,} images{share}",
             "fingerprint": spec.fingerprint or f"none: {found.obstacle}",
             "standard": verdict,
             "bad files": f"{len(found.bad_files):,}",
@@ -67,6 +70,8 @@ def check(path: Location, workers: Threads = None, as_json: o.Json = False) -> N
         log.warning("%s", warning)
     if found.bad_files:
         raise InputError(f"{path}: has bad files. Replace or remove the {len(found.bad_files):,} listed.")
+    if found.leak:
+        raise InputError(f"{path}: {found.leak}")
 
 
 @commands.command()

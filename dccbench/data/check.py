@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dccbench.data.content_order import content_key
-from dccbench.data.dataset import as_dataset, describe, open_source
-from dccbench.data.decode import is_sideways
-from dccbench.data.flaws import Contents, Tags, flaws
+from dccbench.data.dataset import as_dataset, describe, divided, open_source
+from dccbench.data.flaws import find_copies, flaws, leak_refusal
 from dccbench.data.sources.parquet import MAX_MEMORY_BYTES
 from dccbench.data.splits import EncodedSplit, Split
 from dccbench.errors import InputError
@@ -33,12 +32,13 @@ class Findings:
     bad_files: list[str]
     obstacle: str | None
     warnings: list[str]
+    # Why a run would refuse the data, where its held-out split leaks.
+    leak: str | None
 
 
 class _Seen(NamedTuple):
     file_bytes: int
     pixel_key: int
-    sideways: bool
 
 
 def check(location: str, workers: int, on_progress: OnProgress) -> Findings:
@@ -47,7 +47,7 @@ def check(location: str, workers: int, on_progress: OnProgress) -> Findings:
     total, done = sum(map(len, splits.values())), 0
     file_bytes = dict.fromkeys(splits, 0)
     faults: dict[str, None] = {}  # an ordered set: a damaged part of a shard fails for each of its rows
-    keys, decoded, sideways = np.zeros(total, np.int64), np.zeros(total, np.bool_), np.zeros(total, np.bool_)
+    keys = np.arange(total)  # an image that cannot be read is a copy of no other
     with ThreadPoolExecutor(workers) as pool:
         for name, split in splits.items():
             for start in range(0, len(split), WINDOW_IMAGES):
@@ -57,22 +57,25 @@ def check(location: str, workers: int, on_progress: OnProgress) -> Findings:
                         faults[outcome] = None
                     else:
                         file_bytes[name] += outcome.file_bytes
-                        keys[row], decoded[row], sideways[row] = outcome.pixel_key, True, outcome.sideways
+                        keys[row] = outcome.pixel_key
                 done += len(window)
                 on_progress(done, total)
 
-    contents = Contents(np.flatnonzero(decoded), keys[decoded])
-    warnings = list(map(storable, flaws(source, contents, Tags(np.flatnonzero(sideways), total))))
+    copies = find_copies(source, keys)
+    warnings = list(map(storable, flaws(source, copies)))
+    leak = storable(leak_refusal(copies)) if copies.is_leak else None
     if faults:
         obstacle = "it has bad files"
-    elif source.train is None:
-        obstacle = "it has no train split, so it serves eval alone"
+    elif leak:
+        obstacle = "its held-out split is not held out"
     elif any(isinstance(s, EncodedSplit) and s.sequential_bytes > MAX_MEMORY_BYTES for s in splits.values()):
         obstacle = "parquet of this size needs `dccbench data pack` first"
+    elif (parts := divided(location, source, lenient=True) if source.only_split else source).train is None:
+        obstacle = "it has no train split, so it serves eval alone"
     else:
-        return Findings(as_dataset(location, source).spec, [], None, warnings)
+        return Findings(as_dataset(location, parts).spec, [], None, warnings, None)
     spec = describe(location, source, "", file_bytes.get("train"), file_bytes["held-out"])
-    return Findings(spec, list(map(storable, faults)), obstacle, warnings)
+    return Findings(spec, list(map(storable, faults)), obstacle, warnings, leak)
 
 
 def _look_at(split: Split, index: int) -> _Seen | str:
@@ -82,5 +85,4 @@ def _look_at(split: Split, index: int) -> _Seen | str:
         image = split.decode(index, content) if isinstance(split, EncodedSplit) else split.image(index)
     except InputError as error:
         return str(error)
-    pixel_key = content_key(image.tobytes()) ^ image.width
-    return _Seen(len(content), pixel_key, bool(content) and is_sideways(content))
+    return _Seen(len(content), content_key(image.tobytes()) ^ image.width)

@@ -1,8 +1,8 @@
 """Give the same classes the same names and numbers, whatever the layout."""
 
 import functools
-import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,12 +13,21 @@ from dccbench.data.splits import Source
 from dccbench.errors import InputError
 from dccbench.records.formats import storable
 
-log = logging.getLogger(__name__)
-
 MAX_CLASSES = 100_000
 WORDNET_ID = re.compile(r"n[0-9]{8}(?![0-9])")
 # Publishers reword a few of ImageNet's names, such as the second "crane".
 _MIN_SAME_NAMES = 990
+# Characters that show as a space, or as nothing, though Unicode files them as letters, symbols or marks.
+_BLANKS = dict.fromkeys([0x115F, 0x1160, 0x2800, 0x3164, 0xFFA0], " ")
+_BLANKS |= dict.fromkeys([0x034F, *range(0xFE00, 0xFE10)], "")
+
+
+def plain(name: str) -> str:
+    """Return a name as it looks: with plain spaces, composed accents, and no invisible characters."""
+    if not name.isascii():
+        visible = "".join(char for char in name.translate(_BLANKS) if unicodedata.category(char) != "Cf")
+        name = unicodedata.normalize("NFC", visible)
+    return " ".join(name.split())
 
 
 @functools.cache
@@ -67,17 +76,23 @@ def classes_of_texts(texts: Iterable[str]) -> tuple[tuple[str, ...], dict[str, i
     """Return the classes of labels that are written as text, and each text's class."""
     names = sorted(set(texts))
     # A spreadsheet or pandas may write 3 as 3.0.
-    if names and all(re.fullmatch(r"(0|[1-9][0-9]{0,4})(\.0+)?", name) for name in names):
-        label_of = {name: int(float(name)) for name in names}
+    if names and all(re.fullmatch(r"(0|[1-9][0-9]{0,4})(\.0+)?", plain(name)) for name in names):
+        label_of = {name: int(float(plain(name))) for name in names}
         return numbered(max(label_of.values()) + 1), label_of
     spelling: dict[str, str] = {}
-    for name in [name for name in names if spelling.setdefault(name.casefold(), name) != name][:1]:
-        log.warning("The labels %r and %r count as two classes.", spelling[name.casefold()], name)
+    for name in map(plain, names):
+        # In handwriting, a and A are two classes.
+        if len(name) > 1 and (other := spelling.setdefault(name.casefold(), name)) != name:
+            raise InputError(
+                f"the labels {other!r} and {name!r} differ only in their capitals. "
+                "Spell them alike, or rename one if they are two classes."
+            )
     return tuple(map(storable, names)), {name: label for label, name in enumerate(names)}
 
 
 def with_sorted_classes(source: Source) -> Source:
     """Keep the classes that have training images, sorted by name, or by value where all are numbers."""
+    source = _with_look_alikes_joined(source)
     names = standard_names(source.classes)
     by_value = all(re.fullmatch(r"[0-9]{1,18}", name) for name in names)
     kept = range(len(names)) if source.train is None else np.unique(source.train.labels).tolist()
@@ -97,3 +112,16 @@ def with_sorted_classes(source: Source) -> Source:
         held_out=held_out,
         stored_order=source.stored_order and standard_names(source.stored_order),
     )
+
+
+def _with_look_alikes_joined(source: Source) -> Source:
+    """Other names stay as written, since they order the labels. Equal ones, as the two cranes, stay apart."""
+    spellings = Counter(map(plain, set(source.classes)))
+    keys = [
+        (plain(name), -1) if spellings[plain(name)] > 1 else (name, label)
+        for label, name in enumerate(source.classes)
+    ]
+    label_of = {key: label for label, key in enumerate(dict.fromkeys(keys))}
+    new_labels = np.array([label_of[key] for key in keys], dtype=np.int64)
+    joined = source.with_each_split(lambda split: split.relabelled(new_labels))
+    return replace(joined, classes=tuple(name for name, _ in label_of))

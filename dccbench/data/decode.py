@@ -1,13 +1,17 @@
 """Turn an image file's bytes into RGB pixels, by its content and never its name."""
 
 import io
+import re
 import struct
+import sys
 import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg  # type: ignore[import-untyped]
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 MAX_PIXELS = 80_000_000
 # Evaluation enlarges the short side, which would turn a thread of pixels into gigabytes.
@@ -23,6 +27,18 @@ _FORMATS: list[str] = [
 ]
 _TOO_MANY_PIXELS = f"over the limit of {MAX_PIXELS:,} pixels"
 _FAULTS = (EOFError, OSError, RuntimeError, SyntaxError, ValueError)
+_TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# What makes an image upright, by its EXIF orientation.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 # Pillow warns only above MAX_PIXELS, where the image is refused anyway.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 # Cameras write faulty EXIF tags, which change no pixel.
@@ -35,39 +51,120 @@ class BadImageError(Exception):
     """The message is the cause alone. The caller knows the file."""
 
 
-def decode(content: bytes) -> Image.Image:
-    """Decode as timm does: with Pillow, dropping alpha and ignoring the EXIF orientation."""
+class Decoding(NamedTuple):
+    """What is decided once for a whole data set. `bits` is how many bits of a 16-bit sample it uses."""
+
+    upright: bool = True
+    bits: int | None = None
+
+
+def decode(content: bytes, decoding: Decoding = Decoding()) -> Image.Image:  # noqa: B008
+    """Return the image with 8 bits a colour. As in timm, alpha is dropped."""
     try:
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        _check_size(*image.size)
+        image = _open(content)
+        turn = _turn(image) if decoding.upright else None
+        if isinstance(image, TiffImageFile):
+            _check_tiff(image, content)
         image.info.pop("transparency", None)  # it changes no colour, and makes Pillow warn
-        return _with_8_bits(image).convert("RGB")
+        rgb = _with_8_bits(image, content, decoding.bits or 16).convert("RGB")
     except UnidentifiedImageError:
+        if content.startswith(_TIFF_MARKS):
+            raise BadImageError("a TIFF that is damaged, or has more bands than grey or RGB") from None
         raise BadImageError("not a known image format" if content else "it is empty") from None
     except Image.DecompressionBombError:
         raise BadImageError(_TOO_MANY_PIXELS) from None
     except _FAULTS as error:
         raise BadImageError(error) from None
+    return rgb if turn is None else rgb.transpose(turn)
 
 
-def _with_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow keeps the high byte of 16-bit colour, but clips deep grey, turning nearly all of it white."""
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.mode in ("I", "F"):
-        raise BadImageError("its pixels are signed or of 32 bits, so black and white are unknown")
+def _open(content: bytes) -> ImageFile.ImageFile:
+    image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    _check_size(*image.size)
     return image
 
 
-def is_sideways(content: bytes) -> bool:
-    """Whether a viewer would turn or flip this image and `decode` does not. Only the header is read."""
+def _check_tiff(image: TiffImageFile, content: bytes) -> None:
+    """Pillow reads one page and drops further bands, and in scientific images those hold data."""
+    tags, bands = image.tag_v2, image.getbands()
+    count, is_deep = tags.get(ExifTags.Base.SamplesPerPixel, 1), _is_deep(image)
+    if is_deep and count > 1 and tags.get(ExifTags.Base.PlanarConfiguration) == 2:
+        raise BadImageError("its 16-bit bands are stored apart, and only interleaved ones are read")
+    if image.is_animated:
+        size = image.size
+        for page in range(1, image.n_frames):
+            image.seek(page)
+            if image.size == size:  # a smaller page is a preview
+                raise BadImageError(f"it has {image.n_frames} pages, and a model takes one grey or RGB image")
+        image.seek(0)
+    # Writers mark any fourth band as alpha, near infrared too. A true mask is all or nothing.
+    has_data_as_alpha = bands[-1] == "A" and any(_open(content).getchannel("A").histogram()[1:255])
+    if count > len(bands) or has_data_as_alpha:
+        raise BadImageError(f"it has {count} bands, and a model takes one grey or RGB image")
+
+
+def _is_deep(image: ImageFile.ImageFile) -> bool:
+    """Whether the file has 16 bits a sample. Pillow's mode shows that only for grey."""
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        return True
+    if isinstance(image, TiffImageFile):
+        return image.mode != "I" and 16 in image.tag_v2.get(ExifTags.Base.BitsPerSample, ())
+    return image.format == "PNG" and any(";16" in str(tile.args) for tile in image.tile)
+
+
+def _with_8_bits(image: ImageFile.ImageFile, content: bytes, bits: int) -> Image.Image:
+    if not _is_deep(image):
+        if image.mode in ("I", "F"):
+            raise BadImageError("its pixels are signed or of 32 bits, so black and white are unknown")
+        return image
+    if image.mode.startswith("I"):
+        samples = np.asarray(image)
+    elif bits == 16:
+        return image  # of colour, Pillow keeps the high byte
+    else:
+        samples = np.asarray(image.convert("RGB"), np.uint16) << 8 | np.asarray(_low_bytes(content))
+    return Image.fromarray(np.minimum(samples >> (bits - 8), 255).astype(np.uint8))
+
+
+def _low_bytes(content: bytes) -> Image.Image:
+    """Told the other byte order, Pillow keeps the other byte of each 16-bit colour."""
+
+    def swapped(arguments: Any) -> Any:
+        if isinstance(arguments, tuple):
+            return swapped(arguments[0]), *arguments[1:]
+        return re.sub("(?<=;16)[BLN]", lambda order: _OTHER_BYTE_ORDER[order[0]], arguments)
+
+    image = _open(content)
+    image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]
+    return image.convert("RGB")
+
+
+def bits_used(content: bytes) -> int:
+    """Return the fewest of 8, 10, 12, 14 and 16 bits that hold a 16-bit file's samples, or 0 for another."""
     try:
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        if not _is_deep(_open(content)):
+            return 0
+        high_bits = int(np.asarray(decode(content)).max()).bit_length()
+    except (*_FAULTS, BadImageError, Image.DecompressionBombError):
+        return 0
+    return 8 + high_bits + high_bits % 2
+
+
+def upright_turn(content: bytes) -> Image.Transpose | None:
+    """Return what the file's EXIF orientation asks of `decode`. Only the header is read."""
+    try:
+        return _turn(_open(content))
+    except (*_FAULTS, BadImageError, Image.DecompressionBombError):
+        return None
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    try:
         # Pillow turns a TIFF itself. PNG's own method would decode the image.
         tags = {} if image.format == "TIFF" else Image.Image.getexif(image)
-        return tags.get(ExifTags.Base.Orientation) in range(2, 9)
-    except (*_FAULTS, Image.DecompressionBombError, struct.error):
-        return False
+        return _TURNS.get(tags.get(ExifTags.Base.Orientation, 1))
+    except (*_FAULTS, struct.error):
+        return None
 
 
 def plain_jpeg_size(content: bytes) -> tuple[int, int] | None:

@@ -1,43 +1,32 @@
-"""Warn of what makes a score mislead, in data that is read without error."""
+"""Find what makes a score mislead, in data that is read without error."""
 
-import hashlib
-import logging
 import os
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dccbench.data.cache import Arrays, cached
-from dccbench.data.content_order import content_key
-from dccbench.data.decode import is_sideways
+from dccbench.data.content_order import content_key, files_stamp
 from dccbench.data.sources.names import TEST, split_named_in
 from dccbench.data.splits import EncodedSplit, Source
 from dccbench.spec.files import digest
 
-log = logging.getLogger(__name__)
-
-# What a glance reads at most: files for each of the two kinds of copy, and files of a split for their tags.
+# The files that a run reads at most, for each of the two kinds of copy.
 MAX_COMPARED_FILES = 5_000
-MAX_TAGS_READ = 1_000
+# A held-out split may have this share of training images. CIFAR-100's has 0.001.
+MAX_LEAKED_SHARE = 0.05
 _CLASSES_SHOWN = 3
 
 Numbers = NDArray[np.int64]
 
 
-@dataclass(frozen=True)
-class Contents:
-    """Equal keys mean equal images. `whole` says that no copy can lie outside `rows`."""
+class Copies(NamedTuple):
+    """What to say of exact copies. `is_leak` means that too many held-out images are training images."""
 
-    rows: Numbers
-    keys: Numbers
-    whole: bool = True
-
-
-class Tags(NamedTuple):
-    sideways: Numbers
-    read: int
+    leaked: str = ""
+    is_leak: bool = False
+    torn: str = ""
 
 
 class _Rows:
@@ -63,40 +52,41 @@ class _Rows:
         return self.files[split].encoded(index)
 
 
-def glance(source: Source, pixel_keys: Numbers | None) -> list[str]:
-    """Return the flaws that a bounded number of reads shows. `pixel_keys` covers every row, if given."""
+def find_copies(source: Source, pixel_keys: Numbers | None) -> Copies:
+    """`pixel_keys` are equal for equal images, over all splits. Without them, a bounded sample is read."""
     rows = _Rows(source)
-
-    def read() -> Arrays:
-        tagged = _spread(rows)
-        found = {"tagged": tagged, "sideways": _sideways(rows, tagged)}
-        return found | (_compare_files(rows) if pixel_keys is None else {})
-
-    stamps = [split.stamp(slice(None)) for split in rows.files]
-    found = cached("flaws", digest([stamps, hashlib.sha256(rows.labels.data).hexdigest()]), read)
-    if pixel_keys is None:
-        contents = Contents(found["rows"], found["keys"], bool(found["whole"]))
-    else:
-        contents = Contents(np.arange(len(pixel_keys)), pixel_keys)
-    return flaws(source, contents, Tags(found["sideways"], len(found["tagged"])))
+    if pixel_keys is not None:
+        return _copies(rows, np.arange(len(pixel_keys)), pixel_keys, np.ones(2))
+    if len(rows.files) < len(rows.splits):
+        return Copies()
+    found = cached("copies-across", digest(list(map(files_stamp, rows.files))), lambda: _compare_files(rows))
+    return _copies(rows, found["rows"], found["keys"], found["shares_read"])
 
 
-def flaws(source: Source, contents: Contents, tags: Tags) -> list[str]:
+def leak_refusal(copies: Copies) -> str:
+    return (
+        f"{copies.leaked}, so a score would measure memory. Remove the copies; or remove the held-out split, "
+        "and a share of the training images is held out instead."
+    )
+
+
+def flaws(source: Source, copies: Copies) -> list[str]:
     """Return one line for each kind of flaw."""
-    rows = _Rows(source)
-    lines = [_copies(rows, contents), _unscored_classes(source), *unused_splits(source), _turned(rows, tags)]
+    duplicates = "; ".join(filter(None, (copies.leaked, copies.torn)))
+    lines = [
+        duplicates and f"Exact duplicates: {duplicates}.",
+        _unscored_classes(source),
+        *unused_splits(source),
+    ]
+    if source.has_spare_test and not source.unused:
+        lines.append(
+            "The validation split is the held-out one. Only a search's final runs use the test split."
+        )
     if len(source.classes) == 1:
         lines.append(
             f"The data has one class, {source.classes[0]}, so any model that is trained on it scores 100."
         )
     return [line for line in lines if line]
-
-
-def warn_of_sideways_images(source: Source) -> None:
-    rows = _Rows(source)
-    tagged = _spread(rows)
-    if line := _turned(rows, Tags(_sideways(rows, tagged), len(tagged))):
-        log.warning("%s", line)
 
 
 def unused_splits(source: Source) -> list[str]:
@@ -109,23 +99,6 @@ def unused_splits(source: Source) -> list[str]:
     ]
 
 
-def _spread(rows: _Rows) -> Numbers:
-    """Return evenly spaced rows of each split that is stored as image files."""
-    if not rows.files:
-        return np.zeros(0, np.int64)
-    starts = (0, rows.first_held_out)[-len(rows.files) :]
-    return np.concatenate(
-        [
-            start + np.linspace(0, len(split), min(len(split), MAX_TAGS_READ), endpoint=False, dtype=np.int64)
-            for start, split in zip(starts, rows.files, strict=True)
-        ]
-    )
-
-
-def _sideways(rows: _Rows, among: Numbers) -> Numbers:
-    return among[np.array([is_sideways(rows.encoded(row)) for row in among], dtype=np.bool_)]
-
-
 def _compare_files(rows: _Rows) -> Arrays:
     """Copies have one size, so few files need reading. A leak nearly always keeps its class, too."""
     sizes = np.concatenate([split.encoded_sizes() for split in rows.files])
@@ -136,7 +109,9 @@ def _compare_files(rows: _Rows) -> Arrays:
     return {
         "rows": chosen,
         "keys": np.array([content_key(rows.encoded(row)) for row in chosen], dtype=np.int64),
-        "whole": np.array(max(map(len, suspects)) <= MAX_COMPARED_FILES),
+        "shares_read": np.array(
+            [MAX_COMPARED_FILES / max(len(found), MAX_COMPARED_FILES) for found in suspects]
+        ),
     }
 
 
@@ -153,24 +128,33 @@ def _on_several_sides(keys: Numbers, sides: Numbers) -> NDArray[np.bool_]:
     return np.isin(group, group[sides != sides[first][group]])
 
 
-def _copies(rows: _Rows, contents: Contents) -> str | None:
-    keys, labels = contents.keys, rows.labels[contents.rows]
-    held_out = contents.rows >= rows.first_held_out
-    at_least = "" if contents.whole else "at least "
+def _copies(rows: _Rows, read: Numbers, keys: Numbers, shares_read: NDArray[np.float64]) -> Copies:
+    """`shares_read` says how many of the possible copies `read` has: across the splits, and across labels."""
+    labels, held_out = rows.labels[read], read >= rows.first_held_out
 
-    def example(found: NDArray[np.bool_], sides: NDArray[np.generic]) -> str:
-        one = int(found.argmax())
+    def say(found: NDArray[np.bool_], total: int, what: str, fault: str, sides: NDArray[np.generic]) -> str:
+        if not found.any():
+            return ""
+        one, count = int(found.argmax()), int(found.sum())
         other = ((keys == keys[one]) & (sides != sides[one])).argmax()
-        return f"such as {rows.where(contents.rows[one])} = {rows.where(contents.rows[other])}"
+        percent = np.format_float_positional(100 * count / total, precision=2, fractional=False, trim="-")
+        return (
+            f"{'at least ' * bool(shares_read.min() < 1)}{count:,} of {total:,} {what} ({percent}%) {fault}, "
+            f"such as {rows.where(read[one])} = {rows.where(read[other])}"
+        )
 
-    parts = []
-    if (leaked := held_out & np.isin(keys, keys[~held_out])).any():
-        share = _share(int(leaked.sum()), len(rows.splits[-1]), "held-out images")
-        parts.append(f"{at_least}{share} are also training images, {example(leaked, held_out)}")
-    if (torn := _on_several_sides(keys, labels)).any():
-        share = _share(int(torn.sum()), len(rows.labels), "images")
-        parts.append(f"{at_least}{share} have a copy under another label, {example(torn, labels)}")
-    return f"Exact duplicates: {'; '.join(parts)}." if parts else None
+    leaked, count = held_out & np.isin(keys, keys[~held_out]), len(rows.splits[-1])
+    return Copies(
+        say(leaked, count, "held-out images", "are also training images", held_out),
+        bool(leaked.sum() / shares_read[0] > MAX_LEAKED_SHARE * count),
+        say(
+            _on_several_sides(keys, labels),
+            len(rows.labels),
+            "images",
+            "have a copy under another label",
+            labels,
+        ),
+    )
 
 
 def _unscored_classes(source: Source) -> str | None:
@@ -181,19 +165,3 @@ def _unscored_classes(source: Source) -> str | None:
         return None
     shown = ", ".join(names[:_CLASSES_SHOWN]) + ", …" * (len(names) > _CLASSES_SHOWN)
     return f"No held-out image, and so no score, for {len(names):,} of {len(counts):,} classes: {shown}."
-
-
-def _turned(rows: _Rows, tags: Tags) -> str | None:
-    if not len(tags.sideways):
-        return None
-    what = "images" if tags.read == len(rows.labels) else "sampled images"
-    return (
-        f"{_share(len(tags.sideways), tags.read, what)} are stored sideways or flipped, with an EXIF "
-        f"orientation tag, such as {rows.where(tags.sideways[0])}. As in timm, the model sees them as "
-        "stored. `mogrify -auto-orient` turns files upright."
-    )
-
-
-def _share(count: int, total: int, what: str) -> str:
-    percent = np.format_float_positional(100 * count / total, precision=2, fractional=False, trim="-")
-    return f"{count:,} of {total:,} {what} ({percent}%)"

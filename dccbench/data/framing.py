@@ -12,11 +12,15 @@ from PIL import Image
 from torch import Tensor
 
 from dccbench.data.crops import random_box
-from dccbench.data.decode import BadImageError, decode_jpeg, plain_jpeg_size
+from dccbench.data.decode import BadImageError, decode_jpeg, plain_jpeg_size, upright_turn
 from dccbench.data.splits import EncodedSplit, Split
 
 # The factors by which libjpeg shrinks an image for less than the cost of decoding it whole.
 _JPEG_REDUCTIONS = (8, 4, 2)
+_QUARTER_TURNS = (
+    *(Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270),
+    *(Image.Transpose.TRANSPOSE, Image.Transpose.TRANSVERSE),
+)
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ def random_resized_crop(
     if isinstance(split, EncodedSplit):
         content = split.encoded(index)
         try:
-            crop = _crop_jpeg(content, size, min_area, uniform)
+            crop = _crop_jpeg(content, split.decoding.upright, size, min_area, uniform)
         except BadImageError as cause:
             raise split.unreadable(index, cause) from None
         if crop is None:
@@ -79,18 +83,21 @@ def _crop_image(image: Image.Image, min_area: float, uniform: NDArray[np.float64
 
 
 def _crop_jpeg(
-    content: bytes, size: int, min_area: float, uniform: NDArray[np.float64]
+    content: bytes, upright: bool, size: int, min_area: float, uniform: NDArray[np.float64]
 ) -> NDArray[np.uint8] | None:
     """Decode at the lowest resolution that leaves the box at least `size` each way."""
     if (full_size := plain_jpeg_size(content)) is None:
         return None
-    width, height = full_size
+    turn = upright_turn(content) if upright else None
+    width, height = full_size[::-1] if turn in _QUARTER_TURNS else full_size
     left, top, right, bottom = random_box(width, height, min_area, uniform)
     short_side = min(right - left, bottom - top)
     reduction = next((factor for factor in _JPEG_REDUCTIONS if short_side >= factor * size), 1)
-    pixels = decode_jpeg(content, -(-width // reduction), -(-height // reduction))
+    pixels = decode_jpeg(content, *(-(-side // reduction) for side in full_size))
     if pixels is None:
         return None
+    if turn is not None:
+        pixels = np.array(Image.fromarray(pixels).transpose(turn))
     down, across = pixels.shape[0] / height, pixels.shape[1] / width
     rows = slice(int(top * down), max(round(bottom * down), int(top * down) + 1))
     columns = slice(int(left * across), max(round(right * across), int(left * across) + 1))

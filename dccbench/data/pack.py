@@ -18,7 +18,9 @@ from PIL import Image
 
 from dccbench.data.check import WINDOW_IMAGES, OnProgress
 from dccbench.data.classes import standard_names
+from dccbench.data.content_order import decoding_marks
 from dccbench.data.dataset import open_source
+from dccbench.data.decode import bits_used, upright_turn
 from dccbench.data.flaws import unused_splits
 from dccbench.data.sources.names import TEST, is_stray
 from dccbench.data.sources.packed import MANIFEST, SCHEMA, UNFINISHED, Manifest, Shard, shard_path
@@ -76,7 +78,9 @@ def pack(location: str, out: Path, short_side: int | None, workers: int, on_prog
 def _spare_test(location: str, source: Source) -> dict[str, Split]:
     """Only a search needs it, so the rest is worth packing without it."""
     try:
-        return {TEST: open_source(location, test=True).held_out} if source.has_spare_test else {}
+        if not source.has_spare_test:
+            return {}
+        return {TEST: open_source(location, test=True).held_out.decoded_as(source.held_out.decoding)}
     except InputError as error:
         log.warning("The test split is left out of the pack. %s", error)
         return {}
@@ -93,6 +97,7 @@ def _check_target(location: str, out: Path) -> None:
 
 
 def _jobs(out: Path, name: str, split: Split, short_side: int | None) -> Iterator[_Job]:
+    marks = decoding_marks(split) if short_side else []
     for number, start in enumerate(range(0, len(split), SHARD_IMAGES)):
         rows = slice(start, start + SHARD_IMAGES)
         content = hashlib.sha256(split.labels[rows].tobytes())
@@ -100,7 +105,7 @@ def _jobs(out: Path, name: str, split: Split, short_side: int | None) -> Iterato
             content.update(split.stamp(rows).encode())
         elif isinstance(split, DecodedSplit):
             content.update(split.pixels[rows].tobytes())
-        stamp = digest([content.hexdigest(), short_side])
+        stamp = digest([content.hexdigest(), short_side, *marks])
         yield _Job(shard_path(out, name, number), split, range(len(split))[rows], stamp)
 
 
@@ -200,7 +205,8 @@ def _file_to_store(split: Split, short_side: int | None, index: int) -> bytes:
         smaller = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
         jpeg: bytes = simplejpeg.encode_jpeg(smaller, JPEG_QUALITY, colorsubsampling="420")
         return jpeg
-    if content is None:
+    # Beside resized images, a small one must not depend on how the pack is then decoded.
+    if content is None or (short_side and (bits_used(content) or upright_turn(content) is not None)):
         lossless = io.BytesIO()
         image.save(lossless, "PNG")
         return lossless.getvalue()
@@ -221,4 +227,5 @@ def _manifest(source: Source, jobs: dict[str, list[_Job]], short_side: int | Non
         test_stamp=_stamp((), jobs[TEST]) if TEST in jobs else None,
         classes=source.classes,
         stored_order=source.stored_order,
+        only_split=source.only_split,
     )

@@ -3,21 +3,30 @@
 import copy
 import hashlib
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from dccbench.data.decode import MAX_FILE_BYTES, BadImageError, decode
+from dccbench.data.decode import MAX_FILE_BYTES, BadImageError, Decoding, decode
 from dccbench.errors import InputError
 from dccbench.spec.files import digest
+
+# The most of a format that is read in stored order that is worth reading for any other order.
+MAX_SEQUENTIAL_BYTES = 2**30
+
+# Data that came with no held-out split: a training split alone, or images of no named split.
+OnlySplit = Literal["train", "unnamed"]
 
 
 class Split(ABC):
     labels: NDArray[np.int64]
+    decoding = Decoding()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -38,6 +47,11 @@ class Split(ABC):
         """Return the same images, with each label `n` replaced by `new_labels[n]`."""
         other = copy.copy(self)
         other.labels = new_labels[self.labels]
+        return other
+
+    def decoded_as(self, decoding: Decoding) -> Self:
+        other = copy.copy(self)
+        other.decoding = decoding
         return other
 
 
@@ -81,12 +95,19 @@ class EncodedSplit(Split):
     def with_random_access(self) -> "EncodedSplit":
         return self
 
+    def sample(self, most: int) -> Iterator[bytes]:
+        """Yield evenly spaced files; or the first ones, where that would read gigabytes."""
+        step = 1 if self.sequential_bytes > MAX_SEQUENTIAL_BYTES else -(-len(self) // most)
+        for index in range(0, len(self), step)[:most]:
+            with suppress(InputError):  # whatever needs this image says what is wrong with it
+                yield self.encoded(index)
+
     def image(self, index: int) -> Image.Image:
         return self.decode(index, self.encoded(index))
 
     def decode(self, index: int, content: bytes) -> Image.Image:
         try:
-            return decode(content)
+            return decode(content, self.decoding)
         except BadImageError as cause:
             raise self.unreadable(index, cause) from None
 
@@ -101,7 +122,13 @@ class EncodedSplit(Split):
 class _Subset(EncodedSplit):
     def __init__(self, stored: EncodedSplit, order: NDArray[np.int64]) -> None:
         self._stored, self._order = stored, order
-        self.labels = stored.labels[order]
+        self.labels, self.decoding = stored.labels[order], stored.decoding
+        self.sequential_bytes = stored.sequential_bytes
+
+    def with_random_access(self) -> "_Subset":
+        other = copy.copy(self)
+        other._stored, other.sequential_bytes = self._stored.with_random_access(), 0
+        return other
 
     def encoded(self, index: int) -> bytes:
         return self._stored.encoded(int(self._order[index]))
@@ -133,6 +160,7 @@ class Source:
     a class that `classes` drops for having no training image. It is None where the files hold no numbers.
     `unused` has the folder, or the first shard, of each labelled split that is neither of the two.
     `has_spare_test` says that the held-out split is a validation split, with a labelled test split beside it.
+    With `only_split`, `held_out` has every image, until `dataset.divided` leaves it `held_out_share` of them.
     """
 
     layout: str
@@ -143,7 +171,13 @@ class Source:
     stored_order: tuple[str, ...] | None = None
     unused: tuple[Path, ...] = ()
     has_spare_test: bool = False
+    only_split: OnlySplit | None = None
+    held_out_share: float | None = None
 
     @property
     def splits(self) -> dict[str, Split]:
         return ({} if self.train is None else {"train": self.train}) | {"held-out": self.held_out}
+
+    def with_each_split(self, change: Callable[[Split], Split]) -> Self:
+        train = None if self.train is None else change(self.train)
+        return replace(self, train=train, held_out=change(self.held_out))

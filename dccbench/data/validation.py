@@ -5,10 +5,17 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dccbench.data.content_order import OrderedSplit, copy_keys, in_content_order
-from dccbench.data.dataset import Dataset, as_dataset, describe, naming_files, open_source, training_split
+from dccbench.data.content_order import OrderedSplit, set_aside
+from dccbench.data.dataset import (
+    Dataset,
+    as_dataset,
+    describe,
+    naming_files,
+    open_for_training,
+    open_source,
+    ordered_train,
+)
 from dccbench.data.splits import EncodedSplit, Source
 from dccbench.errors import InputError
 from dccbench.spec.files import digest
@@ -17,28 +24,23 @@ from dccbench.spec.run import DataSpec
 
 def open_for_search(location: str, share: float) -> tuple[Dataset, Dataset]:
     """Return what the trials use, and what the final runs use."""
-    source = open_source(location)
-    train = _ordered_train(location, source)
+    source = open_for_training(location)
+    train = ordered_train(location, source)
     if source.has_spare_test:
-        return _with_own_validation(location, source, train), _with_test(location, train)
+        return _with_own_validation(location, source, train), _with_test(location, source, train)
     return _carved(location, source, train, share), as_dataset(location, source, train)
 
 
 def reopen(location: str, spec: DataSpec) -> Dataset:
     """Open the splits that `spec` describes. The caller compares the fingerprints."""
+    source = open_for_training(location)
     if spec.scored_on_test:
-        return _with_test(location)
-    source = open_source(location)
+        return _with_test(location, source)
     if spec.validation is None:
         return as_dataset(location, source)
     if spec.validation == "own":
         return _with_own_validation(location, source)
-    return _carved(location, source, _ordered_train(location, source), spec.validation)
-
-
-def _ordered_train(location: str, source: Source) -> OrderedSplit:
-    with naming_files(location):
-        return in_content_order(training_split(location, source))
+    return _carved(location, source, ordered_train(location, source), spec.validation)
 
 
 def _with_own_validation(location: str, source: Source, train: OrderedSplit | None = None) -> Dataset:
@@ -48,15 +50,18 @@ def _with_own_validation(location: str, source: Source, train: OrderedSplit | No
     return replace(dataset, spec=dataset.spec.model_copy(update=changes))
 
 
-def _with_test(location: str, train: OrderedSplit | None = None) -> Dataset:
-    dataset = as_dataset(location, replace(open_source(location, test=True), unused=()), train)
+def _with_test(location: str, usual: Source, train: OrderedSplit | None = None) -> Dataset:
+    """The training split is the trials' own, so the test images are decoded as theirs are."""
+    source = open_source(location, test=True)
+    source = source.with_each_split(lambda split: split.decoded_as(usual.held_out.decoding))
+    dataset = as_dataset(location, replace(source, unused=()), train)
     return replace(dataset, spec=dataset.spec.model_copy(update={"scored_on_test": True}))
 
 
 def _carved(location: str, source: Source, train: OrderedSplit, share: float) -> Dataset:
     _check_share(location, share, len(train.split), len(source.classes))
     with naming_files(location):
-        aside = _set_aside(train.split.labels, copy_keys(train.split), share)
+        aside = set_aside(train, share)
     if not aside.any():
         raise InputError(
             f"{location}: its training images have too many exact copies to set any aside for validation. "
@@ -70,9 +75,10 @@ def _carved(location: str, source: Source, train: OrderedSplit, share: float) ->
         int(split.encoded_sizes().sum()) if isinstance(split, EncodedSplit) else None
         for split in (rest, validation)
     )
-    carved = replace(source, train=rest, held_out=validation)
+    carved = replace(source, train=rest, held_out=validation.decoded_as(source.held_out.decoding))
     spec = describe(location, carved, fingerprint, rest_bytes, validation_bytes)
-    return Dataset(spec.model_copy(update={"validation": share}), rest, validation)
+    changes = {"validation": share, "train_fingerprint": train.fingerprint}
+    return Dataset(spec.model_copy(update=changes), rest, validation)
 
 
 def _check_share(location: str, share: float, images: int, classes: int) -> None:
@@ -85,25 +91,3 @@ def _check_share(location: str, share: float, images: int, classes: int) -> None
         f"validation = {share:g} sets aside {aside:,} of the {images:,} training images in {location}, "
         f"but each side needs an image for each of the {classes:,} classes. {fix}"
     )
-
-
-def _set_aside(labels: NDArray[np.int64], keys: NDArray[np.int64], share: float) -> NDArray[np.bool_]:
-    """Mark each class's share of images that are in content order. Changing the choice renames trials.
-
-    Copies stay on one side. Those under several labels stay in training, as does an image of each class.
-    """
-    counts = np.bincount(labels)
-    # Rounding the running total keeps the whole, and each class, within one image of its share.
-    quotas = np.diff(np.rint(share * counts.cumsum()).astype(np.int64), prepend=0)
-    room = np.minimum(quotas, counts - 1).tolist()
-    _, first, group, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-    candidates = np.setdiff1d(np.arange(len(first)), group[labels != labels[first][group]])
-    # Files are ordered by size, so they need shuffling. NumPy keeps this stream the same in every version.
-    lots = np.random.PCG64(0).random_raw(len(labels))
-    candidates = candidates[np.argsort(lots[first[candidates]], kind="stable")]
-    chosen = np.zeros(len(first), np.bool_)
-    for one, label, size in np.stack([candidates, labels[first[candidates]], sizes[candidates]], 1).tolist():
-        if size <= room[label]:
-            room[label] -= size
-            chosen[one] = True
-    return chosen[group]

@@ -52,21 +52,30 @@ def test_check_lists_every_bad_file_with_progress(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def flawed(tmp_path_factory):
-    """A study on leaky data with odd names. Returns the data, the output folder and what was said."""
+    """A study on odd names, one never held out. Returns the data, the output folder and what was said."""
     root, pictures = tmp_path_factory.mktemp("flawed"), made_up((LATIN1, "couch", "crab", "crocodile"))
-    data = layouts.folders(root / LATIN1, Pictures(pictures.train, pictures.train[:4]))
+    data = layouts.folders(root / LATIN1, Pictures(pictures.train, pictures.val[:3]))
     budget = ("--set", "steps=1", "--set", "warmup_steps=0", "--set", "batch_size=4", "--seeds", "0,1")
     return data, root / "out", succeed("run", TINY, "--data", data, "--out", root / "out", *budget).err
 
 
 @pytest.mark.slow
-def test_check_and_run_warn_of_a_leak_once(flawed):
+def test_check_and_run_warn_of_a_flaw_once(flawed):
     data, _, said = flawed
     checked = succeed("data", "check", data, "--json")
     assert checked.err == f"Warning: {json.loads(checked.out)['warnings'][0]}\n"
-    line = "Warning: Exact duplicates: 4 of 4 held-out images (100%) are also training images"
+    line = "Warning: No held-out image, and so no score, for 1 of 4 classes"
     assert checked.err.startswith(line)
     assert said.count(line) == 1
+
+
+def test_check_and_run_refuse_a_leak(tmp_path):
+    data = layouts.folders(tmp_path / "data", Pictures(made_up().train, made_up().train[:4]))
+    run = ("run", TINY, "--data", data, "--out", tmp_path / "out", "--set", "batch_size=4")
+    for command in (("data", "check", data), run):
+        assert "4 of 4 held-out images (100%) are also training images" in refused(*command)
+    shutil.rmtree(data / "val")
+    assert "2 images, 20% of each class" in succeed("data", "check", data).out
 
 
 @pytest.mark.slow

@@ -89,7 +89,7 @@ def test_one_file_of_a_data_set_leads_to_its_folder(tmp_path, layout, part):
 
 
 def test_splits_under_other_names_are_not_taken_for_classes(tmp_path):
-    root = layouts.metadata_csv(tmp_path, made_up())
+    root = layouts.folders(tmp_path, made_up())
     names = {"train": "Training", "val": "test_images"}
     for name, other in names.items():
         (root / name).rename(root / other)

@@ -168,11 +168,12 @@ def test_a_link_in_a_tar_is_not_followed_or_dropped(tmp_path):
 
 def test_an_unlabelled_split_is_refused(tmp_path):
     root = layouts.parquet(tmp_path / "parquet", made_up())
-    for file in root.glob("data/validation*"):
+    for file in [*root.glob("data/validation*"), *root.glob("data/train*")]:
         file.unlink()
     assert "test-00000-of-00001.parquet, row 0: the label -1" in refusal(root)
     root = layouts.tiny_imagenet(tmp_path / "tiny", made_up())
     shutil.rmtree(root / "val")
+    shutil.rmtree(root / "train")
     assert "test: has no class folders, so no labels" in refusal(root)
 
 
@@ -182,7 +183,7 @@ def test_parquet_too_large_to_train_from_can_still_be_scored_and_packed(tmp_path
     root = layouts.parquet(tmp_path / "parquet", made_up())
     fingerprint = open_dataset(str(root)).spec.fingerprint
     monkeypatch.setattr("dccbench.data.sources.parquet.MAX_MEMORY_BYTES", 0)
-    monkeypatch.setattr("dccbench.data.dataset.MAX_DECODED_BYTES", 0)
+    monkeypatch.setattr("dccbench.data.dataset.MAX_SEQUENTIAL_BYTES", 0)
     assert "dccbench data pack" in refusal(root)
     held_out = open_held_out(str(root)).held_out
     assert {held_out.encoded(index) for index in range(6)} == {content for _, content in made_up().val}

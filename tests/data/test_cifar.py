@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dccbench.data.dataset import open_dataset
-from dccbench.data.flaws import glance
+from dccbench.data.flaws import find_copies, flaws
 from dccbench.data.splits import DecodedSplit
 from dccbench.errors import InputError
 from dccbench.spec.paper import load_paper
@@ -108,7 +108,9 @@ def test_all_of_cifar100_is_the_standard_set_as_parquet_and_as_an_archive(tmp_pa
     standard = load_paper().protocols["cifar100"].data
     real = open_dataset(str(SHARED / "data" / "cifar100"))
     assert standard.matches(real.spec)
-    (duplicates,) = glance(real.source, real.pixel_keys)
+    copies = find_copies(real.source, real.pixel_keys)
+    (duplicates,) = flaws(real.source, copies)
+    assert not copies.is_leak
     assert "10 of 10,000 held-out images (0.1%)" in duplicates
     assert "34 of 60,000 images" in duplicates
     files = cifar100_files(real.train, real.held_out, real.spec.classes, binary=False)

@@ -1,21 +1,21 @@
 """Data that reads without error, and would give a score that misleads."""
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from dccbench.data.check import check
-from dccbench.data.dataset import open_dataset, open_held_out, warn_of_flaws
-from dccbench.data.decode import decode, is_sideways
-from dccbench.data.flaws import glance
+from dccbench.data.dataset import open_dataset, open_held_out
+from dccbench.data.decode import decode
+from dccbench.data.flaws import find_copies, flaws
 from dccbench.data.sources.folders import FolderSplit
+from dccbench.errors import InputError
+from dccbench.study.leaks import check_data
 from tests.data import layouts
 from tests.data.layouts import IDS, Pictures, encode, made_up, picture, write
 
 
 def seen_by_run(root):
     dataset = open_dataset(str(root))
-    return glance(dataset.source, dataset.pixel_keys)
+    return flaws(dataset.source, find_copies(dataset.source, dataset.pixel_keys))
 
 
 def seen_by_check(root):
@@ -30,12 +30,6 @@ def seen_by_both(root):
 
 def of_one_size(count, first=0):
     return [(IDS[n % 3], encode(picture(n), "BMP")) for n in range(first, first + count)]
-
-
-def tagged(orientation, kind="JPEG"):
-    tags = Image.Exif()
-    tags[0x0112] = orientation
-    return encode(picture(99), kind, exif=tags)
 
 
 @pytest.mark.parametrize("layout", layouts.IMAGENET_LAYOUTS + layouts.TEXT_LAYOUTS)
@@ -79,14 +73,13 @@ def test_a_run_reads_a_bounded_sample_and_only_once(tmp_path, monkeypatch):
     dataset = open_dataset(str(layouts.folders(tmp_path, Pictures(pictures.train, pictures.train[:60]))))
     monkeypatch.setattr("dccbench.data.cache.MIN_ROWS", 0)
     monkeypatch.setattr("dccbench.data.flaws.MAX_COMPARED_FILES", 12)
-    monkeypatch.setattr("dccbench.data.flaws.MAX_TAGS_READ", 3)
     reads, encoded = [], FolderSplit.encoded
     monkeypatch.setattr(FolderSplit, "encoded", lambda *place: reads.append(place) or encoded(*place))
-    (line,) = glance(dataset.source, None)
-    assert line.startswith("Exact duplicates: at least ")
+    copies = find_copies(dataset.source, None)
+    assert copies.leaked.startswith("at least ")
     count = len(reads)
-    assert 0 < count <= 2 * 12 + 2 * 3
-    assert (glance(dataset.source, None), len(reads)) == ([line], count)
+    assert 0 < count <= 2 * 12
+    assert (find_copies(dataset.source, None), len(reads)) == (copies, count)
 
 
 @pytest.mark.parametrize("layout", [layouts.folders, layouts.parquet, *layouts.TEXT_LAYOUTS])
@@ -109,28 +102,23 @@ def test_an_unused_test_split_is_named_and_can_be_scored_as_advised(tmp_path, la
     assert len(open_held_out(str(test)).held_out) == 4
 
 
-def test_a_sideways_photograph_is_named_and_read_as_stored(tmp_path, caplog):
-    pictures = made_up()
-    pictures.val.append((IDS[0], tagged(6)))
-    (line,) = seen_by_both(root := layouts.folders(tmp_path, pictures))
-    assert line.startswith("1 of 19 images (5.3%) are stored sideways")
-    assert f"such as val/{IDS[0]}/6.JPEG" in line
-    warn_of_flaws(open_dataset(str(root)))
-    held_out = open_held_out(str(root)).held_out
-    assert [message[:14] for message in caplog.messages] == ["1 of 19 images", "1 of 7 images "]
-    assert decode(encode(picture(99))).tobytes() in [held_out.image(index).tobytes() for index in range(7)]
+@pytest.mark.parametrize("one_size", [True, False])
+def test_a_held_out_split_with_many_training_images_is_refused(tmp_path, one_size):
+    rows = of_one_size(70) if one_size else made_up(train=70).train
+    few, many = (
+        open_dataset(str(layouts.folders(tmp_path / str(copies), Pictures(rows[:30], rows[30 - copies :]))))
+        for copies in (2, 3)
+    )
+    check_data(few, None, [])
+    with pytest.raises(
+        InputError, match=r"3 of 43 held-out images \(7%\) are also training.*Remove the copies"
+    ):
+        check_data(many, None, [])
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
-@pytest.mark.parametrize("orientation", [0, 1, 2, 3, 8])
-def test_an_image_is_sideways_when_its_tag_is_set_and_not_applied(kind, orientation):
-    content = tagged(orientation, kind)
-    as_stored = np.array_equal(decode(content), decode(tagged(1, kind)))
-    assert is_sideways(content) == (orientation > 1 and as_stored)
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("tags", [b"Exif\0\0", b"Exif\0\0junk" * 9, b"Exif\0\0II*\0\x08\0\0\0\xff\xff"])
-@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
-def test_faulty_tags_are_no_error(tags, kind):
-    assert not is_sideways(encode(picture(0), kind, exif=tags))
+def test_a_leak_is_judged_from_a_sample_of_a_large_set(tmp_path, monkeypatch):
+    monkeypatch.setattr("dccbench.data.flaws.MAX_COMPARED_FILES", 4)
+    rows = [(IDS[n % 3], encode(picture(0, 8 + 4 * n, 8), "BMP")) for n in range(100)]
+    dataset = open_dataset(str(layouts.folders(tmp_path, Pictures(rows, rows))))
+    with pytest.raises(InputError, match="at least 2 of 100 held-out images"):
+        check_data(dataset, None, [])

@@ -93,8 +93,6 @@ def test_a_bare_folder_of_classes_is_a_held_out_split(tmp_path, classes, given):
     source = open_held_out(str(tmp_path / given))
     assert sorted(source.classes) == sorted(classes)
     assert sorted(contents(source.held_out)) == expected(pictures.val, source.classes)
-    with pytest.raises(InputError, match="has no train split"):
-        open_dataset(str(tmp_path / given))
 
 
 @pytest.mark.parametrize("layout", [layouts.metadata_csv, layouts.saved_to_disk])

@@ -6,9 +6,11 @@ import re
 import pyarrow as pa
 import pytest
 
-from dccbench.data.dataset import open_dataset, open_source, warn_of_flaws
+from dccbench.data.dataset import open_dataset, open_source
+from dccbench.data.pack import pack
 from dccbench.data.sources.columns import find_columns
 from dccbench.errors import InputError
+from dccbench.study.leaks import check_data
 from tests.data import layouts
 from tests.data.layouts import made_up, write
 
@@ -44,7 +46,7 @@ def test_any_usual_csv_reads_the_same(tmp_path, file, resave, caplog):
 @pytest.mark.parametrize(
     ("resave", "message"),
     [
-        (lambda text: text.replace("label", "caption"), "has no header with the columns file_name and label"),
+        (lambda text: text.replace("label", "caption"), "has the columns file_name, caption. Name the one"),
         (lambda text: text.replace("\n3.JPEG,pear", ""), "gives it no label.*the file_name 3.JPEG"),
         (lambda text: text.replace("\n3.JPEG,pear", "\n3.JPEG"), "gives it no label"),
         (lambda text: text + "3.JPEG,fig", "line 14: 3.JPEG is 'fig' here and 'pear' above"),
@@ -69,11 +71,64 @@ def test_a_faulty_json_line_is_named(tmp_path, line):
         open_dataset(str(tmp_path))
 
 
-def test_an_absent_image_and_a_second_spelling_are_reported(tmp_path, file, caplog):
-    write(file, file.read_text().replace("\n3.JPEG,pear", "\n3.JPEG,Pear") + "gone.JPEG,fig")
+def test_an_absent_image_is_reported_and_a_second_spelling_refused(tmp_path, file, caplog):
+    write(file, file.read_text() + "gone.JPEG,fig")
     assert len(open_dataset(str(tmp_path)).train) == 12
     assert "lists 1 images that are not there" in caplog.text
-    assert "'Pear' and 'pear' count as two classes" in caplog.text
+    write(file, file.read_text().replace("\n3.JPEG,pear", "\n3.JPEG,Pear"))
+    with pytest.raises(InputError, match="'Pear' and 'pear' differ only in their capitals"):
+        open_dataset(str(tmp_path))
+    assert open_source(str(layouts.metadata_csv(tmp_path / "letters", made_up("Aa")))).classes == ("A", "a")
+
+
+LOOK_ALIKES = ["é\xa0b", "é\u202fb", "é  b", "é\u3000b", "\u200bé b", "é b\u2060", "e\u0301 b", "é\u2800b"]
+
+
+@pytest.mark.parametrize("layout", [layouts.folders, *layouts.TEXT_LAYOUTS])
+def test_labels_that_look_alike_are_one_class(tmp_path, layout):
+    clean = made_up(("é b", "é a"), train=16, val=16)
+    odd = layouts.Pictures(
+        *(
+            [(LOOK_ALIKES[n // 2] if name == "é b" else name, file) for n, (name, file) in enumerate(rows)]
+            for rows in (clean.train, clean.val)
+        )
+    )
+    odd.train = odd.train[:8] + clean.train[8:]
+    found, right = (
+        open_dataset(str(layout(tmp_path / name, each))) for name, each in (("odd", odd), ("clean", clean))
+    )
+    assert (found.spec.classes, found.spec.fingerprint) == (("é a", "é b"), right.spec.fingerprint)
+
+
+def test_look_alikes_are_joined_among_numbers_shards_and_older_packs(tmp_path, monkeypatch):
+    assert open_source(str(layouts.metadata_csv(tmp_path / "a", made_up(("0", "1", "\u200b1"))))).classes == (
+        "0",
+        "1",
+    )
+    names = ("owl", "red fox", "red\xa0fox")
+    members = [
+        (f"{n}.{kind}", part)
+        for n, (name, file) in enumerate(made_up(names).val)
+        for kind, part in (("cls", name.encode()), ("jpg", file))
+    ]
+    write(tmp_path / "b" / "val.tar", layouts.tar_bytes(members))
+    assert open_source(str(tmp_path / "b")).classes == names[:2]
+    with monkeypatch.context() as patch:
+        patch.setattr("dccbench.data.classes.plain", str)
+        pack(
+            str(layouts.metadata_csv(tmp_path / "c", made_up(names))),
+            tmp_path / "pack",
+            None,
+            1,
+            lambda *_: None,
+        )
+        assert open_source(str(tmp_path / "pack")).classes == names
+    assert open_source(str(tmp_path / "pack")).classes == names[:2]
+
+
+def test_a_name_with_one_spelling_keeps_its_place_in_the_order(tmp_path):
+    names = ("red hen", "red\xa0fox")
+    assert open_source(str(layouts.metadata_csv(tmp_path, made_up(names)))).classes == names
 
 
 @pytest.mark.parametrize("layout", layouts.TEXT_LAYOUTS)
@@ -115,7 +170,7 @@ def test_the_images_folder_may_have_any_name_and_the_path_any_spelling(tmp_path,
 
 
 def test_data_with_one_class_is_warned_of(tmp_path, caplog):
-    warn_of_flaws(open_dataset(str(layouts.folders(tmp_path, made_up(["imgs"])))))
+    check_data(open_dataset(str(layouts.folders(tmp_path, made_up(["imgs"])))), None, [])
     assert "one class, imgs" in caplog.text
 
 

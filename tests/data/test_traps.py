@@ -30,9 +30,8 @@ def test_with_train_and_test_only_test_is_scored(tmp_path):
 
 @pytest.mark.parametrize("opener", [open_dataset, open_held_out])
 def test_the_root_is_never_scored(tmp_path, opener):
-    layouts.folders(tmp_path, Pictures(made_up().train, []))
-    with pytest.raises(InputError, match="has no held-out split"):
-        opener(str(tmp_path))
+    layouts.folders(tmp_path, Pictures(made_up(train=15).train, []))
+    assert len(opener(str(tmp_path)).held_out) == 3
     with pytest.raises(InputError, match="has no train or val folder"):
         opener(str(tmp_path / "train"))
 

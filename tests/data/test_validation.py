@@ -7,11 +7,16 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from dccbench.data.dataset import open_dataset, warn_of_flaws
+from dccbench.data.dataset import open_dataset
 from dccbench.data.pack import pack
 from dccbench.data.validation import open_for_search, reopen
 from dccbench.errors import InputError
 from dccbench.records.folder import read_runs
+from dccbench.spec.model import ModelSpec
+from dccbench.spec.run import PretrainedSpec, RunSpec
+from dccbench.spec.suite import load_suite
+from dccbench.study.init import Init
+from dccbench.study.leaks import check_data
 from tests.data import layouts
 from tests.data.layouts import IDS, Pictures, encode, made_up, picture, write
 from tests.data.test_layouts import assert_same, contents, expected
@@ -126,11 +131,57 @@ def test_with_three_splits_trials_get_validation_and_final_runs_get_test(tmp_pat
     assert contents(trial.held_out) == contents(usual.held_out)
     assert sorted(contents(final.held_out)) == expected(TEST, IDS)
     assert len({dataset.spec.fingerprint for dataset in (trial, final, usual)}) == 3
-    warn_of_flaws(final)
+    check_data(final, trial, [])
     assert "not used" not in caplog.text
     for ours, from_pack in zip((trial, final), search(packed(root, tmp_path / "pack")), strict=True):
         assert_same(from_pack, ours)
     assert search(three_splits(tmp_path / "again", layout, TEST[:6]))[0].spec == trial.spec
+
+
+@pytest.mark.parametrize(
+    ("validation", "message"), [(TEST, "are test images"), (PICTURES.train[:6], "are training images")]
+)
+def test_a_validation_split_that_repeats_another_is_refused(tmp_path, validation, message):
+    layouts.folders(tmp_path, Pictures(PICTURES.train, validation))
+    trial, final = search(layouts.folders(tmp_path, Pictures([], TEST), "test"))
+    with pytest.raises(InputError, match=f"{message}.*Remove the validation split"):
+        check_data(final, trial, [])
+    shutil.rmtree(tmp_path / "val")
+    trial, final = search(tmp_path)
+    check_data(final, trial, [])
+
+
+def test_starting_weights_must_not_have_trained_on_the_validation_images(tmp_path):
+    def data(name, pictures):
+        return open_dataset(str(layouts.folders(tmp_path / name, pictures))).spec
+
+    def run(on, init=None):
+        model = ModelSpec(name="net", label="", architecture="gfnet")
+        return RunSpec(suite="", model=model, seed=0, budget=load_suite("demo").budget, data=on, init=init)
+
+    def is_refused(start, searched):
+        try:
+            check_data(searched[1], searched[0], [Init(start, tmp_path, None)])
+        except InputError as error:
+            return "was trained on the images" in str(error)
+        return False
+
+    pictures = made_up("abc", train=60)
+    own = Pictures(pictures.train[:30], pictures.val)
+    searched = trial, final = search(layouts.folders(tmp_path / "own", own))
+    alike = data("alike", Pictures(pictures.train[30:], pictures.val))
+    published = PretrainedSpec(source="timm", name="net.in1k", sha256="")
+    seen = [
+        run(final.spec),
+        run(data("other test split", Pictures(own.train, own.val[:3]))),
+        run(final.spec.model_copy(update={"train_fingerprint": None})),
+        run(search(tmp_path / "own", 0.5)[0].spec),
+        run(alike, init=run(final.spec)),
+    ]
+    assert [is_refused(start, searched) for start in seen] == [True] * 5
+    assert [is_refused(start, searched) for start in (run(alike), run(trial.spec), published)] == [False] * 3
+    assert is_refused(published, search(layouts.folders(tmp_path / "imagenet", PICTURES)))
+    assert not is_refused(published, search(three_splits(tmp_path, layouts.folders)))
 
 
 def test_a_test_split_without_labels_is_passed_over(tmp_path):

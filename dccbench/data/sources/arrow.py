@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dccbench.data.sources.columns import Labels, find_columns, open_tables
 from dccbench.data.sources.ranges import RangeSplit, locate_values
-from dccbench.data.sources.shards import by_split, damaged_shard
+from dccbench.data.sources.shards import damaged_shard
 from dccbench.data.splits import Source, Wanted
 from dccbench.errors import one_line
 
@@ -21,8 +21,8 @@ _END_MARK = b"\xff\xff\xff\xff\0\0\0\0"
 
 def open_arrow(root: Path, files: list[Path], wanted: Wanted) -> Source:
     # `map` and `filter` leave their results beside the data.
-    shards = by_split(root, [file for file in files if not file.name.startswith("cache-")], wanted)
-    return open_tables("arrow", shards, wanted, _read_labels, _open_split)
+    files = [file for file in files if not file.name.startswith("cache-")]
+    return open_tables("arrow", root, files, wanted, _read_labels, _open_split)
 
 
 @contextmanager

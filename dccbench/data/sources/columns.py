@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dccbench.data.classes import MAX_CLASSES, classes_of_texts, numbered
 from dccbench.data.sources.names import TEST
-from dccbench.data.sources.shards import Shards, check_numbering
+from dccbench.data.sources.shards import by_split, check_numbering
 from dccbench.data.splits import Source, Split, Wanted
 from dccbench.errors import InputError
 
@@ -77,7 +77,8 @@ def _is_text(kind: pa.DataType) -> bool:
 
 def open_tables(
     layout: str,
-    shards: Shards,
+    root: Path,
+    files: list[Path],
     wanted: Wanted,
     read_labels: Callable[[Path], Labels],
     open_split: Callable[[Sequence[Path], NDArray[np.int64]], Split],
@@ -86,6 +87,7 @@ def open_tables(
         check_numbering(files)
         return list(map(read_labels, files))
 
+    shards = by_split(root, files, wanted, lambda file: bool((read_labels(file).numbers >= 0).any()))
     held_out = read(shards.held_out)
     # Text lists no classes, so only the training labels show one that has no held-out image.
     train = read(shards.train) if wanted.train or held_out[0].is_text else []
@@ -97,15 +99,15 @@ def open_tables(
             raise InputError(f"{parts[0].file}: holds no rows. Download it again.")
         return open_split([part.file for part in parts], labels)
 
-    unused = {name: file for name, file in shards.unused.items() if _is_labelled(file, read_labels)}
     return Source(
         layout,
         classes,
         split(train) if train and wanted.train else None,
         split(held_out),
         stored_order=classes if not label_of or classes == numbered(len(classes)) else None,
-        unused=tuple(unused.values()),
-        has_spare_test=TEST in unused,
+        unused=tuple(shards.unused.values()),
+        has_spare_test=TEST in shards.unused,
+        only_split=shards.only_split,
     )
 
 
@@ -133,10 +135,3 @@ def _numbers(part: Labels, label_of: dict[str, int], class_count: int) -> NDArra
             f"{class_count:,} classes. Use a fully labelled split."
         )
     return part.numbers
-
-
-def _is_labelled(file: Path, read_labels: Callable[[Path], Labels]) -> bool:
-    try:
-        return bool((read_labels(file).numbers >= 0).any())
-    except InputError:
-        return False

@@ -3,33 +3,31 @@
 import hashlib
 import logging
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dccbench.data.classes import WORDNET_ID, as_wordnet_ids, classes_of_texts, numbered
-from dccbench.data.sources.label_files import (
-    DEVKIT,
-)
+from dccbench.data.classes import WORDNET_ID, as_wordnet_ids, classes_of_texts, numbered, plain
+from dccbench.data.sources.label_files import DEVKIT
 from dccbench.data.sources.listing import (
     Listing,
     check_not_wrapped,
-    class_folders,
     devkit_wordnet_ids,
+    has_labels,
     is_flat,
+    is_labelled,
     list_held_out,
     list_train,
     listed_labels,
     train_classes,
 )
-from dccbench.data.sources.metadata import METADATA_FILES
-from dccbench.data.sources.names import (
-    SPLIT_NAMES,
-    TEST,
-    held_out_name,
-)
+from dccbench.data.sources.metadata import METADATA_FILES, NoLabelColumnError
+from dccbench.data.sources.names import SPLIT_NAMES, TEST, held_out_name
+from dccbench.data.sources.split_tables import list_tables, split_in
 from dccbench.data.splits import EncodedSplit, Source, Wanted
 from dccbench.errors import InputError
 from dccbench.records.formats import storable
@@ -84,7 +82,53 @@ def split_folders(root: Path) -> dict[str, Path]:
 
 
 def open_folders(root: Path, folders: dict[str, Path], wanted: Wanted) -> Source:
-    held_out_folder, train_folder = folders[held_out_name(root, folders, wanted.test)], folders.get("train")
+    """`folders` has each split's folder by its name, or a folder of no split under ""."""
+    if folders.keys() == {"train", TEST}:
+        check_not_wrapped(folders[TEST])
+        if not has_labels(folders[TEST], train_classes(folders["train"])):
+            folders = {"train": folders["train"]}
+    name, only_split = held_out_name(root, folders, wanted.test)
+    needed = [folders[name], *([folders["train"]] if wanted.train and "train" in folders else [])]
+    if (lacks_labels := not all(map(is_labelled, needed))) or only_split == "train":
+        # Class folders need no table, so there one without labels is no fault.
+        with suppress(*([] if lacks_labels else [NoLabelColumnError])):
+            if listed := list_tables(root):
+                return open_listed(root, _unlisted(folders, listed) | listed, wanted)
+    if only_split or not name:
+        return replace(_open_splits({"val": folders[name]}, "val", wanted), only_split=only_split)
+    return _open_splits(folders, name, wanted)
+
+
+def _unlisted(folders: dict[str, Path], listed: dict[str, Listing]) -> dict[str, Listing]:
+    return {
+        split_in(name): (list_train if name == "train" else list_held_out)(folder)
+        for name, folder in folders.items()
+        if "" not in listed and split_in(name) not in listed and (name != TEST or is_labelled(folder))
+    }
+
+
+def open_listed(root: Path, listings: dict[str, Listing], wanted: Wanted) -> Source:
+    """Open the splits that tables have given."""
+    name, only_split = held_out_name(root, listings, wanted.test)
+    train = None if only_split else listings.get("train")
+    classes, label_of = classes_of_texts([*listings[name].names, *(train.names if train else ())])
+
+    def split(listing: Listing) -> FolderSplit:
+        return FolderSplit(listing.paths, [label_of[name] for name in listing.names])
+
+    return Source(
+        f"folders with {next(each.label_file.name for each in listings.values() if each.label_file)}",
+        classes,
+        split(train) if train and wanted.train else None,
+        split(listings[name]),
+        stored_order=classes if classes == numbered(len(classes)) else None,
+        has_spare_test=name != TEST and TEST in listings,
+        only_split=only_split,
+    )
+
+
+def _open_splits(folders: dict[str, Path], held_out_split: str, wanted: Wanted) -> Source:
+    held_out_folder, train_folder = folders[held_out_split], folders.get("train")
     for folder in filter(None, (train_folder, held_out_folder)):
         check_not_wrapped(folder)
     held_out = list_held_out(held_out_folder)
@@ -108,6 +152,9 @@ def open_folders(root: Path, folders: dict[str, Path], wanted: Wanted) -> Source
         written = sorted(train_names or set(held_out.names))
         classes = as_wordnet_ids(list(map(storable, written)))
         label_of = {name: label for known in (classes, written) for label, name in enumerate(known)}
+        alike = {plain(storable(name)): label for name, label in label_of.items()}
+        names = {name: plain(storable(name)) for name in set(held_out.names)}
+        label_of = {name: alike[look] for name, look in names.items() if look in alike} | label_of
 
     def split(listing: Listing) -> FolderSplit:
         for name in sorted(set(listing.names) - label_of.keys()):
@@ -120,6 +167,9 @@ def open_folders(root: Path, folders: dict[str, Path], wanted: Wanted) -> Source
         return FolderSplit(listing.paths, [label_of[name] for name in listing.names])
 
     others = [folder for folder in folders.values() if folder not in (train_folder, held_out_folder)]
+    has_spare_test = False
+    with suppress(InputError):  # a split that is not used may be in any state
+        has_spare_test = folders.get(TEST) in others and has_labels(folders[TEST], label_of)
     return Source(
         f"folders with {held_out.label_file.name}" if held_out.label_file else "folders",
         classes,
@@ -127,13 +177,5 @@ def open_folders(root: Path, folders: dict[str, Path], wanted: Wanted) -> Source
         split(held_out),
         stored_order=stored_order,
         unused=tuple(folder for folder in others if not is_flat(folder) or listed_labels(folder)),
-        has_spare_test=folders.get(TEST) in others and _has_labels(folders[TEST], label_of),
+        has_spare_test=has_spare_test,
     )
-
-
-def _has_labels(folder: Path, known: Container[str]) -> bool:
-    """Competitions put unlabelled images in one folder, such as `unknown`, to suit ImageFolder."""
-    if is_flat(folder):
-        return bool(listed_labels(folder))
-    names = class_folders(folder)
-    return len(names) > 1 or names[0] in known

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,14 @@ from dccbench.data.sources.label_files import (
     find_devkit,
     from_devkit_numbers,
 )
-from dccbench.data.sources.metadata import METADATA_FILES, NO_LABEL, find_metadata, labels_of, read_labels
+from dccbench.data.sources.metadata import (
+    METADATA_FILES,
+    NoLabelColumnError,
+    find_metadata,
+    labels_of,
+    path_key,
+    read_labels,
+)
 from dccbench.data.sources.names import (
     NOTE_SUFFIXES,
     SPLIT_NAMES,
@@ -39,6 +46,17 @@ class Listing(NamedTuple):
 
 def is_labelled(split: Path) -> bool:
     return not is_flat(split) or bool(_find_label_file(split))
+
+
+def has_labels(test: Path, train_classes: Container[str]) -> bool:
+    """Competitions put unlabelled images in one folder, such as `unknown`, to suit ImageFolder."""
+    if not is_flat(test):
+        names = class_folders(test)
+        return len(names) > 1 or names[0] in train_classes
+    with suppress(NoLabelColumnError):
+        if metadata := _find_metadata(test):
+            return bool(read_labels(metadata, test))
+    return False
 
 
 def holds_images(folder: Path) -> bool:
@@ -94,14 +112,19 @@ def list_train(folder: Path) -> Listing:
 def train_classes(folder: Path | None) -> set[str]:
     """Return the training classes without listing their images."""
     if folder and is_flat(folder) and (metadata := _find_metadata(folder)):
-        return set(read_labels(metadata, folder).values()) - set(NO_LABEL)
+        return set(read_labels(metadata, folder).values())
     return set(class_folders(folder)) if folder else set()
 
 
-def _list_flat(folder: Path, label_file: Path) -> Listing:
+def list_images(folder: Path) -> list[str]:
     left_out: list[str] = []
     paths = sorted(_images_under(str(folder), left_out))
     _warn_of(left_out)
+    return paths
+
+
+def _list_flat(folder: Path, label_file: Path) -> Listing:
+    paths = list_images(folder)
     if label_file.name in METADATA_FILES:
         names = labels_of(paths, label_file, folder)
     else:
@@ -141,9 +164,7 @@ def listed_labels(folder: Path) -> dict[str, str]:
     """Return what a metadata file says of a split that does not depend on it. It may hold only captions."""
     with suppress(InputError):
         if metadata := _find_metadata(folder):
-            return {
-                path: label for path, label in read_labels(metadata, folder).items() if label not in NO_LABEL
-            }
+            return read_labels(metadata, folder)
     return {}
 
 
@@ -170,7 +191,7 @@ def _list_classes(folder: Path) -> Listing:
         names += [name] * len(found)
     _warn_of(left_out)
     if listed := listed_labels(folder):
-        labels = (listed.get(os.path.normpath(path)) for path in paths)
+        labels = (listed.get(path_key(path)) for path in paths)
         pairs = {(name, label) for name, label in zip(names, labels, strict=True) if label}
         if len(pairs) > min(len(dict(pairs)), len({label for _, label in pairs})):
             log.warning(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from dccbench.data.splits import OnlySplit
 from dccbench.errors import InputError
 
 TEST = "test"
@@ -48,8 +49,13 @@ def resembles_split(name: str) -> bool:
     return bool(re.search(r"(?<![a-z])(train|test|val|valid|validation|eval)(ing)?(?![a-z])", name.lower()))
 
 
-def held_out_name(root: Path, split_names: Collection[str], prefer_test: bool) -> str:
+def held_out_name(root: Path, names: Collection[str], prefer_test: bool) -> tuple[str, OnlySplit | None]:
+    """Return the split to hold out or else the only one, with its kind. Images of no split are under ""."""
     for name in (TEST, *HELD_OUT_NAMES) if prefer_test else HELD_OUT_NAMES:
-        if name in split_names:
-            return name
-    raise InputError(f"{root}: has no held-out split. Add one named val, validation or test.")
+        if name in names:
+            return name, None
+    if "train" not in names:
+        return "", None if split_named_in(root.name) in HELD_OUT_NAMES else "unnamed"
+    if root.name.lower() == "train":
+        raise InputError(f"{root}: is itself a training split. Point --data at the folder above.")
+    return "train", "train"

@@ -1,5 +1,6 @@
 """What `data pack` writes: a manifest, and uncompressed Arrow IPC files of images and labels."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +13,11 @@ from pydantic import Field
 
 from dccbench.data.sources.names import TEST
 from dccbench.data.sources.ranges import RangeSplit, locate_values
-from dccbench.data.splits import Source, Wanted
+from dccbench.data.splits import OnlySplit, Source, Wanted
 from dccbench.errors import InputError
 from dccbench.records.formats import Record, Stored
+
+log = logging.getLogger(__name__)
 
 MANIFEST = "pack.json"
 # The packer's lock. It stays behind when packing is interrupted.
@@ -43,6 +46,7 @@ class Manifest(Stored):
     test_stamp: str | None = None
     classes: tuple[str, ...]
     stored_order: tuple[str, ...] | None = None
+    only_split: OnlySplit | None = None
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
@@ -78,6 +82,12 @@ def open_packed(root: Path, wanted: Wanted) -> Source:
         if (root / UNFINISHED).exists():
             raise InputError(f"{root}: this pack is unfinished. Run the same `dccbench data pack` again.")
         raise InputError(f"{root / MANIFEST}: is missing. {_AGAIN}")
+    if manifest.format_version == 1 and manifest.resized_to:
+        log.warning(
+            "%s was resized by a release that ignored EXIF orientation and the scale of 16-bit files, and no "
+            "longer shows whether that mattered. Run the same `dccbench data pack` again to check it.",
+            root,
+        )
     count = len(manifest.classes)
     name, shards = (TEST, manifest.test) if manifest.test and wanted.test else ("held-out", manifest.held_out)
     return Source(
@@ -88,6 +98,7 @@ def open_packed(root: Path, wanted: Wanted) -> Source:
         manifest.resized_to,
         manifest.stored_order,
         has_spare_test=bool(manifest.test) and not wanted.test,
+        only_split=manifest.only_split,
     )
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from dccbench.data.cache import file_stamp
 from dccbench.data.sources.columns import Labels, find_columns, open_tables
-from dccbench.data.sources.shards import by_split, damaged_shard
+from dccbench.data.sources.shards import damaged_shard
 from dccbench.data.splits import EncodedSplit, Source, Wanted
 from dccbench.errors import InputError, one_line
 from dccbench.spec.files import digest
@@ -84,6 +84,8 @@ class ParquetSplit(EncodedSplit):
         return digest([file_stamp(sorted({group.file for group in groups})), start, stop])
 
     def with_random_access(self) -> "ParquetSplit":
+        if not self.sequential_bytes:
+            return self
         if self.sequential_bytes > MAX_MEMORY_BYTES:
             folder = self._groups[0].file.parent
             raise InputError(
@@ -91,12 +93,13 @@ class ParquetSplit(EncodedSplit):
                 "Convert it once with `dccbench data pack PATH --out DIR`, and train from DIR."
             )
         loaded = copy.copy(self)
+        loaded.sequential_bytes = 0
         loaded._in_memory = {number: group.read() for number, group in enumerate(self._groups)}
         return loaded
 
 
 def open_parquet(root: Path, files: list[Path], wanted: Wanted) -> Source:
-    return open_tables("parquet", by_split(root, files, wanted), wanted, _read_labels, ParquetSplit)
+    return open_tables("parquet", root, files, wanted, _read_labels, ParquetSplit)
 
 
 @contextmanager

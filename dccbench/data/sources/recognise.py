@@ -1,14 +1,16 @@
 """Tell a data set's layout from its path alone."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from dccbench.data.classes import WORDNET_ID
 from dccbench.data.sources import advice
 from dccbench.data.sources.archives import ARCHIVE_SUFFIXES
+from dccbench.data.sources.arrays import image_arrays, open_arrays
 from dccbench.data.sources.arrow import open_arrow
 from dccbench.data.sources.cifar import find_cifar, open_cifar
-from dccbench.data.sources.folders import open_folders, split_folders
+from dccbench.data.sources.folders import open_folders, open_listed, split_folders
 from dccbench.data.sources.ilsvrc import HELD_OUT_TAR, TRAIN_TAR, open_ilsvrc
 from dccbench.data.sources.listing import KAGGLE_NESTING, class_folders, holds_images, is_flat, is_labelled
 from dccbench.data.sources.metadata import find_metadata
@@ -16,9 +18,13 @@ from dccbench.data.sources.names import HELD_OUT_NAMES, is_image, is_stray, rese
 from dccbench.data.sources.packed import MANIFEST, UNFINISHED, open_packed, shard_path
 from dccbench.data.sources.parquet import open_parquet
 from dccbench.data.sources.shards import find_shards
+from dccbench.data.sources.split_tables import find_tables, list_tables
 from dccbench.data.sources.webdataset import open_webdataset
 from dccbench.data.splits import Source, Wanted
 from dccbench.errors import InputError
+
+# ImageNet-C unpacks as noise/shot_noise/3/CLASS.
+_MAX_PART_DEPTH = 3
 
 
 def open_path(path: Path, wanted: Wanted) -> Source:
@@ -27,10 +33,33 @@ def open_path(path: Path, wanted: Wanted) -> Source:
     root = path.absolute()
     if root.is_dir():
         return _open_folder(root, wanted)
+    if root.suffix.lower() in (".npz", ".npy"):
+        return open_arrays(root, wanted)
     is_archive = root.name.lower().endswith(ARCHIVE_SUFFIXES)
     if is_archive and not split_named_in(root.name) and advice.holds_cifar(root):
         return open_cifar(root, wanted.train)
     raise advice.about_file(root)
+
+
+def find_parts(root: Path) -> list[Path]:
+    """Return the test sets in a folder of corruptions, as ImageNet-C and CIFAR-C come, or else none."""
+    if not root.is_dir():
+        return []
+    parts = [file for file in image_arrays(root) if not split_named_in(file.stem)]
+    if not parts and not _holds_classes(root):
+        parts = list(_class_sets(root, _MAX_PART_DEPTH))
+        if len({tuple(class_folders(part)) for part in parts}) > 1:
+            return []
+    return parts if len(parts) > 1 else []
+
+
+def _class_sets(folder: Path, depth: int) -> Iterator[Path]:
+    names = class_folders(folder)
+    if depth and not any(map(resembles_split, names)):
+        for name in names:
+            yield from (
+                [folder / name] if _holds_classes(folder / name) else _class_sets(folder / name, depth - 1)
+            )
 
 
 def _open_folder(root: Path, wanted: Wanted) -> Source:
@@ -68,13 +97,27 @@ def _open_folder(root: Path, wanted: Wanted) -> Source:
 
 def _open_without_splits(root: Path, wanted: Wanted) -> Source:
     is_listed = is_flat(root) and (find_metadata(root) or (holds_images(root) and is_labelled(root)))
-    if is_listed or _holds_classes(root):
-        if root.name.lower() == "train":
+    has_labels = is_listed or _holds_classes(root)
+    if has_labels and root.name.lower() == "train":
+        raise InputError(
+            f"{root}: has no train or val folder, and is itself a training split, which is never scored. "
+            "Point --data at the folder above."
+        )
+    if (not has_labels or "train" in find_tables(root).values()) and (listed := list_tables(root)):
+        return open_listed(root, listed, wanted)
+    if has_labels:
+        return open_folders(root, {"": root}, wanted)
+    if parts := find_parts(root):
+        raise InputError(
+            f"{root}: holds {len(parts)} test sets, which only eval takes together. "
+            f"Point --data at one data set, such as {parts[0]}."
+        )
+    if arrays := ([root] if image_arrays(root) else find_shards(root, ".npz")):
+        if len(arrays) > 1:
             raise InputError(
-                f"{root}: has no train or val folder, and is itself a training split, which is never scored. "
-                "Point --data at the folder above."
+                f"{root}: holds {len(arrays)} .npz files. Point --data at one, such as {arrays[0]}."
             )
-        return open_folders(root, {HELD_OUT_NAMES[0]: root}, wanted)
+        return open_arrays(arrays[0], wanted)
     inner = class_folders(root)
     # Unpacking adds a folder. One that may be a training split must not be scored.
     if len(inner) == 1 and not (resembles_split(inner[0]) and "train" in inner[0].lower()):

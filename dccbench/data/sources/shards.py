@@ -3,23 +3,25 @@
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dccbench.data.sources.names import HELD_OUT_NAMES, held_out_name, is_stray, split_named_in
-from dccbench.data.splits import Wanted
+from dccbench.data.sources.names import TEST, held_out_name, is_stray, split_named_in
+from dccbench.data.splits import OnlySplit, Wanted
 from dccbench.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
 class Shards(NamedTuple):
-    """`train` may be empty. `unused` has the first shard of each other held-out split, by its name."""
+    """`train` may be empty. `unused` has the first shard of each other labelled split, by its name."""
 
     train: list[Path]
     held_out: list[Path]
     unused: dict[str, Path]
+    only_split: OnlySplit | None
 
 
 def find_shards(root: Path, suffix: str | tuple[str, ...]) -> list[Path]:
@@ -31,24 +33,28 @@ def find_shards(root: Path, suffix: str | tuple[str, ...]) -> list[Path]:
     return []
 
 
-def by_split(root: Path, files: list[Path], wanted: Wanted) -> Shards:
-    """Shards that all name no split are a held-out one."""
-    splits: dict[str | None, list[Path]] = defaultdict(list)
+def by_split(root: Path, files: list[Path], wanted: Wanted, has_labels: Callable[[Path], bool]) -> Shards:
+    """`has_labels` reads a shard, and raises an InputError for a faulty one."""
+    splits: dict[str, list[Path]] = defaultdict(list)
     for file in files:
-        splits[split_named_in(str(file.relative_to(root))) or split_named_in(root.name)].append(file)
-    if splits.keys() == {None}:
-        splits[HELD_OUT_NAMES[0]] = splits.pop(None)
-    for file in splits.pop(None, [])[:1]:
-        log.warning("%s: left out, with any others whose names give no split.", file)
-    held_out = splits.pop(held_out_name(root, [name for name in splits if name], wanted.test))
+        splits[split_named_in(str(file.relative_to(root))) or split_named_in(root.name) or ""].append(file)
+    if len(splits) > 1 and "" in splits:
+        log.warning("%s: left out, with any others whose names give no split.", splits.pop("")[0])
+    if splits.keys() == {"train", TEST} and not has_labels(splits[TEST][0]):
+        del splits[TEST]
+    name, only_split = held_out_name(root, splits, wanted.test)
+    held_out = splits.pop(name)
     for shards in (splits["train"], held_out):
         if len({file.parent for file in shards}) > 1:
             raise InputError(
                 f"{shards[0].parent} and {shards[-1].parent} both hold this split. "
                 "Point --data at one data set, with the splits named train and val."
             )
-    train = splits.pop("train")
-    return Shards(train, held_out, {name: shards[0] for name, shards in splits.items() if name})
+    train, unused = splits.pop("train"), dict[str, Path]()
+    for name, (first, *_) in splits.items():
+        with suppress(InputError):  # a split that is not used may be in any state
+            unused |= {name: first} if has_labels(first) else {}
+    return Shards(train, held_out, unused, only_split)
 
 
 def check_numbering(files: list[Path]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dccbench.data.classes import MAX_CLASSES, WORDNET_ID, imagenet_names, numbered
+from dccbench.data.classes import MAX_CLASSES, WORDNET_ID, imagenet_names, numbered, plain
 from dccbench.data.sources.label_files import MAX_BYTES
 from dccbench.data.sources.names import TEST, is_image, split_named_in
 from dccbench.data.sources.shards import by_split, check_numbering, missing_shard
@@ -26,7 +26,7 @@ _SEPARATOR = "\n"
 
 
 def open_webdataset(root: Path, files: list[Path], wanted: Wanted) -> Source:
-    train_files, held_out_files, others = by_split(root, files, wanted)
+    train_files, held_out_files, others, only_split = by_split(root, files, wanted, _has_labels)
     indexed = []
     for shards in [held_out_files, train_files] if train_files and wanted.train else [held_out_files]:
         _check_complete(root, shards)
@@ -39,23 +39,20 @@ def open_webdataset(root: Path, files: list[Path], wanted: Wanted) -> Source:
         classes, stored_order = tuple(sorted(labels)), None
         label_of = {label: number for number, label in enumerate(classes)}
     held_out, *train = (_labelled(split, texts, label_of, classes) for split, texts in indexed)
-    unused = {name: shard for name, shard in others.items() if _is_labelled(shard)}
     return Source(
         "webdataset",
         classes,
         train[0] if train else None,
         held_out,
         stored_order=stored_order,
-        unused=tuple(unused.values()),
-        has_spare_test=TEST in unused,
+        unused=tuple(others.values()),
+        has_spare_test=TEST in others,
+        only_split=only_split,
     )
 
 
-def _is_labelled(shard: Path) -> bool:
-    try:
-        _, texts = index_tars("webdataset", [shard], _samples)
-    except InputError:
-        return False
+def _has_labels(shard: Path) -> bool:
+    _, texts = index_tars("webdataset", [shard], _samples)
     return not all(re.match(r"-[0-9]", text) for text in texts)
 
 
@@ -145,7 +142,7 @@ def _samples(tar: Tar) -> Iterator[Entry]:
             raise InputError(f"{tar.path}, {key}.json: its sample has no image. Make the shard again.")
     for key, (offset, size) in images.items():
         label = labels.get(key) or (_json_label(tar, *notes[key]) if key in notes else "")
-        if not label or not label.isprintable():
+        if not label or "\n" in label or not plain(label).isprintable():
             raise InputError(
                 f"{tar.path}, {key}: has no label. Give each sample a .cls file, or a .json with a label."
             )
