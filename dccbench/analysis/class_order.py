@@ -1,23 +1,21 @@
 """Decide which of a model's outputs stands for each of a data set's classes."""
 
-import logging
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dccbench.analysis.load import TrainedModel
-from dccbench.data.classes import WORDNET_ID, imagenet_names, numbered, standard_names
+from dccbench.data.classes import WORDNET_ID, imagenet_names, numbered, plain, standard_names
 from dccbench.data.splits import Source
 from dccbench.errors import InputError
 from dccbench.spec.files import read_text
 from dccbench.spec.model import IMAGENET_CLASSES
-
-log = logging.getLogger(__name__)
 
 USUAL_ORDERS = {
     "names": "matched by name to the classes that the weights were trained on",
@@ -27,11 +25,24 @@ USUAL_ORDERS = {
     "natural": "1, 2, 10, as timm sorts names",
 }
 FROM_FILE = "file"
+# How many standard errors another class order must be ahead by, before it is believed.
+CLEAR_LEAD = 3
+
+
+class Head(NamedTuple):
+    """A model's outputs: how many, and their classes where these are known."""
+
+    outputs: int
+    classes: tuple[str, ...] | None = None
+
+
+class OtherClassesError(InputError):
+    """The weights are for another task than the data."""
 
 
 @dataclass(frozen=True)
 class ClassOrder:
-    """`outputs[n]` is the output for the data's class `n`. Every output competes, used or not."""
+    """`outputs[n]` is the output for the data's class `n`, or -1."""
 
     name: str
     outputs: NDArray[np.int64]
@@ -40,10 +51,11 @@ class ClassOrder:
         return f"{self.name} ({USUAL_ORDERS.get(self.name, 'as listed there')})"
 
 
-def choose_order(source: Source, trained: TrainedModel, data: str, wanted: str | None = None) -> ClassOrder:
+def choose_order(source: Source, head: Any, data: str, wanted: str | None = None) -> ClassOrder:
     """`wanted` is one of the usual orders, or a file with one class name a line."""
-    lists = _usual_lists(source, trained)
-    name = wanted or _default_order(source, trained, lists)
+    head = getattr(head, "head", head)
+    lists = _usual_lists(source, head)
+    name = wanted or _default_order(source, head, lists)
     if name in lists:
         names = lists[name]
     elif name in USUAL_ORDERS:
@@ -52,35 +64,66 @@ def choose_order(source: Source, trained: TrainedModel, data: str, wanted: str |
             f"Give --class-order {', '.join(lists)} or a file."
         )
     else:
-        name, names = FROM_FILE, _read_names(Path(name).expanduser(), source, trained.class_count)
-    if (lacking := _lacking(source, names)) or len(names) != trained.class_count:
+        name, names = FROM_FILE, _read_names(Path(name).expanduser(), source, head.outputs)
+    if (lacking := _lacking(source, names)) or len(names) != head.outputs:
         which = f", which lack {lacking[0]!r}" if lacking else ""
-        raise InputError(
-            f"{data}: its {len(source.classes)} classes are not the {trained.class_count} that these weights "
+        raise OtherClassesError(
+            f"{data}: its {len(source.classes)} classes are not the {head.outputs} that these weights "
             f"know{which}. Give the data that they were trained on, or --class-order FILE."
         )
-    if trained.classes and not wanted and name != "names":
-        log.warning("%s's classes cannot be matched to the weights' by name, so an order is assumed.", data)
     return ClassOrder(name, _outputs(source, names))
 
 
-def usual_orders(source: Source, trained: TrainedModel) -> list[ClassOrder]:
-    """Return each usual order that has an output for every class with images."""
-    return [
-        ClassOrder(name, _outputs(source, names))
-        for name, names in _usual_lists(source, trained).items()
-        if len(names) == trained.class_count and not _lacking(source, names)
-    ]
+def better_order(source: Source, head: Head, used: ClassOrder, predicted: NDArray[np.int64]) -> str | None:
+    """Return a sentence about an order under which the `predicted` outputs are clearly more often right."""
+    labels = source.held_out.labels
+    right = used.outputs[labels] == predicted
+    others = {
+        f"with --class-order {name}": _outputs(source, names)[labels] == predicted
+        for name, names in _usual_lists(source, head).items()
+        if len(names) == head.outputs and not _lacking(source, names)
+    }
+    best = max(others, key=lambda name: int(others[name].sum()), default="")
+    if not (best and _leads(others[best], right)):
+        best = "in an order that is none of the usual ones"
+        others[best] = _right_when_rematched(labels, predicted)
+        # A model that merely confuses some classes, or always says one, also gains from being rematched.
+        is_far_better = others[best].sum() >= 2 * right.sum() and len(np.unique(labels[others[best]])) > 1
+        if not (is_far_better and _leads(others[best], right)):
+            return None
+    own, better = (f"{100 * marks.mean():.2f}" for marks in (right, others[best]))
+    return f"top-1 is {own} in the class order {used.name!r}, but {better} {best}"
 
 
-def _usual_lists(source: Source, trained: TrainedModel) -> dict[str, Sequence[str]]:
+def _leads(right: NDArray[np.bool_], than: NDArray[np.bool_]) -> bool:
+    """McNemar's test, or a lead of half the images: a handful cannot pass it, however plain the case."""
+    lead = int(right.sum()) - int(than.sum())
+    return lead > CLEAR_LEAD * math.sqrt((right != than).sum()) or 2 * lead >= len(right)
+
+
+def _right_when_rematched(labels: NDArray[np.int64], predicted: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Match classes to outputs on half the images and mark the others, so that chance gains nothing."""
+    from scipy.optimize import linear_sum_assignment
+
+    rows, columns = (np.unique(values, return_inverse=True)[1] for values in (labels, predicted))
+    right, by_class = np.zeros(len(labels), np.bool_), np.argsort(labels, kind="stable")
+    for fitted, marked in ((by_class[::2], by_class[1::2]), (by_class[1::2], by_class[::2])):
+        counts = np.zeros((rows.max() + 1, columns.max() + 1), np.int32)
+        np.add.at(counts, (rows[fitted], columns[fitted]), 1)
+        matched = np.zeros(counts.shape, np.bool_)
+        matched[linear_sum_assignment(counts, maximize=True)] = True
+        right[marked] = (matched & (counts > 0))[rows[marked], columns[marked]]
+    return right
+
+
+def _usual_lists(source: Source, head: Head) -> dict[str, Sequence[str]]:
     """Return the class of each output, under each order that can be formed."""
-    is_imagenet = trained.class_count == IMAGENET_CLASSES and all(map(WORDNET_ID.fullmatch, source.classes))
+    is_imagenet = head.outputs == IMAGENET_CLASSES and all(map(WORDNET_ID.fullmatch, source.classes))
     # Labels that count from 1 leave a class 0 with no image, and one class too many.
-    counts_from_1 = source.classes == numbered(trained.class_count + 1) and source.held_out.labels.all()
+    counts_from_1 = source.classes == numbered(head.outputs + 1) and source.held_out.labels.all()
     sortable = source.classes[1:] if counts_from_1 else source.classes
     lists = {
-        "names": standard_names(trained.classes or ()),
+        "names": standard_names(head.classes or ()),
         "wordnet": tuple(imagenet_names()) if is_imagenet else None,
         "stored": source.stored_order,
         "text": sorted(sortable),
@@ -93,8 +136,8 @@ def _natural_key(name: str) -> list[str | int]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name.lower()))]
 
 
-def _default_order(source: Source, trained: TrainedModel, lists: dict[str, Sequence[str]]) -> str:
-    count, known = trained.class_count, tuple(lists.get("names", ()))
+def _default_order(source: Source, head: Head, lists: dict[str, Sequence[str]]) -> str:
+    count, known = head.outputs, tuple(lists.get("names", ()))
     if known and not _names_say_nothing(source, known):
         return "names"
     if not known and "wordnet" in lists:
@@ -127,7 +170,8 @@ def _read_names(file: Path, source: Source, class_count: int) -> Sequence[str]:
         )
     if _lacking(source, names):
         names = standard_names(names)
-    for name in (Counter(names) - Counter(source.classes)).keys() & set(source.classes):
+    classes = list(map(plain, source.classes))
+    for name in (Counter(map(plain, names)) - Counter(classes)).keys() & set(classes):
         raise InputError(f"{file}: names {name!r} more than once. Give each class one line.")
     return names
 
@@ -135,9 +179,9 @@ def _read_names(file: Path, source: Source, class_count: int) -> Sequence[str]:
 def _outputs(source: Source, names: Sequence[str]) -> NDArray[np.int64]:
     """Classes that share a name, as ImageNet's two cranes do, keep their order. A missing one gets -1."""
     free: dict[str, list[int]] = {}
-    for output, name in enumerate(names):
+    for output, name in enumerate(map(plain, names)):
         free.setdefault(name, []).append(output)
-    return np.array([free[name].pop(0) if free.get(name) else -1 for name in source.classes])
+    return np.array([free[name].pop(0) if free.get(name) else -1 for name in map(plain, source.classes)])
 
 
 def _lacking(source: Source, names: Sequence[str]) -> list[str]:

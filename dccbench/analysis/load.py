@@ -11,6 +11,7 @@ import torch
 from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_data_config
 from torch import nn
 
+from dccbench.analysis.class_order import Head
 from dccbench.data.batches import Preprocessing
 from dccbench.data.framing import Framing
 from dccbench.errors import InputError
@@ -19,30 +20,34 @@ from dccbench.models.weights import build_with_checkpoint
 from dccbench.models.weights.published import IMAGENET_SIZE, fetch_published, tagged_name, timm_config
 from dccbench.models.weights.same_network import run_beside
 from dccbench.records.folder import WEIGHTS, StoredRun, read_run
+from dccbench.records.formats import storable
 from dccbench.records.mixer_copy import MIXER_COPY, as_trained
+from dccbench.records.scores import OutsideWeights
 from dccbench.spec.budget import Precision
 from dccbench.spec.model import ModelSpec
 from dccbench.spec.run import DataSpec
 from dccbench.spec.suite import load_suite
+from dccbench.training.behaviour import gives_the_same_outputs
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """A model with its weights. `classes` names its outputs, where they are known.
+    """A model with its weights.
 
-    `weights` says which were loaded, and `other_weights` names the other sets in the same file.
+    `weights` says which set in `file` was loaded, and `other_weights` names the others.
     """
 
     model: nn.Module
     preprocessing: Preprocessing
-    class_count: int
+    head: Head
+    file: Path
     weights: str
     other_weights: tuple[str, ...] = ()
-    classes: tuple[str, ...] | None = None
     precision: Precision = "fp32"
     data: DataSpec | None = None  # of its run
+    outside: OutsideWeights | None = None  # where it was not opened as a run
 
 
 def load_model(folder: Path, model_file: str | None = None) -> nn.Module:
@@ -65,14 +70,14 @@ def load_model(folder: Path, model_file: str | None = None) -> nn.Module:
         "interpolation": framing.interpolation,
         "mean": trained.preprocessing.mean,
         "std": trained.preprocessing.std,
-        "num_classes": trained.class_count,
-        "label_names": list(trained.classes or ()),
+        "num_classes": trained.head.outputs,
+        "label_names": list(trained.head.classes or ()),
     }
     vars(model).update(pretrained_cfg=config, default_cfg=config)
     return model
 
 
-def from_run(folder: Path, model_file: str | None) -> TrainedModel:
+def from_run(folder: Path, model_file: str | None, image_size: int | None = None) -> TrainedModel:
     run = read_run(folder)
     if not run or not run.result:
         raise InputError(f"{folder}: not a finished run. Give a folder under runs/ that has a result.json.")
@@ -82,51 +87,78 @@ def from_run(folder: Path, model_file: str | None) -> TrainedModel:
         raise InputError(
             f"{model_file}: not the model that {folder.name} trained. Give that one, unedited{kept}."
         )
-    trained = _load(model_spec, Preprocessing.of(spec.budget), spec.data.classes, folder / WEIGHTS, None)
+    preprocessing = _run_preprocessing(run, image_size)
+    trained = _load(model_spec, preprocessing, spec.data.classes, folder / WEIGHTS, None, is_compared=True)
+    _check_outputs(run, model_spec)
     return replace(trained, weights=WEIGHTS, precision=run.result.precision, data=spec.data)
 
 
+def _check_outputs(run: StoredRun, model: ModelSpec) -> None:
+    if gives_the_same_outputs(run.folder, run.spec, model) is False:
+        raise InputError(
+            f"{model.name} no longer computes what it did when {run.folder.name} was trained. "
+            "Restore its code and libraries."
+        )
+
+
 def model_of(run: StoredRun, reference: str) -> ModelSpec | None:
-    """Return the run's model if `reference` is that one. Of a user's mixer, it need only supply the code."""
+    """Return the run's model if `reference` is that one. Of a user's model, it need only supply the code."""
     trained = run.spec.model
     given = as_trained(resolve_model(str(reference), run.spec.budget.image_size), [run.folder])
-    if not (trained.mixer and given.mixer):
+    if not (trained.user_code and given.user_code):
         return given if given.identity() == trained.identity() else None
-    if (given.mixer.name, given.mixer.sha256) != (trained.mixer.name, trained.mixer.sha256):
+    if given.user_code.name != trained.user_code.name:
         return None
-    mixer = given.mixer.model_copy(update={"arguments": trained.mixer.arguments})
-    return trained.model_copy(update={"mixer": mixer})
+    model = trained.with_source_of(given.user_code)
+    is_unedited = given.user_code.sha256 == trained.user_code.sha256
+    return model if is_unedited or gives_the_same_outputs(run.folder, run.spec, model) else None
 
 
 def from_checkpoint(
     reference: str, checkpoint: Path, image_size: int | None, set_name: str | None
 ) -> TrainedModel:
     """A file does not say how it was trained, so the run beside it, timm or the imagenet suite does."""
-    classes = None
-    if run := run_beside(checkpoint.expanduser()):
-        budget = run.spec.budget.model_copy(update={"image_size": image_size or run.spec.budget.image_size})
-        preprocessing, classes = Preprocessing.of(budget), run.spec.data.classes
+    checkpoint = checkpoint.expanduser()
+    if run := run_beside(checkpoint):
+        preprocessing = _run_preprocessing(run, image_size)
     elif config := timm_config(resolve_model(reference, image_size or IMAGENET_SIZE)):
         preprocessing = _timm_preprocessing(config, image_size)
     else:
         budget = load_suite("imagenet").budget.model_copy(update={"image_size": image_size or IMAGENET_SIZE})
         preprocessing = Preprocessing.of(budget)
     spec = resolve_model(reference, preprocessing.framing.size)
-    return _load(spec, preprocessing, classes, checkpoint, set_name)
+    trained = _load(spec, preprocessing, run.spec.data.classes if run else None, checkpoint, set_name)
+    if run:
+        # At another size, a model file may give other arguments.
+        _check_outputs(run, resolve_model(reference, run.spec.budget.image_size))
+    name = storable(checkpoint.name) + f" ({trained.weights})" * bool(trained.other_weights)
+    outside = OutsideWeights(model=spec, name=name, origin="run" if run else "file")
+    return replace(trained, data=run.spec.data if run else None, outside=outside)
 
 
 def from_pretrained(reference: str) -> TrainedModel:
     """A name with no tag means timm's default weights, as it does in timm."""
     spec = resolve_model(reference, IMAGENET_SIZE)
-    if config := timm_config(spec):
-        spec = spec.model_copy(update={"architecture": tagged_name(config)})
-    published = fetch_published(spec)
+    config = timm_config(spec)
+    published = fetch_published(
+        spec.model_copy(update={"architecture": tagged_name(config)}) if config else spec
+    )
     source = {"file": str(published.path), "custom_load": False}
     model: Any = timm.create_model(published.name, pretrained=True, pretrained_cfg_overlay=source).eval()
     classes = tuple(ImageNetInfo(infer_imagenet_subset(model) or "").label_names())
     return TrainedModel(
-        model, _timm_preprocessing(model.pretrained_cfg, None), len(classes), published.name, classes=classes
+        model,
+        _timm_preprocessing(model.pretrained_cfg, None),
+        Head(len(classes), classes),
+        published.path,
+        published.name,
+        outside=OutsideWeights(model=spec, name=published.name, origin="timm"),
     )
+
+
+def _run_preprocessing(run: StoredRun, image_size: int | None) -> Preprocessing:
+    budget = run.spec.input_budget
+    return Preprocessing.of(budget.model_copy(update={"image_size": image_size or budget.image_size}))
 
 
 def _timm_preprocessing(pretrained_config: dict[str, Any], image_size: int | None) -> Preprocessing:
@@ -149,20 +181,26 @@ def _load(
     classes: tuple[str, ...] | None,
     file: Path,
     set_name: str | None,
+    *,
+    is_compared: bool = False,
 ) -> TrainedModel:
+    """`is_compared` says that `spec` is known to be the network of the run beside the file."""
     framing = preprocessing.framing
     build = functools.partial(build_model, spec, img_size=framing.shape if framing.width else framing.size)
     with torch.random.fork_rng(devices=[]):
         model, loaded = build_with_checkpoint(
-            build, spec, file, None if classes is None else len(classes), set_name, {}
+            build,
+            spec,
+            file,
+            None if classes is None else len(classes),
+            set_name,
+            None if is_compared else {},
         )
     if loaded.other_classes:
         raise InputError(
             f"{file}: its head has {loaded.other_classes} classes, unlike its run. Give the right file."
         )
     if loaded.resized:
-        log.warning(
-            "%s was trained at another size, and is resized to %d px. See --size.", file, framing.size
-        )
-    count = cast(int, model.num_classes)
-    return TrainedModel(model.eval(), preprocessing, count, loaded.set_name, loaded.other_sets, classes)
+        log.info("%s was trained at another size, and is resized to %d px.", file, framing.size)
+    head = Head(cast(int, model.num_classes), classes)
+    return TrainedModel(model.eval(), preprocessing, head, file, loaded.set_name, loaded.other_sets)

@@ -1,104 +1,191 @@
-"""Score a trained model on a data set's held-out split."""
+"""Score a trained model on a test set: a data set's held-out split, or a folder of corruptions."""
 
+import functools
+import hashlib
 import logging
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dccbench.analysis.class_order import ClassOrder, choose_order, usual_orders
+from dccbench.analysis.class_order import ClassOrder, Head, better_order, choose_order
 from dccbench.analysis.load import TrainedModel
 from dccbench.data.batches import HeldOutBatches
-from dccbench.data.dataset import open_held_out
-from dccbench.data.splits import Source
+from dccbench.data.dataset import data_name, is_imagenet_validation, naming_files, open_held_out
+from dccbench.data.sources.recognise import find_parts
+from dccbench.data.splits import DecodedSplit, EncodedSplit, Source
 from dccbench.errors import InputError
-from dccbench.runtime import hardware
+from dccbench.records.correct import Correct
+from dccbench.records.folder import file_sha256
+from dccbench.records.formats import storable
+from dccbench.records.provenance import current_code, library_versions
+from dccbench.records.scores import PartScore, Scores
 from dccbench.runtime.ranks import Ranks
+from dccbench.spec.files import digest
 from dccbench.spec.run import DataSpec
 from dccbench.training.evaluation import Score, evaluate
 from dccbench.training.task import RunFailedError
 
 log = logging.getLogger(__name__)
 
-# How many standard errors another class order must be ahead by, before it is mentioned.
-CLEAR_LEAD = 3
+# This decides a test set's fingerprint, so changing it would have every run scored again.
+HASHED_FILES = 200
 
 
 @dataclass(frozen=True)
-class Scorer:
-    """One test set, opened once for any number of models. `class_order` is the user's, if they gave one."""
+class ScoringRequest:
+    """What the user asked of `eval`, beside the weights."""
 
     data: str
-    source: Source
     class_order: str | None
     device: torch.device
     workers: int
+    command: Sequence[str]
+    # Called with the images that one model has been scored on so far, and the total.
+    on_progress: Callable[[int, int], None]
 
-    @classmethod
-    def open(
-        cls,
-        data: str,
-        class_order: str | None,
-        device: torch.device,
-        workers: int | None,
-        trained_on: Sequence[DataSpec] = (),
-    ) -> Self:
-        """`trained_on` has the data of the runs that will be scored."""
-        source = open_held_out(data, test=any(spec.scored_on_test for spec in trained_on))
-        if any(isinstance(spec.validation, float) for spec in trained_on):
-            log.warning(
-                "This run is a search's trial: its recorded score is on a slice of the training split. "
-                "Choosing among trials by this one would bias the result."
+
+@dataclass(frozen=True)
+class Measurement:
+    """`classes` is how many outputs competed, and `unmasked_top1` the score had they all."""
+
+    scores: Scores
+    order: ClassOrder
+    classes: int
+    unmasked_top1: float
+
+
+class Scorer:
+    """One test set, opened once for any number of models. `trained_on` has the data of their runs."""
+
+    def __init__(self, request: ScoringRequest, trained_on: Sequence[DataSpec] = ()) -> None:
+        self.request = request
+        root = Path(request.data).expanduser()
+        with naming_files(request.data):
+            paths = find_parts(root)
+        # An ordinary test set is one part, with no name.
+        self.parts = {
+            storable(path.relative_to(root).as_posix().removesuffix(".npy")): open_held_out(
+                str(path), trained_on, ordered=False
             )
-        if size := source.resized_to:
-            log.warning("%s was resized to %d px, so the originals may score differently.", data, size)
-        workers = hardware.default_workers(device) if workers is None else workers
-        return cls(data, source, class_order, device, workers)
+            for path in paths
+        } or {"": open_held_out(request.data, trained_on)}
+        self.source = next(iter(self.parts.values()))
+        if size := self.source.resized_to:
+            log.warning(
+                "%s was resized to %d px, so the originals may score differently.", request.data, size
+            )
 
-    def score(
-        self, trained: TrainedModel, on_progress: Callable[[int, int], None]
-    ) -> tuple[Score, ClassOrder]:
-        """`on_progress` gets the images scored so far, and the total."""
-        order = choose_order(self.source, trained, self.data, self.class_order)
-        split = self.source.held_out.relabelled(order.outputs)
-        batches = HeldOutBatches(split, trained.preprocessing, self.device, self.workers)
-        predicted: list[Tensor] = []
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        each = {name: _fingerprint(source) for name, source in self.parts.items()}
+        return each.get("") or digest(each)
 
-        def note(model: object, inputs: object, logits: Tensor) -> None:
-            predicted.append(logits.argmax(dim=1))
-            on_progress(sum(map(len, predicted)), len(split))
+    def order(self, head: Head) -> ClassOrder:
+        return choose_order(self.source, head, self.request.data, self.request.class_order)
+
+    def competing(self, head: Head, trained_on: DataSpec | None) -> NDArray[np.int64]:
+        """Return the outputs of the data's classes, sorted. As in the papers, the rest are masked."""
+        source, outputs = self.source, self.order(head).outputs
+        is_own = trained_on and (trained_on.classes, trained_on.held_out_images) == (
+            source.classes,
+            len(source.held_out),
+        )
+        # A list that numbers the classes may cover more than the data is about. Folders and texts do not.
+        if source.stored_order and not is_own:
+            outputs = outputs[source.held_out.labels]
+        kept = np.unique(outputs[outputs >= 0])
+        return kept if len(kept) > 1 else np.arange(head.outputs)  # a lone class would always win
+
+    def score(self, trained: TrainedModel) -> Measurement:
+        order, competing = self.order(trained.head), self.competing(trained.head, trained.data)
+        found, unmasked, done = {}, [], 0
+        for name, source in self.parts.items():
+            if source.classes != self.source.classes:
+                raise InputError(f"{self.request.data}: {name} has other classes than the sets beside it.")
+            found[name], predicted, of_all = self._score_part(trained, source, order, competing, done)
+            unmasked.append(100 * np.mean(of_all == order.outputs[source.held_out.labels]))
+            if not done and order.name != "names":
+                self._check_order(trained.head, order, predicted)
+            done += len(predicted)
+        whole, size = found.get(""), trained.preprocessing.framing.size
+        per_class = np.unique(self.source.held_out.labels, return_counts=True)[1]
+        scores = Scores(
+            data=data_name(self.request.data),
+            fingerprint=self.fingerprint,
+            is_imagenet_validation=bool(whole) and is_imagenet_validation(self.source),
+            image_size=size,
+            evaluated=done,
+            balanced=bool(per_class.min() == per_class.max()),
+            top1=fmean(score.top1 for score in found.values()),
+            top5=fmean(score.top5 for score in found.values()),
+            parts=tuple(
+                PartScore(name=name, top1=score.top1, top5=score.top5, evaluated=score.evaluated)
+                for name, score in found.items()
+                if name
+            ),
+            correct=Correct.of(whole.correct) if whole else None,
+            class_order=order.name,
+            masked=len(competing) < trained.head.outputs,
+            precision=trained.precision,
+            weights=trained.outside,
+            weights_sha256=file_sha256(trained.file),
+            device=self.request.device.type,
+            command=tuple(self.request.command),
+            code=current_code(),
+            libraries=library_versions(),
+        )
+        return Measurement(scores, order, len(competing), fmean(unmasked))
+
+    def _check_order(self, head: Head, order: ClassOrder, predicted: NDArray[np.int64]) -> None:
+        if better := better_order(self.source, head, order, predicted):
+            if not self.request.class_order:
+                raise InputError(f"{better}. Say with --class-order which order the weights were trained in.")
+            log.warning("%s. The weights were probably trained in that order.", better)
+
+    def _score_part(
+        self,
+        trained: TrainedModel,
+        source: Source,
+        order: ClassOrder,
+        competing: NDArray[np.int64],
+        done: int,
+    ) -> tuple[Score, NDArray[np.int64], NDArray[np.int64]]:
+        """Return the score, and each image's highest output: among those that compete, and among all."""
+        device, total = self.request.device, sum(len(part.held_out) for part in self.parts.values())
+        split = source.held_out.relabelled(np.searchsorted(competing, order.outputs))
+        batches = HeldOutBatches(split, trained.preprocessing, device, self.request.workers)
+        columns, highest = torch.from_numpy(competing).to(device), list[Tensor]()
+
+        def mask(model: object, inputs: object, logits: Tensor) -> Tensor:
+            highest.append(
+                torch.stack([columns[logits[:, columns].argmax(dim=1)], logits.argmax(dim=1)], dim=1)
+            )
+            self.request.on_progress(done + sum(map(len, highest)), total)
+            return logits[:, columns]
 
         try:
-            with trained.model.register_forward_hook(note):
-                score = evaluate(
-                    trained.model.to(self.device), batches, trained.precision, Ranks(self.device)
-                )
+            with trained.model.register_forward_hook(mask):
+                score = evaluate(trained.model.to(device), batches, trained.precision, Ranks(device))
         except RunFailedError as error:
             raise InputError(f"these weights cannot be scored: {error}. Give other weights.") from None
-        if order.name != "names":
-            self._warn_of_a_better_order(trained, order, torch.cat(predicted).cpu().numpy())
-        return score, order
+        among_competing, among_all = torch.cat(highest).cpu().numpy().T
+        return score, among_competing, among_all
 
-    def _warn_of_a_better_order(
-        self, trained: TrainedModel, used: ClassOrder, predicted: NDArray[np.int64]
-    ) -> None:
-        def right(order: ClassOrder) -> NDArray[np.bool_]:
-            return np.equal(order.outputs[self.source.held_out.labels], predicted)
 
-        best = max([used, *usual_orders(self.source, trained)], key=lambda order: int(right(order).sum()))
-        lead, differing = right(best).sum() - right(used).sum(), (right(best) != right(used)).sum()
-        # McNemar's test, which a handful of images cannot pass however plain the case.
-        if lead > CLEAR_LEAD * math.sqrt(differing) or 2 * lead >= len(predicted):
-            log.warning(
-                "top-1 is %.2f in the class order %r, but %.2f with --class-order %s. "
-                "The weights were probably trained in that order.",
-                100 * right(used).mean(),
-                used.name,
-                100 * right(best).mean(),
-                best.name,
-            )
+def _fingerprint(source: Source) -> str:
+    """Hash the classes, the labels and the pixels; or, of files, every size and some of their bytes."""
+    split = source.held_out
+    content = hashlib.sha256(split.labels.astype("<i8").tobytes())
+    if isinstance(split, DecodedSplit):
+        content.update(split.pixels.tobytes())
+    elif isinstance(split, EncodedSplit):
+        content.update(split.encoded_sizes().astype("<i8").tobytes())
+        for index in range(0, len(split), -(-len(split) // HASHED_FILES)):
+            content.update(split.encoded(index))
+    return digest([source.classes, content.hexdigest()])

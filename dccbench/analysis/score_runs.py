@@ -1,27 +1,18 @@
-"""Score every finished run of an output folder on a further test set, and keep the scores."""
+"""Score runs on a test set or at another size, and keep each score in its run's folder."""
 
-import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-import numpy as np
-
+from dccbench.analysis.class_order import Head, OtherClassesError
 from dccbench.analysis.load import from_run, model_of
-from dccbench.analysis.score import Scorer
-from dccbench.data.splits import DecodedSplit, EncodedSplit, Source
+from dccbench.analysis.score import Scorer, ScoringRequest
+from dccbench.data.classes import numbered
+from dccbench.data.content_order import decoding_marks
 from dccbench.errors import InputError
 from dccbench.models.registry import resolve_model
-from dccbench.records.correct import Correct
-from dccbench.records.folder import WEIGHTS, StoredRun, file_sha256, read_runs
-from dccbench.records.formats import storable
-from dccbench.records.provenance import current_code, library_versions
+from dccbench.records.folder import WEIGHTS, StoredRun, file_sha256
 from dccbench.records.scores import Scores, read_scores
-from dccbench.spec.files import digest
-
-# This decides a test set's fingerprint, so changing it would have every run scored again.
-HASHED_FILES = 200
 
 log = logging.getLogger(__name__)
 
@@ -36,89 +27,87 @@ class ScoredRun:
     problem: str = ""
 
 
-def finished_runs(out: Path) -> list[StoredRun]:
-    """A search's trials are left out: scoring them would invite a choice by test scores."""
-    if not (runs := [run for run in read_runs(out) if run.result and not run.spec.is_trial]):
-        raise InputError(
-            f"{out}: has no finished run, trials aside. See `dccbench status`, or give another folder."
-        )
-    return runs
+def keep(scores: Scores, run: StoredRun) -> Scores:
+    own_size = scores.image_size == run.spec.budget.image_size
+    kept = scores.model_copy(update={"image_size": None}) if own_size else scores
+    kept.write(run.folder)
+    return kept
 
 
 def score_runs(
-    runs: Sequence[StoredRun],
-    scorer: Scorer,
-    model_files: Sequence[str],
-    command: Sequence[str],
-    on_progress: Callable[[int, int], None],
+    runs: Sequence[StoredRun], request: ScoringRequest, model_files: Sequence[str], image_size: int | None
 ) -> list[ScoredRun]:
-    """Each score is kept as soon as it is known, and one run's problem does not stop the others."""
-    fingerprint, images = _fingerprint(scorer.source), len(scorer.source.held_out)
-    per_class = np.unique(scorer.source.held_out.labels, return_counts=True)[1]
-    code, libraries = current_code(), library_versions()
+    """Each score is kept as soon as it is known, and one run's problem does not stop the others.
 
-    def score(run: StoredRun, done: int) -> ScoredRun:
-        weights = run.folder / WEIGHTS
-        sha256 = file_sha256(weights) if weights.exists() else None
-        for kept in read_scores(run.folder):
-            same_weights, same_order = (
-                sha256 in (None, kept.weights_sha256),
-                scorer.class_order in (None, kept.class_order),
-            )
-            if kept.fingerprint == fingerprint and same_weights and same_order:
-                if not scorer.class_order and kept.class_order != "names":
-                    log.warning(
-                        "%s keeps its score in the class order %r. --class-order scores it again.",
-                        run.folder.name,
-                        kept.class_order,
-                    )
-                return ScoredRun(run, kept, skipped=True)
-        if sha256 is None:
-            raise InputError(f"{weights} does not exist. Restore it to score this run.")
-        trained = from_run(run.folder, _model_file(run, model_files))
-        result, order = scorer.score(trained, lambda own, _: on_progress(done + own, len(runs) * images))
-        scores = Scores(
-            data=storable(Path(scorer.data).expanduser().resolve().name),
-            fingerprint=fingerprint,
-            evaluated=result.evaluated,
-            balanced=bool(per_class.min() == per_class.max()),
-            top1=result.top1,
-            top5=result.top5,
-            correct=Correct.of(result.correct),
-            class_order=order.name,
-            precision=trained.precision,
-            weights_sha256=sha256,
-            device=scorer.device.type,
-            command=tuple(command),
-            code=code,
-            libraries=libraries,
-        )
-        scores.write(run.folder)
-        return ScoredRun(run, scores)
-
+    Runs with other classes than the test set's are passed over, unless there are no others.
+    """
+    # Each run must see 16-bit files at the scale that it was trained on.
+    scorers = {
+        bits: Scorer(request, [run.spec.data for run in runs if run.spec.data.bits == bits])
+        for bits in {run.spec.data.bits for run in runs}
+    }
+    orders = [_order_name(scorers[run.spec.data.bits], run) for run in runs]
+    classes = next(iter(scorers.values())).source.classes
+    # Beside runs that know the classes by name, one that merely has as many is of another task.
+    needs_names = "names" in orders and classes != numbered(len(classes))
+    fitting = [
+        run for run, order in zip(runs, orders, strict=True) if (order == "names" if needs_names else order)
+    ]
+    if fitting and len(fitting) < len(runs):
+        log.info("Passing over %d of %d runs, which have other classes.", len(runs) - len(fitting), len(runs))
     scored = []
-    for number, run in enumerate(runs):
+    for run in fitting or runs:
         try:
-            scored.append(score(run, number * images))
+            scored.append(_score(run, scorers[run.spec.data.bits], model_files, image_size))
         except InputError as error:
             scored.append(ScoredRun(run, None, problem=str(error)))
     return scored
 
 
+def _head(run: StoredRun) -> Head:
+    return Head(len(run.spec.data.classes), run.spec.data.classes)
+
+
+def _order_name(scorer: Scorer, run: StoredRun) -> str | None:
+    try:
+        return scorer.order(_head(run)).name
+    except OtherClassesError:
+        return None
+
+
+def _score(run: StoredRun, scorer: Scorer, model_files: Sequence[str], image_size: int | None) -> ScoredRun:
+    weights, wanted_order = run.folder / WEIGHTS, scorer.request.class_order
+    sha256 = file_sha256(weights) if weights.exists() else None
+    other_size = None if image_size == run.spec.budget.image_size else image_size
+    for kept in read_scores(run.folder):
+        same_images = (kept.fingerprint, kept.image_size) == (scorer.fingerprint, other_size)
+        same_weights = sha256 in (None, kept.weights_sha256) and wanted_order in (None, kept.class_order)
+        if same_images and same_weights and not _is_outdated(kept, run, scorer):
+            if not wanted_order and kept.class_order != "names":
+                log.warning(
+                    "%s keeps its score in the class order %r. --class-order scores it again.",
+                    run.folder.name,
+                    kept.class_order,
+                )
+            return ScoredRun(run, kept, skipped=True)
+    if sha256 is None:
+        raise InputError(f"{weights} does not exist. Restore it to score this run.")
+    scorer.order(_head(run))  # so that a run of another task is not asked for its code
+    trained = from_run(run.folder, _model_file(run, model_files), image_size)
+    return ScoredRun(run, keep(scorer.score(trained).scores, run))
+
+
+def _is_outdated(kept: Scores, run: StoredRun, scorer: Scorer) -> bool:
+    """Version 1 masked no outputs, kept scores in a wrong class order, and took pixels as stored."""
+    return kept.format_version == 1 and (
+        kept.class_order != "names"
+        or len(scorer.competing(_head(run), run.spec.data)) < _head(run).outputs
+        or bool(decoding_marks(scorer.source.held_out))
+    )
+
+
 def _model_file(run: StoredRun, model_files: Sequence[str]) -> str | None:
+    """Return the file with the run's model or else its namesake, which `from_run` will say is not it."""
     size, name = run.spec.budget.image_size, run.spec.model.name
     namesake = next((file for file in model_files if resolve_model(file, size).name == name), None)
     return next((file for file in model_files if model_of(run, file)), namesake)
-
-
-def _fingerprint(source: Source) -> str:
-    """Hash the classes, the labels and the pixels; or, of files, every size and some of their bytes."""
-    split = source.held_out
-    content = hashlib.sha256(split.labels.astype("<i8").tobytes())
-    if isinstance(split, DecodedSplit):
-        content.update(split.pixels.tobytes())
-    elif isinstance(split, EncodedSplit):
-        content.update(split.encoded_sizes().astype("<i8").tobytes())
-        for index in range(0, len(split), -(-len(split) // HASHED_FILES)):
-            content.update(split.encoded(index))
-    return digest([source.classes, content.hexdigest()])

@@ -1,6 +1,8 @@
 """`dccbench eval`."""
 
 import logging
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,26 +14,42 @@ from dccbench.cli.data import counting
 from dccbench.errors import InputError
 
 if TYPE_CHECKING:
-    from dccbench.analysis.class_order import ClassOrder
     from dccbench.analysis.load import TrainedModel
+    from dccbench.analysis.score import Measurement, ScoringRequest
     from dccbench.analysis.score_runs import ScoredRun
-    from dccbench.training.evaluation import Score
+    from dccbench.records.scores import Scores
 
 log = logging.getLogger(__name__)
 
+_NUMERIC = ["Top-1", "Top-5", "Images"]
+
 
 def evaluate(
-    subject: Annotated[str, Argument(metavar="MODEL|RUN_FOLDER|DIR")],
-    data: Annotated[str, Option(metavar="PATH", help="The data set whose held-out split is scored.")],
-    pretrained: Annotated[bool, Option("--pretrained", help="Fetch timm's weights for MODEL.")] = False,
-    checkpoint: Annotated[Path | None, Option(metavar="FILE", help="Weights for MODEL.")] = None,
+    subjects: Annotated[list[str], Argument(metavar="MODEL...|RUN_FOLDER|DIR")],
+    data: Annotated[
+        str,
+        Option(
+            metavar="PATH", help="The data set whose held-out split is scored, or a folder of corruptions."
+        ),
+    ],
+    pretrained: Annotated[bool, Option("--pretrained", help="Fetch timm's weights for each MODEL.")] = False,
+    checkpoint: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Weights for MODEL. Repeat it, in the models' order.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="An output folder that keeps the models' scores for the tables."),
+    ] = None,
     weights: Annotated[
         str | None, Option(metavar="NAME", help="Which of a checkpoint's sets to score, such as model_ema.")
     ] = None,
     size: Annotated[
         int | None,
         Option(
-            min=1, max=4096, metavar="PX", help="The input size for a checkpoint, if not the model's own."
+            min=1,
+            max=4096,
+            metavar="PX",
+            help="The input size, if not the model's own. A run keeps the score.",
         ),
     ] = None,
     class_order: Annotated[
@@ -43,113 +61,229 @@ def evaluate(
     ] = None,
     model: Annotated[
         list[str] | None,
-        Option(metavar="FILE", help="The model file of a run with its own mixer. Repeat it for several."),
+        Option(metavar="FILE", help="The model file of a run with code of your own. Repeat it for several."),
     ] = None,
     device: o.Device = None,
     workers: o.Workers = None,
     as_json: o.Json = False,
 ) -> None:
-    """Score a run, a checkpoint file or a pretrained timm model; or every run in DIR, keeping the scores."""
+    """Score pretrained models, checkpoint files, a run, or every run in DIR."""
+    are_models = bool(pretrained or checkpoint)
+    not_folders = [subject for subject in subjects if not Path(subject).is_dir()]
     if pretrained and checkpoint:
         raise InputError("give either --pretrained or --checkpoint FILE.")
-    if size and not checkpoint:
-        raise InputError("--size goes with --checkpoint FILE. Other weights have a size of their own.")
+    if checkpoint and len(checkpoint) != len(subjects):
+        raise InputError("give one --checkpoint FILE for each MODEL, in the same order.")
+    if size and pretrained:
+        raise InputError(
+            "--size goes with --checkpoint FILE or a run. Pretrained weights have a size of their own."
+        )
     if weights and not checkpoint:
         raise InputError("--weights goes with --checkpoint FILE, and names one of the sets in that file.")
-    if model and (pretrained or checkpoint):
+    if model and are_models:
         raise InputError("--model goes with a run folder. Here, give the model file as MODEL.")
-    if not (pretrained or checkpoint or Path(subject).is_dir()):
+    if not_folders and not are_models:
         raise InputError(
-            f"{subject} is not a run folder. For a model, add --pretrained or --checkpoint FILE."
+            f"{not_folders[0]} is not a run folder. For a model, add --pretrained or --checkpoint FILE."
+        )
+    if out and not are_models:
+        raise InputError(
+            "--out goes with --pretrained or --checkpoint. A run keeps its scores in its own folder."
         )
 
     import torch
 
     from dccbench.analysis import load
-    from dccbench.analysis.score import Scorer
-    from dccbench.analysis.score_runs import finished_runs, score_runs
-    from dccbench.runtime.hardware import choose_device
+    from dccbench.analysis.score import ScoringRequest
+    from dccbench.records.folder import check_output_folder
+    from dccbench.runtime import hardware
 
-    chosen = torch.device(choose_device(o.device_type(device)))
-    if pretrained:
-        trained = load.from_pretrained(subject)
-    elif checkpoint:
-        trained = load.from_checkpoint(subject, checkpoint, size, weights)
-    elif not Path(subject, "runs").is_dir():
-        trained = load.from_run(Path(subject), model[-1] if model else None)
-    else:
-        runs = finished_runs(Path(subject))
-        scorer = Scorer.open(data, class_order, chosen, workers, [run.spec.data for run in runs])
-        with counting("images scored") as on_progress:
-            scored = score_runs(runs, scorer, model or (), command_line(), on_progress)
-        _print_runs(subject, scored, as_json)
-        return
-    scorer = Scorer.open(data, class_order, chosen, workers, [trained.data] if trained.data else [])
+    if out:
+        out = out.expanduser()
+        out.mkdir(parents=True, exist_ok=True)
+        check_output_folder(out)
+    chosen = torch.device(hardware.choose_device(o.device_type(device)))
+    workers = hardware.default_workers(chosen) if workers is None else workers
     with counting("images scored") as on_progress:
-        score, order = scorer.score(trained, on_progress)
-    _print_score(trained, score, order, as_json)
+        request = ScoringRequest(data, class_order, chosen, workers, command_line(), on_progress)
+        if pretrained:
+            show = _score_models(
+                [(name, partial(load.from_pretrained, name)) for name in subjects], request, out
+            )
+        elif checkpoint:
+            pairs = zip(subjects, checkpoint, strict=True)
+            loaders = [
+                (name, partial(load.from_checkpoint, name, file, size, weights)) for name, file in pairs
+            ]
+            show = _score_models(loaders, request, out)
+        elif len(subjects) == 1 and not Path(subjects[0], "runs").is_dir():
+            show = _score_run(Path(subjects[0]), request, model[-1] if model else None, size)
+        else:
+            show = _score_folders(list(map(Path, subjects)), request, model or [], size)
+    show(as_json)
 
 
-def _print_score(trained: "TrainedModel", score: "Score", order: "ClassOrder", as_json: bool) -> None:
-    if not as_json:
-        others = (
-            f" (for {' or '.join(trained.other_weights)}, use --weights)" if trained.other_weights else ""
+# Scoring returns what prints its result, as JSON or not, once the progress bar has gone.
+_Show = Callable[[bool], None]
+
+
+def _score_models(
+    loaders: Sequence[tuple[str, Callable[[], "TrainedModel"]]], request: "ScoringRequest", out: Path | None
+) -> _Show:
+    from dccbench.analysis.score import Scorer
+
+    scorer_for = cache(lambda trained_on: Scorer(request, [trained_on] if trained_on else []))
+    scored, problems = [], []
+    for name, load in loaders:
+        try:
+            trained = load()
+            found = scorer_for(trained.data).score(trained)
+        except InputError as error:
+            if len(loaders) == 1:
+                raise
+            problems.append((name, str(error)))
+            continue
+        if out and found.scores.weights:
+            found.scores.write(found.scores.weights.folder(out, found.scores.weights_sha256))
+        scored.append((name, _describe(trained, found), found.scores))
+
+    def show(as_json: bool) -> None:
+        if len(loaders) == 1:
+            _print_one(*scored[0][1:], as_json)
+        elif as_json:
+            print_json([{"model": name} | facts for name, facts, _ in scored])
+        elif scored:
+            cells = [[name, facts["weights"], *_cells(scores)] for name, facts, scores in scored]
+            print_grid(["Model", "Weights", *_NUMERIC, "Class order"], cells, _NUMERIC)
+        if out and scored:
+            log.info("The scores are kept. `dccbench tables %s` adds them to the tables.", out)
+        _raise_problems(problems, f"{len(loaders)} models")
+
+    return show
+
+
+def _score_run(folder: Path, request: "ScoringRequest", model_file: str | None, size: int | None) -> _Show:
+    from dccbench.analysis.load import from_run
+    from dccbench.analysis.score import Scorer
+    from dccbench.analysis.score_runs import keep
+    from dccbench.records.folder import read_run
+
+    trained, run = from_run(folder, model_file, size), read_run(folder)
+    assert run
+    if isinstance(run.spec.data.validation, float):
+        log.warning(
+            "This run is a search's trial: its recorded score is on a slice of the training split. "
+            "Choosing among trials by this one would bias the result."
         )
-        log.info("Weights: %s%s", trained.weights, others)
-        log.info("Class order: %s", order)
-        print(f"top-1 {score.top1:.2f}, top-5 {score.top5:.2f} on {score.evaluated:,} images")
-        return
+    found = Scorer(request, [run.spec.data]).score(trained)
+    if size and not run.spec.is_trial:
+        keep(found.scores, run)
+        log.info("The score is kept with the run. `dccbench tables` adds it to the tables.")
+    return partial(_print_one, _describe(trained, found), found.scores)
+
+
+def _score_folders(
+    folders: list[Path], request: "ScoringRequest", model_files: list[str], size: int | None
+) -> _Show:
+    from dccbench.analysis.score_runs import score_runs
+    from dccbench.records.folder import read_run, read_runs
+
+    runs = []
+    for folder in folders:
+        found = [run] if (run := read_run(folder)) else read_runs(folder)
+        # Scoring a search's trials would invite a choice by test scores.
+        runs += [run for run in found if run.result and not run.spec.is_trial]
+    if not runs:
+        raise InputError(
+            f"{folders[0]}: has no finished run, trials aside. See `dccbench status`, or give another folder."
+        )
+    return partial(_print_runs, score_runs(runs, request, model_files, size))
+
+
+def _describe(trained: "TrainedModel", found: "Measurement") -> dict[str, Any]:
+    """Log how a model was scored, and return that for --json."""
+    others = f" (for {' or '.join(trained.other_weights)}, use --weights)" if trained.other_weights else ""
+    log.info("Weights: %s%s", trained.weights, others)
+    log.info("Class order: %s", found.order)
+    if found.scores.masked:
+        log.info(
+            "Only the data's %d classes compete. Among all %d outputs, top-1 is %.2f.",
+            found.classes,
+            trained.head.outputs,
+            found.unmasked_top1,
+        )
     framing = trained.preprocessing.framing
-    print_json(
-        {
-            "top1": score.top1,
-            "top5": score.top5,
-            "evaluated": score.evaluated,
-            "weights": trained.weights,
-            "other_weights": trained.other_weights,
-            "class_order": order.name,
-            "precision": trained.precision,
-            "preprocessing": {
-                "input_size": framing.shape,
-                "crop_share": framing.centre_share,
-                "crop_mode": framing.mode,
-                "interpolation": framing.interpolation,
-                "mean": trained.preprocessing.mean,
-                "std": trained.preprocessing.std,
-            },
-        }
+    return _score_facts(found.scores) | {
+        "unmasked_top1": found.unmasked_top1,
+        "weights": trained.weights,
+        "other_weights": trained.other_weights,
+        "preprocessing": {
+            "input_size": framing.shape,
+            "crop_share": framing.centre_share,
+            "crop_mode": framing.mode,
+            "interpolation": framing.interpolation,
+            "mean": trained.preprocessing.mean,
+            "std": trained.preprocessing.std,
+        },
+    }
+
+
+def _score_facts(scores: "Scores") -> dict[str, Any]:
+    keys = {"data", "fingerprint", "top1", "top5", "evaluated", "parts", "class_order", "masked", "precision"}
+    return scores.model_dump(include=keys)
+
+
+def _cells(scores: "Scores") -> list[str]:
+    order = scores.class_order + ", masked" * scores.masked
+    return [f"{scores.top1:.2f}", f"{scores.top5:.2f}", f"{scores.evaluated:,}", order]
+
+
+def _print_one(facts: dict[str, Any], scores: "Scores", as_json: bool) -> None:
+    if as_json:
+        print_json(facts)
+        return
+    if scores.parts:
+        cells = [
+            [part.name, f"{part.top1:.2f}", f"{part.top5:.2f}", f"{part.evaluated:,}"]
+            for part in scores.parts
+        ]
+        print_grid(["Set", *_NUMERIC], cells, _NUMERIC)
+    mean = f", as a mean over {len(scores.parts)} sets" * bool(scores.parts)
+    print(f"top-1 {scores.top1:.2f}, top-5 {scores.top5:.2f} on {scores.evaluated:,} images{mean}")
+
+
+def _print_runs(scored: list["ScoredRun"], as_json: bool) -> None:
+    done = [(each.run, each.scores, each.skipped) for each in scored if each.scores]
+    if as_json:
+        print_json(
+            [
+                {
+                    "run": run.folder.name,
+                    "model": run.spec.model.name,
+                    "seed": run.spec.seed,
+                    "skipped": skipped,
+                }
+                | _score_facts(scores)
+                for run, scores, skipped in done
+            ]
+        )
+    elif done:
+        cells = [
+            [run.folder.name, *_cells(scores), "earlier" if skipped else "now"]
+            for run, scores, skipped in done
+        ]
+        print_grid(["Run", *_NUMERIC, "Class order", "Scored"], cells, _NUMERIC)
+        if parts := done[0][1].parts:
+            log.info("Each score is a mean over %d sets, which --json lists.", len(parts))
+        log.info("The scores are kept with the runs. `dccbench tables` adds them to the tables.")
+    _raise_problems(
+        [(each.run.folder.name, each.problem) for each in scored if not each.scores], f"{len(scored)} runs"
     )
 
 
-def _print_runs(out: str, scored: list["ScoredRun"], as_json: bool) -> None:
-    keys = {"data", "fingerprint", "top1", "top5", "evaluated", "class_order", "precision"}
-    rows: list[dict[str, Any]] = [
-        {"run": each.run.folder.name, "model": each.run.spec.model.name, "seed": each.run.spec.seed}
-        | each.scores.model_dump(include=keys)
-        | {"skipped": each.skipped}
-        for each in scored
-        if each.scores
-    ]
-    if as_json:
-        print_json(rows)
-    elif rows:
-        cells = [
-            [
-                row["run"],
-                f"{row['top1']:.2f}",
-                f"{row['top5']:.2f}",
-                f"{row['evaluated']:,}",
-                row["class_order"],
-                "earlier" if row["skipped"] else "now",
-            ]
-            for row in rows
-        ]
-        print_grid(
-            ["Run", "Top-1", "Top-5", "Images", "Class order", "Scored"], cells, ["Top-1", "Top-5", "Images"]
-        )
-        log.info("The scores are kept with the runs. `dccbench tables %s` adds them to the tables.", out)
-    # Runs often share a problem, such as classes that are not the test set's.
-    if problems := {each.problem: each.run.folder.name for each in scored if not each.scores}:
-        for problem, name in problems.items():
-            log.warning("%s: %s", name, problem)
-        raise InputError(f"{len(scored) - len(rows)} of {len(scored)} runs could not be scored.")
+def _raise_problems(problems: list[tuple[str, str]], among: str) -> None:
+    """Several subjects often share a problem, which is then told once."""
+    for problem, name in {problem: name for name, problem in problems}.items():
+        log.warning("%s: %s", name, problem)
+    if problems:
+        raise InputError(f"{len(problems)} of {among} could not be scored.")

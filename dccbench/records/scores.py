@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from dccbench.records.atomic import write_atomically
 from dccbench.records.correct import Correct
 from dccbench.records.formats import Code, Percent, Record, Stored, now
+from dccbench.records.privacy import PortableText
 from dccbench.spec.budget import Precision
 from dccbench.spec.model import ModelSpec
 
@@ -66,7 +67,7 @@ class Scores(Stored):
     weights: OutsideWeights | None = None
     weights_sha256: str
     device: str
-    command: tuple[str, ...]
+    command: tuple[PortableText, ...]
     code: Code
     libraries: dict[str, str]
     time: datetime = Field(default_factory=now)

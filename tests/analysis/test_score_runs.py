@@ -2,7 +2,12 @@ import json
 import shutil
 
 import pytest
+import timm
+import torch
 
+from dccbench.analysis.load import load_model
+from dccbench.data.dataset import open_held_out
+from dccbench.records.behaviour import Behaviour
 from dccbench.records.correct import Correct
 from dccbench.records.folder import file_sha256
 from dccbench.records.formats import Result
@@ -36,10 +41,13 @@ def test_a_run_scores_as_it_did_in_training_and_by_class_name(trained, tmp_path)
     )
     assert as_checkpoint["preprocessing"] == again["preprocessing"]
 
-    parts = [
-        scored(run, "--data", some_classes(trained, tmp_path / part, part)) for part in ("13579", "02468")
-    ]
-    assert sum(part["top5"] * part["evaluated"] for part in parts) == pytest.approx(result.top5 * 45)
+    model, labels = load_model(run), torch.tensor([1, 3, 5, 7, 9])
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    odd = some_classes(trained, tmp_path, "13579")
+    split = open_held_out(str(odd)).held_out
+    logits = model(torch.stack([transform(split.image(index)) for index in range(len(split))]))
+    right = logits[:, labels].argmax(1).numpy() == split.labels
+    assert scored(run, "--data", odd)["top1"] == pytest.approx(100 * right.mean())
 
 
 @pytest.mark.slow
@@ -66,6 +74,7 @@ def test_only_what_has_changed_is_scored_again(trained, out, tmp_path):
     Result.read(weights.parent).model_copy(update={"weights_sha256": file_sha256(weights)}).write(
         weights.parent
     )
+    Behaviour.remove(weights.parent)
     moved = shutil.copytree(trained["data"] / "val", tmp_path / "moved" / "val").parent
     assert skipped(moved) == [False, True, True]
     assert skipped(moved, "--class-order", "text") == [False] * 3
@@ -97,6 +106,51 @@ def test_runs_with_a_mixer_of_ones_own_need_its_model_file(trained, tmp_path):
     assert "--model" in cli("eval", tmp_path, *data).err
     (row,) = scored(tmp_path, *data, "--model", "gfnet_nano", "--model", model)
     assert row["top5"] == Result.read(run_folders(tmp_path)[0]).top5
+
+
+@pytest.mark.slow
+def test_a_score_at_another_size_is_kept_beside_the_runs_own(trained, out):
+    data, first = ("--data", trained["data"]), run_folders(out)[0]
+    assert scored(first, *data, "--size", 16)["preprocessing"]["input_size"] == [16, 16]
+    assert [row["skipped"] for row in scored(out, *data, "--size", 16)] == [True, False, False]
+    assert scored(first, *data, "--size", 12)["top1"] == Result.read(first).top1
+    assert [row["skipped"] for row in scored(out, *data)] == [True, False, False]
+    assert [[scores.image_size for scores in read_scores(run)] for run in run_folders(out)] == [
+        [None, 16]
+    ] * 3
+    assert "keeps its scores in its own folder" in refused("eval", first, *data, "--out", out)
+
+
+@pytest.mark.slow
+def test_runs_with_other_classes_are_passed_over(trained, out, tmp_path):
+    def rename(run, names):
+        result = Result.read(run)
+        spec = result.spec.model_copy(
+            update={"data": result.spec.data.model_copy(update={"classes": tuple(names)})}
+        )
+        result.model_copy(update={"spec": spec}).write(run)
+
+    lettered, other, _ = run_folders(out)
+    rename(lettered, "abcdefghij")
+    rename(other, "klmnopqrst")
+    for digit, letter in zip("0123456789", "abcdefghij", strict=True):
+        shutil.copytree(trained["data"] / "val" / digit, tmp_path / "letters" / "val" / letter)
+    done = succeed("eval", out, "--data", tmp_path / "letters", "--json")
+    assert [row["run"] for row in json.loads(done.out)] == [lettered.name]
+    assert "Passing over 2 of 3 runs" in done.err
+    (tmp_path / "letters" / "val" / "a").rename(tmp_path / "letters" / "val" / "z")
+    shutil.rmtree(tmp_path / "letters" / "val" / "b")
+    assert "3 of 3 runs could not be scored" in cli("eval", out, "--data", tmp_path / "letters").err
+
+
+@pytest.mark.slow
+def test_a_version_1_score_is_reused_only_if_it_was_right(trained, out, tmp_path):
+    for data, reused in ((trained["data"], True), (some_classes(trained, tmp_path / "odd", "13579"), False)):
+        scored(out, "--data", data)
+        for run in run_folders(out):
+            for scores in read_scores(run):
+                scores.model_copy(update={"format_version": 1, "masked": False}).write(run)
+        assert [row["skipped"] for row in scored(out, "--data", data)] == [reused] * 3
 
 
 def test_a_folder_with_no_finished_run_is_refused(tmp_path):

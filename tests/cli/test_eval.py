@@ -8,13 +8,14 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from dccbench.analysis import load
-from dccbench.analysis.class_order import choose_order
+from dccbench.analysis.class_order import Head, better_order, choose_order
 from dccbench.data.batches import HeldOutBatches
-from dccbench.data.classes import imagenet_names, with_sorted_classes
+from dccbench.data.classes import imagenet_names, numbered, with_sorted_classes
 from dccbench.data.dataset import open_held_out
 from dccbench.data.splits import DecodedSplit, Source
 from dccbench.errors import InputError
 from dccbench.models import create_model
+from dccbench.records.scores import read_outside_scores
 from tests.data import layouts
 from tests.data.layouts import IDS, Pictures, made_up, write
 from tests.support import cli, needs_shared, refused, succeed
@@ -57,7 +58,8 @@ def test_pretrained_agrees_with_timms_pipeline_on_every_image(tmp_path, resnet, 
         result = scored(RESNET, "--pretrained", "--data", kaggle)
 
     logits = torch.cat([logits for _, logits in seen])
-    hits = logits.topk(5).indices == targets[:, None]
+    hits = logits[:, targets].topk(5).indices == torch.arange(100)[:, None]
+    assert result["unmasked_top1"] == pytest.approx((logits.argmax(1) == targets).sum().item())
     assert (result["top1"], result["top5"], result["evaluated"]) == (hits[:, 0].sum(), hits.sum(), 100)
     assert (result["weights"], result["class_order"]) == (RESNET, "names")
     torch.testing.assert_close(resnet.model.state_dict(), model.state_dict(), atol=0, rtol=0)
@@ -85,7 +87,18 @@ def says_crane(tmp_path_factory):
 @pytest.mark.parametrize("layout", layouts.IMAGENET_LAYOUTS)
 def test_a_subset_scores_against_a_1000_way_head_in_every_layout(tmp_path, says_crane, layout):
     result = scored(*says_crane, "--data", layout(tmp_path, made_up(val=10)))
-    assert (result["top1"], result["top5"], result["evaluated"]) == (40, 70, 10)
+    assert (result["top1"], result["top5"], result["evaluated"]) == (40, 100, 10)
+    assert result["masked"]
+
+
+def test_outputs_of_classes_that_the_data_lacks_are_masked(tmp_path, says_crane):
+    rows = made_up(IDS[:2], val=4).val
+    both, tench = (
+        scored(*says_crane, "--data", layouts.folders(tmp_path / str(len(own)), Pictures([], own)))
+        for own in (rows, rows[1::2])
+    )
+    assert (both["top1"], both["unmasked_top1"], both["masked"]) == (50, 0, True)
+    assert (tench["top1"], tench["top5"], tench["masked"]) == (0, 100, False)
 
 
 def test_classes_that_the_head_lacks_are_refused(tmp_path, says_crane):
@@ -157,11 +170,73 @@ def test_outside_weights_get_the_numbers_that_the_data_stores(tmp_path, knows_co
     ("names", "assumed", "right"),
     [(sorted(NUMBERS), "natural", "text"), ([f"class{number}" for number in NUMBERS], "text", "natural")],
 )
-def test_a_better_class_order_is_pointed_out(tmp_path, knows_colours, names, assumed, right):
-    data = ("--data", colour_folders(tmp_path, names))
-    warning = f"top-1 is 16.67 in the class order '{assumed}', but 100.00 with --class-order {right}"
-    assert warning in succeed("eval", *knows_colours, *data).err
-    assert scored(*knows_colours, *data, "--class-order", right)["top1"] == 100
+def test_a_wrong_class_order_is_refused_until_one_is_given(tmp_path, knows_colours, names, assumed, right):
+    command = (*knows_colours, "--data", colour_folders(tmp_path, names))
+    found = f"top-1 is 16.67 in the class order '{assumed}', but 100.00 with --class-order {right}"
+    done = cli("eval", *command)
+    assert (done.code, done.out, found in done.err) == (2, "", True)
+    assert scored(*command, "--class-order", right)["top1"] == 100
+    assert found in succeed("eval", *command, "--class-order", assumed).err
+
+
+def test_an_unusual_class_order_is_noticed_too(tmp_path, knows_colours):
+    rows = [(name, swatch(output)) for output, name in enumerate(WORDS)] * 2
+    done = cli("eval", *knows_colours, "--data", layouts.folders(tmp_path, Pictures([], rows)))
+    assert (done.code, "but 100.00 in an order that is none of the usual" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize("accuracy", [0, 0.1, 0.5])
+@pytest.mark.parametrize(("classes", "each"), [(2, 10), (10, 1), (10, 30), (100, 3)])
+def test_chance_is_not_taken_for_a_better_order(accuracy, classes, each):
+    rng, labels = np.random.default_rng(0), np.arange(classes).repeat(each)
+    source = Source(
+        "", numbered(classes), None, DecodedSplit(np.zeros((len(labels), 1, 1, 3), np.uint8), labels)
+    )
+    order = choose_order(source, Head(classes), "")
+    for _ in range(10):
+        predicted = np.where(
+            rng.random(len(labels)) < accuracy, labels, rng.integers(classes, size=len(labels))
+        )
+        assert better_order(source, Head(classes), order, predicted) is None
+
+
+def test_several_models_are_scored_and_kept_though_one_fails(tmp_path, knows_colours):
+    name, _, file, *size = knows_colours
+    out, data = tmp_path / "out", colour_folders(tmp_path / "data", NUMBERS)
+    files = ("--checkpoint", file, "--checkpoint", tmp_path / "absent.pth", "--checkpoint", file)
+    command = ("eval", name, "deit_nano", "gfnet_nano_res2", *files, *size, "--data", data, "--out", out)
+    done = cli(*command, "--json")
+    assert (done.code, "1 of 3 models could not be scored" in done.err) == (2, True)
+    rows = [(row["model"], row["top1"]) for row in json.loads(done.out)]
+    assert rows[0] == (name, 100)
+    assert "gfnet_nano_res2" in cli(*command).out
+    kept = read_outside_scores(out)
+    assert [(each.weights.model.name, each.top1) for each in kept] == rows
+    assert (kept[0].weights.name, kept[0].weights.origin, kept[0].image_size) == (
+        "colours.pth (model)",
+        "file",
+        8,
+    )
+    assert not kept[0].is_authors_imagenet_score
+
+
+@pytest.mark.parametrize("as_arrays", [False, True])
+def test_a_folder_of_corruptions_gives_their_mean(tmp_path, knows_colours, as_arrays):
+    root, shown = tmp_path / "colours-c", {"fog/1": range(12), "snow/1": [*range(6), *[0] * 6]}
+    for name, outputs in shown.items():
+        if as_arrays:
+            np.save(write(root / "labels.npy", ""), np.arange(12))
+            np.save(root / name[:-2], np.uint8([np.full((8, 8, 3), COLOURS[output]) for output in outputs]))
+        else:
+            layouts.folders(root, Pictures([], list(zip(NUMBERS, map(swatch, outputs), strict=True))), name)
+    done = succeed("eval", *knows_colours, "--data", root, "--out", tmp_path / "out")
+    assert "on 24 images, as a mean over 2 sets" in done.out
+    (kept,) = read_outside_scores(tmp_path / "out")
+    assert (kept.data, kept.top1, kept.correct) == ("colours-c", 75, None)
+    parts = {"fog": 100, "snow": 50} if as_arrays else {"fog/1": 100, "snow/1": 50}
+    assert {part.name: part.top1 for part in kept.parts} == parts
+    one = scored(*knows_colours, "--data", root / ("snow.npy" if as_arrays else "snow/1"))
+    assert (one["data"], one["top1"]) == ("snow.npy" if as_arrays else "snow/1", 50)
 
 
 def test_labels_may_count_from_1(tmp_path, knows_colours):
@@ -170,7 +245,7 @@ def test_labels_may_count_from_1(tmp_path, knows_colours):
 
     held_out = DecodedSplit(np.zeros((3, 1, 1, 3), np.uint8), np.arange(1, 4))
     source = Source("parquet", tuple("0123"), None, held_out, stored_order=tuple("0123"))
-    order = choose_order(source, load.TrainedModel(None, None, 4, "run", classes=tuple("1234")), "data")
+    order = choose_order(source, Head(4, tuple("1234")), "data")
     assert (order.name, order.outputs[held_out.labels].tolist()) == ("names", [0, 1, 2])
 
 
@@ -199,7 +274,7 @@ def test_a_run_that_recorded_cifars_misspelt_class_is_still_matched_by_name():
     recorded = ("couch", "cra", "crocodile")
     held_out = DecodedSplit(np.zeros((3, 1, 1, 3), np.uint8), np.arange(3))
     source = with_sorted_classes(Source("parquet", recorded, None, held_out))
-    order = choose_order(source, load.TrainedModel(None, None, 3, "run", classes=recorded), "data")
+    order = choose_order(source, Head(3, recorded), "data")
     assert (source.classes[1], order.name, order.outputs.tolist()) == ("crab", "names", [0, 1, 2])
 
 
@@ -207,8 +282,7 @@ def test_imagenet_under_other_words_is_matched_by_its_stored_numbers():
     words = tuple(name.split(",")[0] for name in imagenet_names().values())
     held_out = DecodedSplit(np.zeros((1000, 1, 1, 3), np.uint8), np.arange(1000))
     source = with_sorted_classes(Source("parquet", words, None, held_out, stored_order=words))
-    trained = load.TrainedModel(None, None, 1000, "published", classes=tuple(imagenet_names()))
-    order = choose_order(source, trained, "data")
+    order = choose_order(source, Head(1000, tuple(imagenet_names())), "data")
     assert (order.name, order.outputs[source.held_out.labels].tolist()) == ("stored", list(range(1000)))
 
 
@@ -219,6 +293,7 @@ def test_imagenet_under_other_words_is_matched_by_its_stored_numbers():
         (["--pretrained", "--checkpoint", "x.pth"], "either"),
         (["--pretrained", "--size", "32"], "--size goes with --checkpoint"),
         (["--pretrained", "--weights", "ema"], "--weights goes with --checkpoint"),
+        (["gfnet_ti", "--checkpoint", "x.pth"], "one --checkpoint FILE for each MODEL"),
         (["--checkpoint", "absent.pth"], "absent.pth"),
     ],
 )
