@@ -3,63 +3,27 @@
 import functools
 import warnings
 from collections.abc import Callable
-from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from timm.layers import to_2tuple
 from timm.models import PretrainedCfg, build_model_with_cfg, register_model
 from torch import nn
 
 from dccbench.errors import InputError
-from dccbench.models.backbone import MixerNet
+from dccbench.models.backbone import Indices, MixerNet
 from dccbench.models.passed import as_reference
 from dccbench.models.registry import build_model, resolve_model
 from dccbench.models.weights import build_with_checkpoint
-from dccbench.spec.model import IMAGENET_CLASSES, ModelSpec
+from dccbench.spec.model import IMAGENET_CLASSES
 from dccbench.spec.presets import bundled
 
 # As many as timm's ViT gives with `features_only`.
 FEATURE_BLOCKS = 3
 
-Creator = TypeVar("Creator", bound=Callable[..., nn.Module])
 
-
-def _resolve(model: Any, size: int | tuple[int, int]) -> ModelSpec:
-    return resolve_model(as_reference(model) if callable(model) else str(model), max(to_2tuple(size)))
-
-
-def _with_features_only(create: Creator) -> Creator:
-    """Take timm's keywords for our backbone. Its head and last blocks go only once a checkpoint is loaded."""
-
-    @wraps(create)
-    def create_or_cut(name: str, **arguments: Any) -> nn.Module:
-        spec = _resolve(name, arguments.get("img_size") or 224)
-        if not spec.has_shared_backbone:
-            return create(name, **arguments)
-        features_only, out_indices = arguments.pop("features_only", False), arguments.pop("out_indices", None)
-        model = cast(MixerNet, create(name, **arguments))
-        if not features_only:
-            return model
-        if out_indices is None:
-            stage_ends = [*{stage: index for index, stage in enumerate(model.stage_of)}.values()]
-            out_indices = stage_ends if len(stage_ends) > 1 else min(FEATURE_BLOCKS, len(model.blocks))
-        # This is timm's only public way to its feature wrapper.
-        return build_model_with_cfg(
-            lambda **_: model,
-            spec.name,
-            pretrained=False,
-            pretrained_cfg={"input_size": (model.patch_embed.proj.in_channels, *model.img_size)},
-            feature_cfg={"feature_cls": "getter", "out_indices": out_indices},
-            features_only=True,
-        )
-
-    return cast(Creator, create_or_cut)
-
-
-@_with_features_only
 def create_model(
-    name: str,
+    name: str | Path | Callable[..., nn.Module],
     *,
     num_classes: int | None = None,
     img_size: int | tuple[int, int] | None = None,
@@ -75,18 +39,38 @@ def create_model(
     Further keywords go to the architecture, and take precedence over the model file's.
     """
     size = 224 if img_size is None else img_size
-    spec = _resolve(name, size)
+    spec = resolve_model(as_reference(name) if callable(name) else str(name), max(to_2tuple(size)))
+    # timm's networks take these two themselves.
+    features_only = spec.has_shared_backbone and arguments.pop("features_only", False)
+    out_indices = arguments.pop("out_indices", None) if spec.has_shared_backbone else None
     build = functools.partial(build_model, spec, img_size=size, **arguments)
     if checkpoint is None:
-        return build(num_classes=IMAGENET_CLASSES if num_classes is None else num_classes)
-    model, loaded = build_with_checkpoint(build, spec, checkpoint, num_classes, weights, arguments)
-    if loaded.resized and img_size is None:
-        warnings.warn(
-            f"{checkpoint} was trained at another size, and has been resized to {size} px. Give img_size, "
-            "or use dccbench.load_model(RUN_FOLDER), which keeps a run's size and preprocessing.",
-            stacklevel=3,
-        )
-    return model
+        model = build(num_classes=IMAGENET_CLASSES if num_classes is None else num_classes)
+    else:
+        model, loaded = build_with_checkpoint(build, spec, checkpoint, num_classes, weights, arguments)
+        if loaded.resized and img_size is None:
+            warnings.warn(
+                f"{checkpoint} was trained at another size, and has been resized to {size} px. Give "
+                "img_size, or use dccbench.load_model(RUN_FOLDER), which keeps a run's size.",
+                stacklevel=2,
+            )
+    return _feature_extractor(cast(MixerNet, model), spec.name, out_indices) if features_only else model
+
+
+def _feature_extractor(model: MixerNet, name: str, out_indices: Indices | None) -> nn.Module:
+    """By default it gives the end of each of a pyramid's stages, or a flat network's last blocks."""
+    if out_indices is None:
+        stage_ends = [*{stage: index for index, stage in enumerate(model.stage_of)}.values()]
+        out_indices = stage_ends if len(stage_ends) > 1 else min(FEATURE_BLOCKS, len(model.blocks))
+    # This is timm's only public way to its feature wrapper.
+    return build_model_with_cfg(
+        lambda **_: model,
+        name,
+        pretrained=False,
+        pretrained_cfg={"input_size": (model.patch_embed.proj.in_channels, *model.img_size)},
+        feature_cfg={"feature_cls": "getter", "out_indices": out_indices},
+        features_only=True,
+    )
 
 
 def _register_with_timm(name: str) -> None:

@@ -100,7 +100,7 @@ def _build(spec: ModelSpec, img_size: int | Size, arguments: dict[str, Any]) -> 
 def _mixer_of(stage: ModelSpec, dim: int, grid: Size, layer_index: int) -> nn.Module | None:
     mixer = build_mixer(stage, dim, grid, layer_index)
     if stage.user_code and mixer is not None:
-        try_once(mixer, dim, grid)
+        try_once(mixer, stage.user_code, dim, grid)
     return mixer
 
 

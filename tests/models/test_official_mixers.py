@@ -94,6 +94,14 @@ def test_a_stated_layout_is_what_the_mixer_is_given(model, layout, forward, resu
     assert torch.equal(mixer(tokens), tokens.roll(1, 1))
 
 
+@pytest.mark.parametrize(
+    ("layout", "result"), [("nchw", "F.conv2d(x, torch.ones(8, 8, 1, 1))"), ("nlc", "x.bmm(x.mT).bmm(x)")]
+)
+def test_a_mixer_that_runs_only_in_another_layout_is_told_which(model, layout, result):
+    with pytest.raises(InputError, match=f'mixer_layout = "{layout}"'):
+        mixer_of(model(result=result))
+
+
 def test_a_layout_is_part_of_the_network_unless_it_is_the_default(model, tmp_path):
     unstated, *stated = (
         resolve_model(model(keys), 8).identity()

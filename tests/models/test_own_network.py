@@ -95,6 +95,12 @@ def test_a_network_gets_a_mixers_checks(network, result, message):
         tried(network(result))
 
 
+def test_a_network_that_is_named_as_a_mixer_is_told_where_it_goes(network, tmp_path):
+    network()
+    with pytest.raises(InputError, match="as the architecture"):
+        create_model(f"{tmp_path}/net.py:build")
+
+
 def test_the_budgets_drop_path_reaches_a_network_or_it_is_refused(network):
     takes_it = network(more="drop_path_rate=0.3", rate="drop_path_rate")
     assert tried(takes_it, drop_path=0.1).own_regularisation == ()

@@ -35,7 +35,7 @@ class ChannelGate(nn.Module):
         return x * gate[:, :, None, None]
 
 
-class Block(nn.Module):
+class LocalViTBlock(nn.Module):
     def __init__(self, width: int, heads: int, grid: Size, drop_path: float) -> None:
         super().__init__()
         hidden = EXPANSION * width
@@ -85,7 +85,7 @@ class LocalViT(Classifier):
         self.cls_token = learned_tokens(1, embed_dim)
         self.pos_embed = learned_tokens(1 + math.prod(self.grid), embed_dim)
         rates = drop_path_rates(drop_path_rate, depth)
-        self.blocks = nn.Sequential(*(Block(embed_dim, num_heads, self.grid, rate) for rate in rates))
+        self.blocks = nn.Sequential(*(LocalViTBlock(embed_dim, num_heads, self.grid, rate) for rate in rates))
         self.norm = nn.LayerNorm(embed_dim, eps=NORM_EPS)
         self.apply(init_linear)
 

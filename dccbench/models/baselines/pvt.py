@@ -39,7 +39,7 @@ STAGES = (
 IMAGENET_STRIDES = (4, 8, 16, 32)
 
 
-class Block(nn.Module):
+class PVTBlock(nn.Module):
     def __init__(self, shape: StageShape, grid: Size, drop_path: float) -> None:
         super().__init__()
         self.grid = grid
@@ -69,7 +69,7 @@ class Stage(nn.Module):
         self.class_tokens = int(last)
         self.cls_token = learned_tokens(1, shape.width) if last else None
         self.pos_embed = learned_tokens(self.class_tokens + math.prod(table_grid), shape.width)
-        self.blocks = nn.Sequential(*(Block(shape, self.grid, rate) for rate in rates))
+        self.blocks = nn.Sequential(*(PVTBlock(shape, self.grid, rate) for rate in rates))
 
     def forward(self, x: Tensor) -> Tensor:
         table: Tensor = self.pos_embed

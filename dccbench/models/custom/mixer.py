@@ -2,27 +2,31 @@
 
 import inspect
 import re
+from contextlib import suppress
 from inspect import Parameter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from dccbench.errors import InputError
+from dccbench.errors import InputError, one_line
 from dccbench.models.classifier import Size
 from dccbench.models.custom.builder import Builder, call_builder, load_builder, signatures
 from dccbench.spec.user_code import Layout, UserCode
 
+SHAPES: dict[Layout, str] = {"nchw": "(B, C, H, W)", "nlc": "(B, N, C)"}
 _HOW_IT_IS_BUILT = (
-    "A mixer is given its width, grid and layer_index if it names them, and its model file's "
-    "mixer_arguments. A whole network goes in a model file, as its architecture."
+    "A mixer is given its width, grid and layer_index if it names them, and its model file's mixer_arguments."
 )
 # A layer's own settings. PyTorch takes a pair for many of them, and any value for a flag.
 _NOT_A_GRID = re.compile(r"^ks?$|kernel|win|pool|patch|stride|pad|dilat|head|ratio|bias|drop|^(use|is)_")
 
 
 def build_custom_mixer(code: UserCode, dim: int, grid: Size, layer_index: int) -> nn.Module:
-    positional, keywords = _asked_for(load_builder(code), code, dim, grid, layer_index)
+    builder = load_builder(code)
+    if [*inspect.signature(builder).parameters][:1] == ["num_classes"]:
+        raise InputError(f"{code.name} builds a whole network. Name it in a model file, as the architecture.")
+    positional, keywords = _asked_for(builder, code, dim, grid, layer_index)
     mixer = call_builder(code, _HOW_IT_IS_BUILT, *positional, **keywords | code.arguments)
     return mixer if code.layout in (None, "nhwc") else InLayout(mixer, code.layout)
 
@@ -74,19 +78,32 @@ class InLayout(nn.Module):
         return mixed.reshape(x.shape) if self.layout == "nlc" else mixed.permute(0, 2, 3, 1)
 
 
-def try_once(mixer: nn.Module, dim: int, grid: Size) -> None:
+def try_once(mixer: nn.Module, code: UserCode, dim: int, grid: Size) -> None:
     """A first call lets lazy layers make their weights. A mixer that fails it may yet run on a GPU."""
     tokens = mixed = torch.zeros(2, *grid, dim)
-    # These are not chained, since a mixer's own train() may return nothing.
+    # eval() and train() are not chained, since a mixer's own train() may return nothing.
     try:
         mixer.eval()
         with torch.no_grad():
             mixed = mixer(tokens)
+    except InputError:
+        raise
     except Exception as error:
-        if isinstance(error, InputError):
-            raise
+        if not code.layout and (layout := _layout_that_runs(mixer, tokens)):
+            raise InputError(
+                f"{code.name} fails on (B, H, W, C), with {one_line(error)}. If it is written for "
+                f'{SHAPES[layout]}, state mixer_layout = "{layout}" in a model file.'
+            ) from error
     check_shape(mixer, tokens, mixed)
     mixer.train()
+
+
+def _layout_that_runs(mixer: nn.Module, tokens: Tensor) -> Layout | None:
+    for layout in SHAPES:
+        with suppress(Exception), torch.no_grad():
+            InLayout(mixer, layout)(tokens)
+            return layout
+    return None
 
 
 def check_shape(mixer: nn.Module, tokens: Tensor, mixed: object) -> None:

@@ -64,7 +64,7 @@ class Pickled:
         self.entries.update(enumerate(values, len(self.entries)))
 
 
-class _Unpickler(pickle.Unpickler):
+class _TensorUnpickler(pickle.Unpickler):
     def __init__(self, file: BinaryIO) -> None:
         super().__init__(file, encoding="latin1")
         self.storage_types: dict[str, torch.dtype] = {}
@@ -121,7 +121,7 @@ def _open_zip(file: BinaryIO) -> tuple[object, Callable[[str], Tensor]]:
 
     if "byteorder" in members and read("byteorder").decode() != sys.byteorder:
         raise ValueError("saved with another byte order")
-    unpickler = _Unpickler(io.BytesIO(read("data.pkl")))
+    unpickler = _TensorUnpickler(io.BytesIO(read("data.pkl")))
     return unpickler.load(), functools.cache(
         lambda key: _as_tensor(read(f"data/{key}"), unpickler.storage_types[key])
     )
@@ -129,12 +129,12 @@ def _open_zip(file: BinaryIO) -> tuple[object, Callable[[str], Tensor]]:
 
 def _open_stream(file: BinaryIO) -> tuple[object, Callable[[str], Tensor]]:
     """Before PyTorch 1.6: three pickles of header, the object, its storages' keys, then their bytes."""
-    magic_number, _, _ = (_Unpickler(file).load() for _ in range(3))
+    magic_number, _, _ = (_TensorUnpickler(file).load() for _ in range(3))
     if magic_number != torch.serialization.MAGIC_NUMBER:
         raise ValueError("not written by torch.save")
-    unpickler = _Unpickler(file)
+    unpickler = _TensorUnpickler(file)
     content, storages = unpickler.load(), {}
-    for key in _Unpickler(file).load():
+    for key in _TensorUnpickler(file).load():
         dtype = unpickler.storage_types[key]
         length = int.from_bytes(file.read(8), "little") * dtype.itemsize
         storages[key] = _as_tensor(file.read(length), dtype)
