@@ -56,8 +56,8 @@ def read_spectrum(
         log.info("%s has no gate, so its filters are the same for every image.", result.model)
         shown = None
     elif data := data or _recorded_data(result):
-        source = open_held_out(data, test=result.spec.data.scored_on_test)
-        split = source.held_out.relabelled(choose_order(source, trained, data).outputs)
+        source = open_held_out(data, [result.spec.data])
+        split = source.held_out.relabelled(choose_order(source, trained.head, data).outputs)
         held_out = HeldOutBatches(_sample(split, most_images), trained.preprocessing, device, workers=0)
         batches = functools.partial(held_out.share, BATCH_IMAGES, 0, 1)
         shown = shown or ("the first held-out image", next(batches())[0][:1])

@@ -52,10 +52,6 @@ class ModelSpec(Spec):
     def mixer(self) -> UserCode | None:
         return self.user_code
 
-    def model_copy(self, *, update: Any = None, deep: bool = False) -> "ModelSpec":
-        renamed = {"user_code" if key == "mixer" else key: value for key, value in (update or {}).items()}
-        return super().model_copy(update=renamed, deep=deep)
-
     @property
     def has_shared_backbone(self) -> bool:
         return self.architecture in (OWN_MIXER, HYBRID, *BUNDLED_MIXERS.values())

@@ -22,13 +22,15 @@ def small(name="dccnet_nano", size=(16, 20), **arguments):
     return model
 
 
-@pytest.mark.parametrize("name", ["dccnet_nano", "dccnet_nano_plus1", "dccnet_nano_spatial", "gfnet_nano"])
+@pytest.mark.parametrize(
+    "name", ["dccnet_nano", "dccnet_nano_plus1", "dccnet_nano_spatial", "gfnet_nano", "dccnet_pyramid_nano"]
+)
 @pytest.mark.parametrize("size", [(16, 20), (20, 16)])
 def test_the_drawn_filter_is_what_the_layer_does_to_the_tokens(name, size):
     model, image, seen = small(name, size), torch.randn(1, 3, *size), []
-    model.blocks[1].mixer.register_forward_hook(lambda mixer, given, y: seen.append((given[0], y)))
+    model.blocks[-1].mixer.register_forward_hook(lambda mixer, given, y: seen.append((given[0], y)))
 
-    drawn = centred_spectra(filters(model, image)[1])
+    drawn = centred_spectra(filters(model, image)[-1])
 
     with torch.no_grad():
         model(image)

@@ -8,7 +8,7 @@ import torch
 from dccbench.records.provenance import current_code
 from dccbench.records.scaling import PAPER_MIXERS, Scaling
 from dccbench.scaling import sweep
-from dccbench.scaling.request import Request
+from dccbench.scaling.request import SweepRequest
 from tests.made_up_sweeps import made_up_sweep, measurement
 from tests.support import ROOT, cli, read_csv, refused, succeed
 
@@ -51,7 +51,7 @@ def test_a_real_sweep_writes_its_record_tables_and_plots(tmp_path):
 
 @pytest.mark.parametrize(("quick", "largest"), [(True, 3136), (False, 50176)])
 def test_the_sizes(tmp_path, quick, largest):
-    sides = Request(tmp_path, (), current_code(), quick=quick).sides
+    sides = SweepRequest(tmp_path, (), current_code(), quick=quick).sides
 
     assert (sides[0] ** 2, sides[-1] ** 2) == (196, largest)
 
