@@ -1,15 +1,14 @@
 """dccbench from Python. docs/python.md is the manual. Each function imports what it needs, torch last."""
 
 from collections.abc import Callable, Iterable, Mapping
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from dccbench.errors import InputError, Stopped
 from dccbench.runtime.terminal import is_first_rank, showing_log
 from dccbench.spec.cluster import load_profile
 from dccbench.spec.options import DeviceType
-from dccbench.spec.passed import as_reference
 from dccbench.spec.presets import DEFAULT_OUT
 from dccbench.spec.request import Counting, RunRequest, as_settings, from_keywords
 from dccbench.spec.suite import Suite
@@ -77,8 +76,7 @@ def run(suite: Location, **options: Unpack[RunOptions]) -> "Results":
     Finished runs are skipped and stopped ones resume. A mistake raises `InputError` before any training.
     A run that fails raises `RunsFailedError`, once the others have been trained.
     """
-    request = from_keywords(RunRequest, "run", suite=suite, **options)
-    loaded = _load_suite(request)
+    request, loaded = _read_request("run", suite, options)
 
     from dccbench.report.results import Results
     from dccbench.study.driver import train_here
@@ -110,8 +108,8 @@ def submit(
 
     With `wait`, return when the jobs have ended, and raise `RunsFailedError` if a run did not finish.
     """
-    request = from_keywords(RunRequest, "submit", suite=suite, **options)
-    loaded, settings = _load_suite(request), as_settings(slurm or ())
+    request, loaded = _read_request("submit", suite, options)
+    settings = as_settings(slurm or ())
     site = load_profile(
         str(cluster), [*settings, *([f"runs_per_job={request.jobs}"] if request.jobs else [])]
     )
@@ -141,12 +139,25 @@ def submit(
     return submitted
 
 
-def _load_suite(request: RunRequest) -> Suite:
+def _read_request(function: str, suite: Location, options: RunOptions) -> tuple[RunRequest, Suite]:
+    keywords = {**options, "models": _named(options.get("models"))}
+    request = from_keywords(RunRequest, function, suite=suite, **keywords)
     if not request.names_a_record:
-        return request.load_suite()
+        return request, request.load_suite()
     from dccbench.study.extend import load_stored_suite
 
-    return load_stored_suite(request)
+    return request, load_stored_suite(request)
+
+
+def _named(models: Any) -> Any:
+    """Return the text that stands for each path, class or function among these."""
+    if callable(models):
+        from dccbench.models.passed import as_reference
+
+        return as_reference(models)
+    if isinstance(models, Iterable) and not isinstance(models, str):
+        return list(map(_named, models))
+    return fspath(models) if isinstance(models, PathLike) else models
 
 
 def profile(
@@ -158,7 +169,7 @@ def profile(
         for each in models
         for name in ([each] if isinstance(each, str | PathLike) or callable(each) else each)
     ]
-    asked = from_keywords(Counting, "profile", models=names, size=size, classes=classes, out=out)
+    asked = from_keywords(Counting, "profile", models=_named(names), size=size, classes=classes, out=out)
 
     import pandas as pd
 
@@ -193,4 +204,4 @@ def load_model(folder: Location, *, model: Model | None = None) -> "nn.Module":
     from dccbench.runtime.state import isolated_torch_state
 
     with isolated_torch_state():
-        return load.load_model(Path(folder), as_reference(model))
+        return load.load_model(Path(folder), _named(model))

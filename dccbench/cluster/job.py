@@ -18,7 +18,7 @@ from dccbench.records.folder import is_finished
 from dccbench.records.formats import Code, Failure, Job
 from dccbench.records.provenance import source_sha256
 from dccbench.runtime.signals import StopSignals
-from dccbench.scaling.request import Request
+from dccbench.scaling.request import SweepRequest
 from dccbench.spec.request import DoctorRequest
 from dccbench.training.task import Outcome, Task
 
@@ -50,7 +50,7 @@ def train(tasks: Sequence[Task], staging: Staging) -> None:
             raise SystemExit(1)
 
 
-def sweep(request: Request, finished_mark: Path) -> None:
+def sweep(request: SweepRequest, finished_mark: Path) -> None:
     with StopSignals().caught() as stop:
         from dccbench.report.scaling.findings import write_scaling
         from dccbench.report.scaling.words import point_text

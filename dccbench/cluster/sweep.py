@@ -10,7 +10,7 @@ from dccbench.cluster.status import SWEEP_FINISHED, SweepStatus, newest_sweep_fo
 from dccbench.cluster.submission import Submission, Work
 from dccbench.records import lock
 from dccbench.records.formats import Job
-from dccbench.scaling.request import Request
+from dccbench.scaling.request import SweepRequest
 from dccbench.scaling.store import SWEEP_LOCK
 from dccbench.spec.cluster import Profile
 
@@ -32,7 +32,7 @@ class SubmittedSweep:
         return status if status and status.state != "finished" else None
 
 
-def submit_sweep(request: Request, profile: Profile, origin: str, *, dry_run: bool) -> SubmittedSweep:
+def submit_sweep(request: SweepRequest, profile: Profile, origin: str, *, dry_run: bool) -> SubmittedSweep:
     # A sweep is one process on one device, and anything more would stand idle.
     one_task = {"nodes": 1, "gpus_per_node": min(profile.gpus_per_node, 1), "cpu_tasks_per_node": 1}
     submission = Submission(profile.model_copy(update=one_task | {"runs_per_job": 1}), origin, request.out)

@@ -50,7 +50,7 @@ def is_finished(folder: Path) -> bool:
 
 def prepare(folder: Path, spec: RunSpec) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    keep_copy(folder, spec.model.mixer)
+    keep_copy(folder, spec.model.user_code)
     Planned(spec=spec).write(folder)
 
 

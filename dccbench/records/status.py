@@ -103,7 +103,7 @@ def differing_values(specs: Sequence[RunSpec]) -> list[Point]:
 
 
 def _values(spec: RunSpec) -> Point:
-    model, mixer = spec.model, spec.model.mixer
-    own_code = {**mixer.arguments, "code": mixer.sha256[:7]} if mixer else {}
+    model, code = spec.model, spec.model.user_code
+    own_code = {**code.arguments, "code": code.sha256[:7]} if code else {}
     start = {"init": spec.init_id and spec.init_id[:7], "images": spec.data.fingerprint[:7]}
     return {**spec.budget.model_dump(mode="json"), **model.arguments, **own_code, **start}

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from dccbench.records.provenance import library_versions
-from dccbench.records.scaling import Scaling, Subject, paper_subjects
+from dccbench.records.scaling import Scaling
 from dccbench.runtime.hardware import (
     choose_device,
     choose_precision,
@@ -17,7 +17,7 @@ from dccbench.runtime.hardware import (
     uses_cpu_bf16_units,
 )
 from dccbench.runtime.ranks import Ranks
-from dccbench.scaling.request import Request
+from dccbench.scaling.request import SweepRequest
 from dccbench.scaling.store import sole_sweep, start_or_resume
 from dccbench.scaling.sweep import prepare, sweep, try_mixer
 from dccbench.spec.budget import Precision
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def launch_sweep(
-    request: Request,
+    request: SweepRequest,
     describe: Callable[[Scaling], str],
     draw: Callable[[Scaling, Path], None],
     should_stop: Callable[[], bool] = lambda: False,
@@ -45,7 +45,7 @@ def launch_sweep(
         libraries=library_versions() | gpu_libraries(device),
         hardware=describe_hardware(Ranks(device)),
         settings=settings,
-        subjects=(*paper_subjects(settings.network), *(Subject(model=model) for model in request.models)),
+        subjects=request.subjects(settings.network),
     )
     with sole_sweep(request.out):
         record = start_or_resume(record, request.out, same_memory_limit=bool(request.memory_limit_mib))
@@ -61,7 +61,7 @@ def launch_sweep(
     return record
 
 
-def _precision(request: Request, device: torch.device) -> Precision:
+def _precision(request: SweepRequest, device: torch.device) -> Precision:
     """The rival is timed at its best, which on a CPU is in fp32."""
     precision = choose_precision(request.precision or ("fp32" if device.type == "cpu" else "auto"), device)
     if uses_cpu_bf16_units(precision, device):

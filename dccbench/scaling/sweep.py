@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from dccbench.errors import InputError, one_line
-from dccbench.models.mixers.own import naming_the_line
+from dccbench.models.custom.builder import naming_the_line
 from dccbench.records.formats import Cost
 from dccbench.records.scaling import PAPER_MIXERS, Overrun, Place, Point, Scaling, Settings
 from dccbench.runtime.memory import MIB, capped, is_out_of_memory, keep_freed_memory
@@ -37,7 +37,7 @@ def try_mixer(model: ModelSpec, settings: Settings, device: torch.device) -> Non
     errors = []
     for side in settings.sides[:_TRIED_SIZES]:
         try:
-            with _naming_the_line(model), _memory_guard(settings):
+            with naming_the_line(model.user_code), _memory_guard(settings):
                 return Workload.build(model, "mixer", "forward", side, settings, device).run()
         except Exception as error:
             if is_out_of_memory(error):
@@ -90,7 +90,7 @@ def _point(record: Scaling, place: Place, device: torch.device) -> Point:
         torch.backends.cuda.cufft_plan_cache.clear()
         torch.cuda.empty_cache()
     try:
-        with _naming_the_line(model), _memory_guard(settings):
+        with naming_the_line(model.user_code), _memory_guard(settings):
             workload = Workload.build(model, scope, mode, side, settings, device)
             cost = cost or workload.count()
             sample_for_s = _QUICK_SAMPLE_FOR_S if settings.quick else _SAMPLE_FOR_S
@@ -131,10 +131,6 @@ def foresee(
     if MIN_SAMPLES * last.measured.median_ms / 1000 * work_growth > time_limit_s:
         return Overrun(limit="out_of_time", basis="predicted")
     return None
-
-
-def _naming_the_line(model: ModelSpec) -> AbstractContextManager[None]:
-    return naming_the_line(model.mixer) if model.mixer else nullcontext()
 
 
 def _memory_guard(settings: Settings) -> AbstractContextManager[None]:

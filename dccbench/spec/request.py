@@ -13,7 +13,6 @@ from dccbench.errors import InputError
 from dccbench.spec.budget import MAX_IMAGE_SIZE
 from dccbench.spec.files import Items, Spec, SpecT, validate
 from dccbench.spec.options import DEFAULT_CHECKPOINT_MINUTES, DeviceType, Execution, Flag, Options
-from dccbench.spec.passed import as_reference
 from dccbench.spec.presets import DEFAULT_OUT, STUDIES
 from dccbench.spec.suite import Suite, load_suite
 from dccbench.spec.suite_file import data_under
@@ -26,9 +25,9 @@ def _plain(value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, Iterable) and not callable(value):
+    if isinstance(value, Iterable):
         return list(map(_plain, value))
-    return as_reference(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _toml(value: object) -> str:

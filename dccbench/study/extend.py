@@ -70,11 +70,11 @@ class StoredSuite(Suite):
 
     def _with_its_code(self, arm: Arm, entry: Entry) -> ModelSpec:
         """The user's own file comes first, since the code may read data beside it."""
-        if not (recorded := arm.model.mixer):
+        if not (recorded := arm.model.user_code):
             return arm.model
         found = None
         with suppress(InputError):
-            found = arm_of(self, entry, arm.values).model.mixer
+            found = arm_of(self, entry, arm.values).model.user_code
         if not (found and found.sha256 == recorded.sha256):
             copies = (run.folder / MIXER_COPY for run in _runs(self.path, [arm]))
             if not (copy := next(filter(Path.is_dir, copies), None)):
@@ -82,9 +82,9 @@ class StoredSuite(Suite):
                     f"{self.path}: {arm.model.name}'s code has changed or is gone, and no run has a copy. "
                     "Name its file in --models."
                 )
-            found = kept_model(copy).mixer
+            found = kept_model(copy).user_code
         assert found
-        return arm.model.model_copy(update={"mixer": recorded.model_copy(update={"code": found.code})})
+        return arm.model.with_source_of(found)
 
 
 def load_stored_suite(request: SuiteRequest) -> StoredSuite:

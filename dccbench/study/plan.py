@@ -128,7 +128,7 @@ def plan(
                 cost=tried[network].cost,
                 match_count=arm.match_count,
                 values=arm.values,
-                is_custom=is_path(arm.entry.model) or bool(arm.model.mixer),
+                is_custom=is_path(arm.entry.model) or bool(arm.model.user_code),
                 entry=arm.entry,
                 settings=settings,
             )

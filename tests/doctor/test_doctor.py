@@ -16,14 +16,16 @@ from dccbench.data.augment import Augmenter
 from dccbench.doctor import basics, estimate
 from dccbench.doctor.isolation import CheckError, isolated
 from dccbench.doctor.twins import STILL_STEPS, StepConfig, TwinBench
+from dccbench.errors import InputError
 from dccbench.kernels.axes import AxesFilter
 from dccbench.kernels.matmul import MatmulFilter
 from dccbench.records import lock
 from dccbench.records.doctor import Diagnosis, Machine, TritonVerdict
+from dccbench.spec.request import DoctorRequest
 from dccbench.spec.suite import load_suite
 from dccbench.study.expand import expand
 from dccbench.training.step import Stepper
-from tests.support import TINY, cli, needs_program, refused
+from tests.support import FAULTY, TINY, cli, needs_program, refused
 
 BENCH = TwinBench(torch.device("cpu"), side=4)
 
@@ -45,18 +47,30 @@ def test_a_sound_machine_passes_and_gets_an_estimate(tmp_path, monkeypatch):
     # Inductor would take half a minute, and the kernels' tests cover it.
     monkeypatch.setattr(torch, "compile", lambda function, **options: function)
     monkeypatch.setattr(estimate, "TIMED_S", 0)
-    done = cli("doctor", TINY, "--out", tmp_path / "out", "--json")
+    shortened = ("--models", "gfnet_nano", "--seeds", "0,1", "--set", "steps=10")
+    done = cli("doctor", TINY, *shortened, "--out", tmp_path / "out", "--json")
 
     assert done.code == 0, done.out
     found = by_check(done)
     passed = {name for name, finding in found.items() if finding["state"] == "passed"}
-    assert passed >= {"torch", "ranks", "compiler", "data", "locks", "disk", "torch.compile", "augmentation"}
+    assert passed >= {
+        "torch",
+        "ranks",
+        "compiler",
+        "data",
+        "suite",
+        "locks",
+        "disk",
+        "torch.compile",
+        "augmentation",
+    }
     assert all(found[f"back end {name}"]["speedup"] > 0 for name in ("matmul", "axes"))
     for name in ("back end triton", "CUDA graph", "fp16"):
         assert (found[name]["state"], "GPU" in found[name]["detail"]) == ("skipped", True)
     diagnosis = Diagnosis.parse(done.out, tmp_path)
     (model,) = diagnosis.estimate.models
-    assert diagnosis.estimate.hours == pytest.approx(24 * 128 / model.images_per_second / 3600)
+    assert model.model == "gfnet_nano"
+    assert diagnosis.estimate.hours == pytest.approx(2 * 10 * 128 / model.images_per_second / 3600)
     assert TritonVerdict.of(diagnosis.verdict.machine) == diagnosis.verdict
     assert [path.name for path in tmp_path.iterdir()] == ["cache"]
 
@@ -197,7 +211,32 @@ def test_a_damaged_verdict_counts_as_none(caplog):
     assert "unreadable verdict" in caplog.text
 
 
+def check_suite(tmp_path, suite, **flags):
+    request = DoctorRequest.of(str(suite), out=tmp_path, **flags)
+    return estimate.check_suite(request, estimate.assumed_data(request.suite), "cpu")
+
+
+def test_a_suite_that_run_refuses_fails_even_without_its_data(tmp_path, monkeypatch):
+    (tmp_path / "leaky.py").write_text(
+        FAULTY.with_suffix(".py").read_text().replace("mix(x.", "mix(x.roll(1, 0).")
+    )
+    assert "1 arm(s) pass" in check_suite(tmp_path, TINY, models=str(FAULTY))
+    for flags, cause in [
+        ({"models": f"{tmp_path}/leaky.py:Faulty"}, "batch"),
+        ({"budget": ["warmup_steps=99"]}, "warmup_steps gives 99"),
+        ({"init": str(tmp_path)}, "has no run of dccnet_nano"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            check_suite(tmp_path, TINY, **flags)
+    monkeypatch.setenv("FAULT_None", "exit")
+    with pytest.raises(CheckError, match="faulty crashed"):
+        check_suite(tmp_path, TINY, models=str(FAULTY))
+    assert [path.name for path in tmp_path.iterdir()] == ["leaky.py"]
+
+
 def test_mistakes_in_the_arguments_are_refused():
+    assert "doctor SUITE" in refused("doctor", "--seeds", "0")
+    assert "Give its suite" in refused("doctor", "outputs/studies/demo.json")
     assert "imagenet" in refused("doctor", "imagnet")
     assert "--cluster" in refused("doctor", "--slurm", "nodes=2")
     assert "nowhere" in refused("doctor", "--cluster", "nowhere")

@@ -2,8 +2,11 @@
 
 import logging
 import os
+import shutil
 import signal
+import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -173,6 +176,31 @@ def test_a_fork_can_use_threads_after_its_parent_has():
     finally:
         torch.set_num_threads(threads)
     assert child.result() == 2**20
+
+
+@pytest.mark.parametrize("can_fork", [True, False])
+def test_an_isolated_call_gives_its_value_its_error_or_its_end(monkeypatch, can_fork):
+    monkeypatch.setattr(processes, "can_fork", lambda: can_fork)
+    assert processes.run_isolated(os.getppid) == os.getpid()
+    with pytest.raises(ValueError, match="one"):
+        processes.run_isolated(partial(int, "one"))
+    with pytest.raises(processes.CrashError) as crashed:
+        processes.run_isolated(partial(signal.raise_signal, signal.SIGKILL))
+    assert crashed.value.signal == signal.SIGKILL
+    with pytest.raises(processes.CrashError, match="no answer"):
+        processes.run_isolated(partial(time.sleep, 600), timeout_s=0)
+
+
+def test_the_launcher_runs_none_of_a_users_code(tmp_path):
+    notes_its_process = f"\nPath({str(tmp_path)!r}, f'imported-by-{{os.getpid()}}').touch()\n"
+    (tmp_path / "faulty.py").write_text(FAULTY.with_suffix(".py").read_text() + notes_its_process)
+    model = shutil.copy(FAULTY, tmp_path)
+    (suite := tmp_path / "suite.toml").write_text(f'extends = "{TINY}"\nmatch = {{params = "faulty.toml"}}')
+    flags = ("--models", f"{model},gfnet_nano", "--seeds", 0, "--micro-batch", 1, "--jobs", 1)
+    succeed("run", suite, *RUN[2:], *flags, "--out", tmp_path)
+
+    assert any(tmp_path.glob("imported-by-*"))
+    assert not (tmp_path / f"imported-by-{os.getpid()}").exists()
 
 
 def test_an_error_that_is_no_runs_own_reaches_the_caller(tmp_path, monkeypatch):

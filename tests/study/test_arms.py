@@ -57,7 +57,7 @@ def test_a_grid_reaches_the_arguments_that_a_model_file_gives_its_mixer(suite, t
     (tmp_path / "mix.py").write_text("class Mix: ...")
     (tmp_path / "net.toml").write_text('mixer = "mix.py:Mix"\nmixer_arguments = {taps = 3}')
     (arm,) = expand(suite('models = ["net.toml"]\ngrid = {taps = [5], depth = [2]}'))
-    assert (arm.model.mixer.arguments, arm.model.arguments) == ({"taps": 5}, {"depth": 2})
+    assert (arm.model.user_code.arguments, arm.model.arguments) == ({"taps": 5}, {"depth": 2})
 
 
 def test_an_argument_that_a_model_lacks_is_refused_before_anything_is_written(tmp_path):
