@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from dccbench.data.dataset import Dataset, open_dataset, warn_of_flaws
+from dccbench.data.dataset import Dataset, open_dataset
 from dccbench.data.draws import rank_positions
 from dccbench.data.validation import open_for_search
 from dccbench.errors import InputError
@@ -33,6 +34,7 @@ from dccbench.study.checks.trial import NOT_YET_COUNTED, Tried, is_out_of_reach,
 from dccbench.study.expand import PlannedArm, expand
 from dccbench.study.extend import StoredSuite
 from dccbench.study.init import Init, find_inits
+from dccbench.study.leaks import check_data
 from dccbench.study.match import matched, reference_at
 from dccbench.study.reuse import apart_if_a_users, check_same_network, refuse_unlike_runs, with_behaviour
 from dccbench.study.stages import Stages
@@ -76,63 +78,38 @@ def plan(
     earlier = [*out.glob("runs/*/"), *_runs_at(suite.init)]
     new = [replace(arm, model=as_trained(arm.model, earlier)) for arm in expand(suite)]
     stored = suite.recorded_arms() if isinstance(suite, StoredSuite) else []
-    arms = [*stored, *new]
-    if ranks > 1 and any(arm.budget.batch_size < 2 * ranks for arm in arms):
-        raise InputError(f"{suite.path}: {ranks} ranks need a batch_size of {2 * ranks} or more. Raise it.")
     seeds = {*suite.seeds, TRIAL_SEED} if suite.search else suite.seeds
-    inits = {arm.model.name: find_inits(suite, arm.model, seeds, out) for arm in arms}
-    datasets = [] if assumed else _open_data(suite)
+    inits = {arm.model.name: find_inits(suite, arm.model, seeds, out) for arm in (*stored, *new)}
+    every_start = [start for starts in inits.values() for start in starts.values()]
+    datasets = [] if assumed else _open_data(suite, every_start)
     data, *trial_data = [assumed] if assumed else [dataset.spec for dataset in datasets]
     if isinstance(suite, StoredSuite):
-        init_ids = {init_id_of(init.spec) for by_seed in inits.values() for init in by_seed.values()}
-        suite.check_same_rule(data, init_ids or {None})
-    for arm in arms:
-        for each in (data, *trial_data):
-            _check_budget_fits(suite, arm.budget, each)
+        suite.check_same_rule(data, {init_id_of(start.spec) for start in every_start} or {None})
+    _check_budgets(suite, [*stored, *new], [data, *trial_data], ranks)
 
-    budgets = (suite.budget_at(arm.values | values) for arm in arms for values in suite.settings)
-    for budget in {budget.optimizer: budget for budget in budgets}.values():
-        check_optimiser(budget)
-
-    make_task = partial(
-        Task,
-        data=suite.data or "",
-        options=options,
-        command=tuple(map(storable, command)),
-        code=current_code(),
-    )
+    words = tuple(map(storable, command))
+    make_task = partial(Task, data=suite.data or "", options=options, command=words, code=current_code())
     tasks: list[Task] = []
     recorded = []
-    tried: dict[str, Tried] = {}
+    by_network: dict[str, Tried] = {}
     for arm in (*stored, *matched(suite, new, len(data.classes), options.device)):
         starts = inits[arm.model.name]
         settings, specs = _runs_of(suite, arm, starts, data, *trial_data)
         for start in {start.weights: start for start in starts.values()}.values():
             check_same_network(arm.model, start)
-        first = specs[0]
+        # Nothing else in a budget changes how a model is built.
+        network = digest([arm.model.identity(), arm.budget.image_size, arm.budget.drop_path])
         with arm.naming_its_file():
-            # Nothing else in a budget changes how a model is built.
-            if (
-                network := digest([arm.model.identity(), arm.budget.image_size, arm.budget.drop_path])
-            ) not in tried:
-                tried[network] = _try_model(first, starts.get(first.seed), options.device)
-            _check_lone_image(first, options.micro_batch, ranks)
-        unchecked = tried[network].cost == NOT_YET_COUNTED or is_out_of_reach(arm.model, options.device)
-        found: dict[str, Any] = {**vars(tried[network]), "unchecked": unchecked}
+            if network not in by_network:
+                by_network[network] = _try_model(specs[0], starts.get(specs[0].seed), options.device)
+            _check_lone_image(specs[0], options.micro_batch, ranks)
+        tried = by_network[network]
+        unchecked = tried.cost == NOT_YET_COUNTED or is_out_of_reach(arm.model, options.device)
+        found: dict[str, Any] = {**vars(tried), "unchecked": unchecked}
         for spec in specs:
             weights = starts[spec.seed].weights if starts else None
             tasks.append(make_task(spec=spec, folder=run_folder(out, spec), init_weights=weights, **found))
-        recorded.append(
-            Arm(
-                model=arm.model,
-                cost=tried[network].cost,
-                match_count=arm.match_count,
-                values=arm.values,
-                is_custom=is_path(arm.entry.model) or bool(arm.model.user_code),
-                entry=arm.entry,
-                settings=settings,
-            )
-        )
+        recorded.append(_recorded_arm(arm, tried, settings))
     tasks = with_behaviour(tasks)
     refuse_unlike_runs(tasks, out)
     studies = _records(suite, recorded, tasks, data)
@@ -150,7 +127,7 @@ def _runs_at(init: str | None) -> list[Path]:
     return [Path(init), *Path(init).glob("runs/*/")] if init and Path(init).is_dir() else []
 
 
-def _open_data(suite: Suite) -> list[Dataset]:
+def _open_data(suite: Suite, starts: list[Init]) -> list[Dataset]:
     """Return the final runs' data, and then the trials' if there is a search."""
     assert suite.data
     trial_data, data = (
@@ -158,7 +135,7 @@ def _open_data(suite: Suite) -> list[Dataset]:
         if suite.search
         else (None, open_dataset(suite.data))
     )
-    warn_of_flaws(data)
+    check_data(data, trial_data, starts)
     return [data, trial_data] if trial_data else [data]
 
 
@@ -181,6 +158,18 @@ def _runs_of(
         trial = run(values, TRIAL_SEED, trial_data) if trial_data else None
         settings.append(Setting(values=values, trial=trial, runs=runs))
     return tuple(settings), specs
+
+
+def _recorded_arm(arm: PlannedArm, tried: Tried, settings: tuple[Setting, ...]) -> Arm:
+    return Arm(
+        model=arm.model,
+        cost=tried.cost,
+        match_count=arm.match_count,
+        values=arm.values,
+        is_custom=is_path(arm.entry.model) or bool(arm.model.user_code),
+        entry=arm.entry,
+        settings=settings,
+    )
 
 
 def _records(suite: Suite, arms: list[Arm], tasks: list[Task], data: DataSpec) -> tuple[StudyRecord, ...]:
@@ -223,6 +212,16 @@ def _rule(suite: Suite, data: DataSpec, init: str | None) -> Rule:
     reference = reference_at(suite, {})
     match = Match(**{suite.match.quantity: reference.name})
     return rule.model_copy(update={"match": match, "match_network": digest(reference.identity())[:12]})
+
+
+def _check_budgets(suite: Suite, arms: list[PlannedArm], datasets: list[DataSpec], ranks: int) -> None:
+    if ranks > 1 and any(arm.budget.batch_size < 2 * ranks for arm in arms):
+        raise InputError(f"{suite.path}: {ranks} ranks need a batch_size of {2 * ranks} or more. Raise it.")
+    for arm, data in product(arms, datasets):
+        _check_budget_fits(suite, arm.budget, data)
+    budgets = (suite.budget_at(arm.values | values) for arm in arms for values in suite.settings)
+    for budget in {budget.optimizer: budget for budget in budgets}.values():
+        check_optimiser(budget)
 
 
 def _check_budget_fits(suite: Suite, budget: Budget, data: DataSpec) -> None:
