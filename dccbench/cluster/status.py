@@ -79,9 +79,12 @@ def read_status(out: Path, queue: Queue | None = None) -> FolderStatus:
     studies = []
     for record in records:
         if not any(map(record.is_superseded_by, records)):
-            names = sorted({name for arm in record.arms for name in arm.run_names} & statuses.keys())
+            names = [name for arm in record.arms for name in arm.run_names if name in statuses]
             later, notes = _search_status(out, record, queue, stored) if record.rule.search else ([], [])
-            runs = [*map(statuses.__getitem__, names), *later]
+            runs = sorted(
+                [*(statuses[name] for name in dict.fromkeys(names)), *later],
+                key=lambda each: not each.is_trial,
+            )
             studies.append(StudyStatus(record.suite, record.rule.data.name, record.name, runs, notes))
     listed, unlisted = {status.run for study in studies for status in study.runs}, defaultdict(list)
     for status in statuses.values():

@@ -16,7 +16,9 @@ def portable(text: str) -> str:
     home = os.path.expanduser("~").rstrip("/")  # noqa: PTH111
     for folder in (home, os.path.realpath(home)) if home else ():
         text = re.sub(rf"(?<![\w.~/}}-]){re.escape(folder)}(?![\w.@-])", "~", text)
-    text = re.sub(r"\S+", lambda word: _without_own_names(word[0]), text)
+    for placeholder, name in _own_names().items():
+        if name in text:
+            text = "".join(_replaced(word, name, placeholder) for word in re.split(r"(\s+)", text))
     text = re.sub(r"(?:(?<=/home/)|(?<=/Users/))[\w.@-]+", lambda name: _unless_a_user(name[0]), text)
     return re.sub(r"(mail.user\W+)[^\s\"',}]+@[\w.-]+", r"\1ADDRESS", text)
 
@@ -36,12 +38,11 @@ def _own_names() -> dict[str, str]:
     return {placeholder: name for placeholder, name in names.items() if name}
 
 
-def _without_own_names(word: str) -> str:
-    for placeholder, name in _own_names().items():
-        # A name such as "test" or "gpu" is also a plain word, and counts only in a path or a setting.
-        if not name.isalpha() or {*word} & {*"/@="}:
-            word = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", placeholder, word)
-    return word
+def _replaced(word: str, name: str, placeholder: str) -> str:
+    """A name such as "test" or "lr" is left where it stands alone, as a plain word, a flag or a key."""
+    if name.isalpha() and re.fullmatch(rf"[^\w/]*{name}([^\w/]*|=.*)", word):
+        return word
+    return re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", placeholder, word)
 
 
 def _unless_a_user(name: str) -> str:

@@ -184,9 +184,6 @@ def run_isolated(call: Callable[[], T], timeout_s: float = math.inf) -> T:
         return child.result(timeout_s)
 
 
-in_a_fork = run_isolated
-
-
 def _telling_nothing(call: Callable[[], T], tell: Tell) -> T:
     return call()
 

@@ -73,6 +73,25 @@ def test_queued_jobs_ignore_later_edits_and_a_last_job_writes_the_tables(tmp_pat
     assert [row["seeds"] for row in read_csv(out / "tables" / "summary.csv")] == ["1"]
 
 
+def test_a_stored_study_of_a_users_network_goes_on_in_a_job_without_its_files(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\n"
+        "def build(num_classes, img_size):\n"
+        "    return nn.Sequential(nn.Flatten(), nn.Linear(3 * img_size**2, num_classes))\n"
+    )
+    (model := tmp_path / "net.toml").write_text('architecture = "net.py:build"')
+    succeed("run", TINY, "--models", model, "--set", "steps=2", "--out", (out := tmp_path / "out"))
+    for path in tmp_path.glob("net.*"):
+        path.unlink()
+
+    (record,) = out.glob("studies/*.json")
+    succeed("submit", record, "--cluster", "cpu", "--seeds", "0,1", "--wait")
+    assert [(each["model"], each["seed"], each["steps"]) for each in results(out)] == [
+        ("net", 0, 2),
+        ("net", 1, 2),
+    ]
+
+
 def test_submitting_again_adds_only_new_runs_and_cancel_keeps_to_its_folder(tmp_path):
     mine, other = tmp_path / "mine", tmp_path / "other"
     succeed(*submit(mine, "--seeds", "0,1", "--slurm", "max_parallel=1", *NOT_YET))

@@ -45,3 +45,4 @@ def test_commands_and_errors_name_nobody(text, stored):
 def test_a_name_that_is_a_plain_word_is_left_in_a_sentence(monkeypatch):
     monkeypatch.setenv("LOGNAME", "test")
     assert portable("/mnt/test/x has no test split") == "/mnt/${USER}/x has no test split"
+    assert portable("--test test=1 --out test_runs") == "--test test=1 --out ${USER}_runs"
