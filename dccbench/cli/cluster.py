@@ -122,9 +122,9 @@ def _cells(status: "RunStatus", values: "Point") -> dict[str, str]:
     return {
         "Run": status.run,
         "Values": values_text(values),
-        "Date": f"{status.date.astimezone():%Y-%m-%d %H:%M}" if status.date else "",
+        "Date": f"{status.date.astimezone():%Y-%m-%d}" if status.date else "",
         "State": _kind(status.is_trial) + status.state + (f" ({status.reason})" if is_short else ""),
-        "Step": f"{status.step}/{status.steps}",
+        "Step": "" if status.state == "finished" else f"{status.step}/{status.steps}",
         "Top-1": "" if status.top1 is None else f"{status.top1:.2f}",
         "Left": "" if status.seconds_left is None else clock_text(status.seconds_left),
         "Restarts": str(status.restarts or ""),

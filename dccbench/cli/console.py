@@ -50,12 +50,12 @@ def print_json(value: object) -> None:
 def print_grid(headings: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[str] = ()) -> None:
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
-        # A folder's name is no use in two pieces.
         justify: JustifyMethod = "right" if heading in numeric else "left"
-        grid.add_column(heading, justify=justify, overflow="fold", no_wrap=heading in ("Run", *numeric))
+        grid.add_column(heading, justify=justify, overflow="fold", no_wrap=heading in numeric)
     for row in rows:
         grid.add_row(*map(Text, row))
-    Console(width=None if sys.stdout.isatty() else PIPE_WIDTH).print(grid)
+    # A folder's name is no use in pieces, and leaves the other columns too little room to wrap in.
+    Console(width=None if sys.stdout.isatty() and "Run" not in headings else PIPE_WIDTH).print(grid)
 
 
 def print_table(table: "Table") -> None:
