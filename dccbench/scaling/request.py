@@ -132,6 +132,3 @@ class SweepRequest:
                 f"--memory-limit is {self.memory_limit_mib:,} MiB, but {free_mib:,} MiB is free. Lower it."
             )
         return self.memory_limit_mib or max(1, free_mib // 2)
-
-
-Request = SweepRequest

@@ -6,41 +6,23 @@ import hashlib
 import inspect
 import io
 import linecache
-import os
 import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cache
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
 from dccbench.errors import InputError, one_line
-from dccbench.spec.user_code import SourceFiles, UserCode, find_module, is_installed
+from dccbench.spec.user_code import SourceFiles, UserCode, is_installed
 
 PASSED_FILE = "<passed from Python>"
 # Those passed in this process, by the text that stands for each wherever a model is named.
 PASSED: dict[str, UserCode] = {}
 _BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__"}
-
-
-def as_reference(model: Any) -> Any:
-    """Return the text that names a class or function. Whatever else names a model is left as it is."""
-    if not callable(model):
-        return os.fspath(model) if isinstance(model, os.PathLike) else model
-    name = getattr(getattr(model, "func", model), "__name__", None)
-    if not name:
-        raise InputError(f"give a mixer's class, such as {type(model).__name__}, and not an instance of it.")
-    module = sys.modules.get(model.__module__)
-    if module and getattr(module, name, None) is model and getattr(module, "__spec__", None):
-        with suppress(ValueError):  # from a package that was not imported from anywhere
-            found = find_module(model.__module__, Path.cwd())
-            if found and str(found[1]) == module.__file__:
-                return f"{model.__module__}:{name}"
-    return capture(model, name if name.isidentifier() else "mixer")
 
 
 def computes_alike(first: Callable[..., Any], second: Callable[..., Any]) -> bool:

@@ -73,6 +73,14 @@ def test_an_interrupted_sweep_keeps_its_points_and_resumes(tmp_path, measured, m
     assert len(measured) == len(Scaling.read(tmp_path).points) == 18
 
 
+def test_only_the_named_models_are_timed_beside_fused_attention(tmp_path, measured):
+    assert "Add --models" in refused("scaling", "--only", "--out", tmp_path)
+    succeed("scaling", *SMALLEST, "--models", "pooling_nano", "--only", "--out", tmp_path)
+
+    assert set(measured) == {"attention", "pooling_nano"}
+    assert {row["mixer"] for row in read_csv(tmp_path / "scaling.csv")} == set(measured)
+
+
 def test_a_full_sweep_is_never_lost(tmp_path, measured):
     made_up_sweep().write(tmp_path)
     full = (tmp_path / "scaling.json").read_bytes()
