@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,9 +51,8 @@ class ClassOrder:
         return f"{self.name} ({USUAL_ORDERS.get(self.name, 'as listed there')})"
 
 
-def choose_order(source: Source, head: Any, data: str, wanted: str | None = None) -> ClassOrder:
+def choose_order(source: Source, head: Head, data: str, wanted: str | None = None) -> ClassOrder:
     """`wanted` is one of the usual orders, or a file with one class name a line."""
-    head = getattr(head, "head", head)
     lists = _usual_lists(source, head)
     name = wanted or _default_order(source, head, lists)
     if name in lists:

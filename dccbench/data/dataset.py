@@ -14,7 +14,6 @@ from dccbench.data.cache import Arrays, cached
 from dccbench.data.classes import with_sorted_classes
 from dccbench.data.content_order import OrderedSplit, in_content_order, set_aside
 from dccbench.data.decode import Decoding, bits_used
-from dccbench.data.flaws import find_copies, flaws, leak_refusal
 from dccbench.data.sources.arrays import open_digits
 from dccbench.data.sources.recognise import open_path
 from dccbench.data.splits import MAX_SEQUENTIAL_BYTES, EncodedSplit, Source, Split, Wanted
@@ -48,25 +47,15 @@ def open_dataset(location: str) -> Dataset:
     return as_dataset(location, open_for_training(location))
 
 
-def warn_of_flaws(dataset: Dataset) -> None:
-    if dataset.source:
-        if (copies := find_copies(dataset.source, dataset.pixel_keys)).is_leak:
-            raise InputError(leak_refusal(copies))
-        for line in flaws(dataset.source, copies):
-            log.warning("%s", line)
-
-
 def open_for_training(location: str) -> Source:
     source = open_source(location)
     return divided(location, source) if source.only_split else source
 
 
-def open_held_out(
-    location: str, trained_on: Sequence[DataSpec] = (), *, ordered: bool = True, test: bool = False
-) -> Source:
+def open_held_out(location: str, trained_on: Sequence[DataSpec] = (), *, ordered: bool = True) -> Source:
     """Open the held-out split alone, as the runs that were `trained_on` such data would have had it."""
     source = open_source(location, with_train=False)
-    if source.has_spare_test and (test or any(spec.scored_on_test for spec in trained_on)):
+    if source.has_spare_test and any(spec.scored_on_test for spec in trained_on):
         log.info("Using the test split of %s, as a search's final runs do.", location)
         source = open_source(location, with_train=False, test=True)
     if source.only_split:
