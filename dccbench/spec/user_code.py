@@ -81,12 +81,18 @@ def read_code(reference: str, folder: Path) -> UserCode:
 
 def joined(codes: Sequence[UserCode]) -> UserCode:
     """Return the first, with the source of them all."""
+    if len(codes) == 1:
+        return codes[0]
     files: dict[str, str] = {}
     origins: dict[str, str] = {}
-    for source in (code.source for code in codes if code.source):
-        if twice := [file for file, text in source.files.items() if files.setdefault(file, text) != text]:
-            raise InputError(f"its mixers use two different files named {twice[0]}. Rename one.")
-        origins |= source.origins
+    for code in codes:
+        assert code.source
+        origins |= code.source.origins
+        for path, text in code.source.files.items():
+            # Under its own path, an installed module's text would hide its package from the other files.
+            file = path if path in code.source.origins else f"installed-{code.file}.py"
+            if files.setdefault(file, text) != text:
+                raise InputError(f"a model's mixers use two different files named {file}. Rename one.")
     whole = SourceFiles(files=files, origins=origins)
     return codes[0].model_copy(update={"sha256": text_sha256(files), "source": whole})
 

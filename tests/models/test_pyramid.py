@@ -130,6 +130,8 @@ def test_a_hybrid_takes_mixers_from_several_files(model, tmp_path):
 
     assert resolve_model(file, 8).user_code.source.files.keys() == {"m.py", "other.py"}
     assert create_model(file, img_size=8).blocks[2].mixer.given == (32, (2, 2), 2, {})
+    beside_its_library = create_model(model(["m.py:Local", "torch.nn.modules.linear:Identity"]), img_size=8)
+    assert type(beside_its_library.blocks[2].mixer) is torch.nn.Identity
     with pytest.raises(InputError, match=r"two different files named other\.py"):
         create_model(model(["a/other.py:Local", "b/other.py:Local"]))
 
