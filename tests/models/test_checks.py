@@ -128,6 +128,10 @@ def test_a_stated_layout_lets_rows_stay_apart(tried, mixer, caplog):
     assert not caplog.text
 
 
+def test_outputs_that_are_no_numbers_are_not_blamed_on_the_layout(tried, mixer):
+    assert tried(mixer("y * float('nan')")).cost.params > 0
+
+
 def test_a_bundled_stage_does_not_hide_that_the_users_rows_never_mix(tried, mixer):
     model = mixer("self.f(x.roll(1, 2))")
     model.write_text(

@@ -81,6 +81,8 @@ def _changes(
 
 def _check_rows(watched: Watched, inputs: Tensors, spec: ModelSpec) -> None:
     """Code for (B, C, H, W) or (B, N, C) often keeps the shape of (B, H, W, C), and treats its rows apart."""
+    if not all(output.isfinite().all() for output in watched.outputs(inputs)):
+        return  # nothing can be told, and its run will fail for that cause
     names = [spec.stage_mixers[mixer.stage] if spec.stage_mixers else "" for mixer in watched.mixers]
     unmixed = {name for name in names if name not in BUNDLED_MIXERS.values()}
     for changed in _changes_from_other_rows(watched, inputs):
