@@ -32,11 +32,6 @@ def attention_macs(query: Tensor, key: Tensor, value: Tensor) -> int:
     return math.prod(query.shape[:-1]) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
 
 
-def _attention(args: Sequence[Any], output: Tensor) -> tuple[str, float]:
-    """nn.MultiheadAttention shows its kernel, and not the call that `attention_macs` is otherwise given."""
-    return DENSE, attention_macs(*args[:3])
-
-
 def _recurrent(weights_of: Callable[[Sequence[Any]], Sequence[Tensor]]) -> Formula:
     """Each weight matrix is applied once to each position of each sequence."""
     return lambda args, _: (
@@ -86,12 +81,9 @@ def _mean(args: Sequence[Any], output: Tensor) -> tuple[str, float] | None:
     return (DENSE, args[0].numel()) if list(args[1:]) == [[-1, -2], True] else None
 
 
-_ATTENTION_KERNELS = ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
-
 FORMULAS: dict[str, Formula] = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot", "_cdist_forward", "_euclidean_dist"), _product(0)),
     **dict.fromkeys(("addmm", "baddbmm", "addmv"), _product(1)),
-    **{f"_scaled_dot_product_{kernel}": _attention for kernel in _ATTENTION_KERNELS},
     **dict.fromkeys(("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"), _batch_norm),
     **dict.fromkeys(("_cudnn_rnn", "miopen_rnn"), _recurrent(lambda args: args[1])),
     "mkldnn_rnn_layer": _recurrent(lambda args: args[1:3]),

@@ -204,6 +204,8 @@ class _FunctionWatcher(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is F.scaled_dot_product_attention:
             return self._watcher.attend(*args, **kwargs or {})
+        if function is F.multi_head_attention_forward:
+            kwargs = kwargs | {"need_weights": True}  # so it uses plain products, on every device
         if getattr(function, "__name__", "") in _EXPORTS and (
             args[0].is_floating_point() or args[0].is_complex()
         ):

@@ -269,6 +269,11 @@ def test_attention_counts_the_same_whichever_kernel_a_device_picks(kernel):
     assert (work[""].macs.total(), work[""].elementwise_ops) == (2 * 2 * 16 * 16 * 12, 0)
 
 
+def test_pytorchs_own_attention_layer_reaches_no_devices_kernel():
+    layer, tokens = nn.MultiheadAttention(24, 2, batch_first=True), real(1, 16, 24)
+    assert macs(lambda x: layer(x, x, x, need_weights=False), tokens) == 16 * 4 * 24**2 + 2 * 16**2 * 24
+
+
 def test_counts_stored_without_fvcores_still_open():
     (stored,) = read_costs([FIXTURES / "costs-v1"])[:1]
     assert (stored.model, stored.params, stored.fvcore_macs) == (
