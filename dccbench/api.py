@@ -78,16 +78,17 @@ def run(suite: Location, **options: Unpack[RunOptions]) -> "Results":
     """
     request, loaded = _read_request("run", suite, options)
 
-    from dccbench.report.results import Results
+    from dccbench.report.results import Results, write_tables
     from dccbench.study.driver import train_here
 
     with showing_log():
         trained = train_here(request, loaded)
         if trained.is_cut_short:
             raise Stopped(trained.signal)
-        results = Results([request.folder], trained.outcomes.keys(), loaded)
+        studies = [study.name for study in trained.stages.studies]
+        results = Results([request.folder], trained.outcomes.keys(), study=studies)
         if is_first_rank():
-            results.evidence.write_tables(request.folder)
+            write_tables([request.folder], request.folder)
     if unfinished := trained.unfinished:
         raise RunsFailedError(unfinished, results)
     if trained.signal:
@@ -134,7 +135,7 @@ def submit(
             submitted = submitted.with_final_runs()
             if unfinished:
                 raise RunsFailedError(
-                    unfinished, Results([out], {each.name for each in submitted.runs}, loaded)
+                    unfinished, Results([out], {each.name for each in submitted.runs}, study=[loaded.name])
                 )
     return submitted
 
@@ -186,12 +187,20 @@ def profile(
     return pd.DataFrame([cost.as_row() for cost in costs])
 
 
-def load_results(*folders: Location, against: str | Iterable[str] = ()) -> "Results":
+def load_results(
+    *folders: Location,
+    study: str | Iterable[str] = (),
+    exclude: str | Iterable[str] = (),
+    against: str | Iterable[str] = (),
+) -> "Results":
     """Read output folders, by default `outputs`. This needs no torch, and writes nothing."""
     from dccbench.report.results import Results
 
-    baselines = [against] if isinstance(against, str) else list(map(str, against))
-    return Results([Path(folder).expanduser() for folder in folders or [DEFAULT_OUT]], against=baselines)
+    def names(given: str | Iterable[str]) -> list[str]:
+        return [str(given)] if isinstance(given, str | PathLike) else list(map(str, given))
+
+    paths = [Path(folder).expanduser() for folder in folders or [DEFAULT_OUT]]
+    return Results(paths, study=names(study), exclude=names(exclude), against=names(against))
 
 
 def load_model(folder: Location, *, model: Model | None = None) -> "nn.Module":

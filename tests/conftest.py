@@ -67,7 +67,7 @@ def as_users_launch(monkeypatch):
 def _hide_the_published_studies():
     """A made-up study under a bundled suite's name would otherwise change with what `results/` holds."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dccbench.report.stats.sources.published_studies", list)
+        patch.setattr("dccbench.report.reading.published_studies", list)
         yield
 
 
@@ -76,7 +76,7 @@ def beside_the_published(monkeypatch):
     """Set studies among the published ones, as the product does."""
     from dccbench.records.published import published_studies
 
-    monkeypatch.setattr("dccbench.report.stats.sources.published_studies", published_studies)
+    monkeypatch.setattr("dccbench.report.reading.published_studies", published_studies)
 
 
 @pytest.fixture(scope="session")

@@ -122,7 +122,7 @@ def store_study(out, suite, top1, data=None, changes=lambda run: {}, **flags):
             cost=Cost(params=1, macs=1000 + 10 * len(model.name), macs_without_fft=1),
             match_count=1000 if loaded.match else None,
             values=point,
-            is_own=is_path(entry.model),
+            is_custom=is_path(entry.model),
             settings=settings,
         )
         if chosen := made.choose(lambda name: read_run(out / "runs" / name)).setting:

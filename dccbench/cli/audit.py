@@ -19,19 +19,20 @@ def audit(
 ) -> None:
     """Check the paper's claims against fresh counts and any stored runs and scaling sweep."""
     from dccbench.report.audit.table import audit_parts, audit_table
-    from dccbench.report.evidence import TABLES, Evidence
+    from dccbench.report.data import ReportData
+    from dccbench.report.files import write_files
+    from dccbench.report.tables.writers import TABLES, table_files
 
-    evidence = Evidence(folders or [folder for folder in [o.DEFAULT_OUT] if folder.is_dir()])
+    data = ReportData(folders or [folder for folder in [o.DEFAULT_OUT] if folder.is_dir()])
     errors.print("Counting every model in the paper's tables...")
 
     from dccbench.analysis.audit import count_printed_rows, probe
 
-    protocol_runs = evidence.protocol_runs
-    table = audit_table(protocol_runs, count_printed_rows(protocol_runs.paper), probe(), evidence.sweep)
+    table = audit_table(data.protocols, count_printed_rows(data.paper), probe(), data.sweep_of_dcc)
     if out:
-        table.write(out / TABLES)
+        write_files(out / TABLES, table_files([table]))
     if as_json:
-        print_json(table.rows)
+        print_json([{column.key: row[column.key] for column in table.stored} for row in table.rows])
         return
     # As footnotes, since a fifth column would not fit a terminal.
     notes = list(dict.fromkeys(row["note"] for row in table.rows if row["note"]))

@@ -11,7 +11,7 @@ import typer
 
 from dccbench.cli import options as o
 from dccbench.cli.console import print_grid, print_json
-from dccbench.cli.tables import write_and_print
+from dccbench.cli.tables import print_summary
 
 if TYPE_CHECKING:
     from dccbench.cluster.submit import Submitted
@@ -49,7 +49,10 @@ def show_submission(submitted: "Submitted", out: Path, *, wait: bool) -> None:
         return
     with waiting_for_jobs(out):
         unfinished = submitted.wait()
-    write_and_print([out], out)
+    from dccbench.report.results import Results, write_tables
+
+    write_tables([out], out)
+    print_summary(Results([out], {run.name for run in submitted.with_final_runs().runs}).data, out)
     for status in unfinished:
         log.info("%s", _explanation(status))
     if unfinished:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dccbench.cli.tables import Against
+from dccbench.cli.tables import Against, Exclude, Studies, read_selected
 from dccbench.errors import InputError
 
 
@@ -17,6 +17,11 @@ def report(
     figures: Annotated[
         Path | None, Option(metavar="DIR", help="Also write each plot here, as PNG and PDF.")
     ] = None,
+    diagnostics: Annotated[
+        bool, Option("--diagnostics", help="With --figures, also write the curves that diagnose a run.")
+    ] = False,
+    study: Studies = None,
+    exclude: Exclude = None,
     against: Against = None,
 ) -> None:
     """Write one offline HTML page with the findings, tables, plots and every run's provenance."""
@@ -24,10 +29,11 @@ def report(
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
         raise InputError(f"--out {page}: give a file name that ends in .html.")
 
-    from dccbench.report.evidence import Evidence
     from dccbench.report.page import write_page
 
-    plots = write_page(Evidence(folders, against or (), by_label=True), page, figures)
+    files = write_page(
+        read_selected(folders, study, exclude, against), page, figures, diagnostics=diagnostics
+    )
     print(f"Report: {page}")
-    if plots:
-        print(f"Plots:  {figures} ({len(plots)} file{'s' * (len(plots) > 1)})")
+    if files:
+        print(f"Plots:  {figures} ({files} files)")

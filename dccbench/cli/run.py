@@ -35,7 +35,7 @@ def run(suite: o.SuiteName, **options: Any) -> None:
             raise typer.Exit(128 + stop.signal if is_first_rank() else 0) from None
     if not is_first_rank():
         return
-    print_summary(results.evidence, [out], out)
+    print_summary(results.data, out, trained=True)
     causes = Counter(status.cause for status in unfinished.values())
     for name, status in unfinished.items():
         if status.cause == "all_diverged":

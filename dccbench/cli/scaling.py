@@ -129,7 +129,7 @@ def _submit(
 def _print_sweep(record: "Scaling", out: Path) -> None:
     from dccbench.report.scaling.findings import CSV_NAME, scaling_findings
     from dccbench.report.scaling.tables import forward_times_tables
-    from dccbench.report.tables.table import printable
+    from dccbench.report.words import printable
 
     for table in forward_times_tables(record):
         headings = [column.heading for column in table.columns]

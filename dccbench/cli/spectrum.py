@@ -31,8 +31,9 @@ def spectrum(
 
     from dccbench.analysis.spectrum import keep, read_spectrum
     from dccbench.report.figures.spectrum import spectrum_plots
-    from dccbench.report.figures.style import house_style, save
-    from dccbench.report.tables.gates import gate_table
+    from dccbench.report.figures.style import house_style, plot_files
+    from dccbench.report.files import write_files
+    from dccbench.report.tables.evaluations import gate_rows, gates_of
     from dccbench.runtime.hardware import choose_device
 
     record = read_spectrum(
@@ -45,11 +46,10 @@ def spectrum(
         command=command_line(),
     )
     out = out or folder
-    keep(record, out)
     with house_style():
-        plots = spectrum_plots(record)
-        for plot in plots:
-            save(plot.figure, out, plot.name)
+        plots = spectrum_plots(record, record.model)
+        write_files(out, plot_files(plots))
+    keep(record, out)
     if record.gates:
-        print_table(gate_table([record]))
+        print_table(gates_of(list(gate_rows(record))))
     print(f"Plots: {out} ({' and '.join(plot.name for plot in plots)}, as .png and .pdf)")

@@ -1,6 +1,7 @@
 """`dccbench tables`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,33 +10,37 @@ from typer import Argument, Option
 from dccbench.cli.console import print_table
 
 if TYPE_CHECKING:
-    from dccbench.report.evidence import Evidence
+    from dccbench.report.data import ReportData
 
-Against = Annotated[
-    list[str] | None, Option(metavar="A,B", help="Compare every model with each of these baselines.")
-]
-
-
-def write_and_print(folders: Sequence[Path], out: Path, against: Sequence[str] = ()) -> None:
-    from dccbench.report.evidence import write_tables
-
-    # It wrote no run, so it names no folder of runs.
-    print_summary(write_tables(folders, out, against), (), out)
+Names = list[str] | None
+Studies = Annotated[Names, Option(metavar="NAME", help="Show only this suite's or record's study.")]
+Exclude = Annotated[Names, Option(metavar="MODEL", help="Leave this model out.")]
+Against = Annotated[Names, Option(metavar="A,B", help="Compare every model with each of these baselines.")]
 
 
-def print_summary(evidence: "Evidence", trained_in: Sequence[Path], out: Path) -> None:
-    from dccbench.report.evidence import TABLES
+def read_selected(folders: Sequence[Path], study: Names, exclude: Names, against: Names) -> "ReportData":
+    from dccbench.report.data import ReportData
+    from dccbench.report.reading import Selection
 
-    if evidence.summary.rows:
-        print_table(evidence.summary)
-        # The summary holds no published model, and is otherwise the same.
-        if any(row["published"] for row in evidence.ranking.rows):
+    return ReportData(folders, Selection(study or (), exclude or (), against or ()))
+
+
+def print_summary(data: "ReportData", out: Path, *, trained: bool = False) -> None:
+    """Print the means, and where the tables are. `trained` names the folder of runs too."""
+    from dccbench.report.tables.studies import ranking, summary
+    from dccbench.report.tables.table import Column
+    from dccbench.report.tables.writers import TABLES
+
+    if (means := summary(data)).rows:
+        print_table(replace(means, shown=[*means.shown, Column("model", heading="In commands")]))
+        # The summary holds no borrowed rival, and is otherwise the same.
+        if any(row["is_borrowed"] for row in data.means):
             print()
-            print_table(evidence.ranking)
-        for folder in trained_in:
-            print(f"Runs:   {folder / 'runs'}")
+            print_table(ranking(data))
+        if trained:
+            print(f"Runs:   {out / 'runs'}")
     else:
-        print("No runs were found, so every accuracy cell is empty.")
+        print("No runs were found.")
     print(f"Tables: {out / TABLES} (as .csv, .md and .tex)")
 
 
@@ -44,7 +49,13 @@ def tables(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where tables/ goes. By default, the first DIR.")
     ] = None,
+    study: Studies = None,
+    exclude: Exclude = None,
     against: Against = None,
 ) -> None:
     """Write the summary, the paper's Tables 1 to 3 and the comparisons from stored runs."""
-    write_and_print(folders, out or folders[0], against or ())
+    from dccbench.report.tables.views import write_views
+
+    data = read_selected(folders, study, exclude, against)
+    write_views(data, out or folders[0])
+    print_summary(data, out or folders[0])

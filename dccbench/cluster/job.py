@@ -73,7 +73,7 @@ def doctor(request: DoctorRequest, folder: Path) -> None:
 
 
 def tables(out: Path) -> None:
-    from dccbench.report.evidence import write_tables
+    from dccbench.report.results import write_tables
 
     log_to_stderr(logging.INFO)
     write_tables([out], out)

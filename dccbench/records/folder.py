@@ -7,10 +7,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from dccbench.errors import InputError
-from dccbench.records import lock
 from dccbench.records.atomic import write_atomically
 from dccbench.records.formats import Epoch, Failure, Planned, Result
 from dccbench.records.mixer_copy import keep_copy
@@ -19,8 +17,6 @@ from dccbench.spec.run import RunSpec
 WEIGHTS = "weights.safetensors"
 METRICS = "metrics.csv"
 LOCK = "lock"
-
-FolderState = Literal["finished", "running", "failed", "stopped", "pending"]
 
 
 @dataclass(frozen=True)
@@ -64,17 +60,6 @@ def read_run(folder: Path) -> StoredRun | None:
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def folder_state(run: StoredRun, has_begun: bool, ended_job: str | None = None) -> FolderState:
-    """A claim on the lock that `ended_job` left does not count."""
-    if run.result or run.has_lost:
-        return "finished"
-    if lock.is_held(run.folder / LOCK, ended_job):
-        return "running"
-    if run.failure:
-        return "failed"
-    return "stopped" if has_begun else "pending"
 
 
 def check_output_folder(out: Path) -> None:

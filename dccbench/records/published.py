@@ -3,18 +3,25 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from dccbench.records.behaviour import Behaviour
 from dccbench.records.correct import Correct
 from dccbench.records.folder import StoredRun, read_run
 from dccbench.records.formats import Failure, Planned, Result
 from dccbench.records.study import STUDIES, Arm, StudyRecord, read_studies
+from dccbench.spec.paper import PRINTED
 from dccbench.spec.presets import presets_root
 
 # pyproject.toml puts the same files into a wheel.
-RUN_FILES = (Planned.FILE_NAME, Result.FILE_NAME, Failure.FILE_NAME, Correct.FILE_NAME)
+RUN_FILES = (Planned.FILE_NAME, Result.FILE_NAME, Failure.FILE_NAME, Correct.FILE_NAME, Behaviour.FILE_NAME)
 
 
 def published_folder() -> Path:
     return presets_root() / "results"
+
+
+def is_published_folder(folder: Path) -> bool:
+    """Whether this is results/, from this release or another. No output folder holds the paper's figures."""
+    return (folder / PRINTED).is_file()
 
 
 def published_studies() -> list[StudyRecord]:

@@ -1,9 +1,8 @@
 """A scaling sweep as it is stored."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import product
-from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -199,9 +198,3 @@ class Scaling(Stored):
         """Return one curve's points, smallest first."""
         own = (p for p in self.points if (p.mixer, p.scope, p.mode) == (mixer, scope, mode))
         return sorted(own, key=lambda point: point.tokens)
-
-
-def fullest_sweep(folders: Iterable[Path]) -> Scaling | None:
-    """Return the sweep with the most measured points, or the first of equals. Sweeps are never merged."""
-    sweeps = filter(None, map(Scaling.read, folders))
-    return max(sweeps, key=lambda sweep: sum(1 for point in sweep.points if point.measured), default=None)

@@ -1,6 +1,7 @@
 """What `spectrum` reads from a trained run: its filters, and how its gates vary."""
 
 from dccbench.records.formats import Code, Percent, Record, Stored
+from dccbench.records.privacy import PortableText
 
 
 class LayerSpectrum(Record):
@@ -35,5 +36,5 @@ class Spectrum(Stored):
     image: str | None
     layers: tuple[LayerSpectrum, ...]
     gates: Gates | None
-    command: tuple[str, ...]
+    command: tuple[PortableText, ...]
     code: Code

@@ -129,10 +129,6 @@ class Arm(Record):
     settings: tuple[Setting, ...]
 
     @property
-    def is_own(self) -> bool:
-        return self.is_custom
-
-    @property
     def key(self) -> str:
         return digest([self.model.identity(), self.values])
 

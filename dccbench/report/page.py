@@ -1,7 +1,5 @@
-"""The report: one HTML file that needs nothing beside it."""
+"""The report: one HTML file that needs nothing beside it, and names no folder, user or machine."""
 
-import base64
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,51 +7,51 @@ import jinja2
 
 from dccbench.records.atomic import write_atomically
 from dccbench.records.formats import clock_text
+from dccbench.records.migrations import learning_curve
 from dccbench.records.probes import bundled_probes
+from dccbench.records.status import run_status
+from dccbench.report import findings, marks, words
 from dccbench.report.audit.table import audit_parts, audit_table
-from dccbench.report.evidence import Evidence
-from dccbench.report.figures.gallery import Picture, draw_gallery
-from dccbench.report.figures.style import DPI
-from dccbench.report.opening import anchor_of, opening_of, score_text, setting_text
-from dccbench.report.progress import progress_text
-from dccbench.report.scaling.answer import QUESTION, growth_answer, speed_answers
-from dccbench.report.scaling.findings import scaling_findings, scaling_tables
-from dccbench.report.stats.findings import findings_of, unanswered
-from dccbench.report.stats.marks import marked
-from dccbench.report.stats.studies import Study
-from dccbench.report.stats.unlike import hardware_text
-from dccbench.report.tables.best import with_best
-from dccbench.report.tables.ranking import scores_table
-from dccbench.report.tables.table import Table, printable
+from dccbench.report.data import ReportData
+from dccbench.report.figures.gallery import Gallery
+from dccbench.report.files import may_replace, write_files
+from dccbench.report.rows import grouped, rows_of
+from dccbench.report.scaling import findings as scaling
+from dccbench.report.scaling.tables import scaling_tables
+from dccbench.report.tables.columns import verdict_text
+from dccbench.report.tables.studies import ranking_of
+from dccbench.report.tables.views import VIEWS
+
+# Every release's page has it.
+_SIGNATURE = "<title>dccbench report</title>"
 
 
-def write_page(evidence: Evidence, page: Path, figures: Path | None) -> list[Path]:
-    """Return the files that it wrote under `figures`."""
-    gallery = draw_gallery(evidence, figures)
-    findings = {study.key: findings_of(study) for study in evidence.studies}
-    audit = audit_table(evidence.protocol_runs, evidence.costs, bundled_probes(), evidence.sweep)
+def write_page(
+    data: ReportData, page: Path, figures: Path | None = None, *, diagnostics: bool = False
+) -> int:
+    """Return how many files it wrote under `figures`."""
+    may_replace(page, _SIGNATURE)
+    gallery = Gallery(data, exports=bool(figures), diagnostics=diagnostics)
+    answers = {key: findings.findings_of(data, study) for key, study in data.studies.items()}
+    audit = audit_table(data.protocols, data.costs, bundled_probes(), data.sweep_of_dcc)
+    rankings = {
+        key: replace(ranking_of(data, [s]), name=f"ranking-{s.tag}") for key, s in data.studies.items()
+    }
     html = _template().render(
-        evidence=evidence,
-        tables=evidence.tables,
+        data=data,
+        tables={name: view(data) for name, view in VIEWS.items()},
         gallery=gallery,
-        opening=opening_of(evidence.studies, findings, audit, evidence.sweep),
-        findings=findings,
-        scores={study.key: _scores(study) for study in evidence.studies},
-        unanswered=unanswered([finding for own in findings.values() for finding in own]),
+        opening=findings.opening_of(data, answers, audit),
+        answers=answers,
+        rankings=rankings,
+        evaluations=grouped((row for row in rows_of(data.frames.scores) if row["evaluation"]), "run"),
         audit=audit,
     )
+    if figures:
+        write_files(figures, gallery.files)
     page.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(page, html, durable=False)
-    return gallery.files
-
-
-def _scores(study: Study) -> Table:
-    return replace(with_best(scores_table([study]), [study]), name=f"ranking-{study.key}")
-
-
-def _inches(picture: Picture) -> float:
-    """Its width, from the PNG's header. The page shows every figure's type at one size."""
-    return int.from_bytes(base64.b64decode(picture.png_base64[:32])[16:20]) / DPI
+    return len(gallery.files)
 
 
 def _template() -> jinja2.Template:
@@ -65,23 +63,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {
-        "clock": clock_text,
-        "command": lambda words: printable(shlex.join(words)),
-        "hardware": hardware_text,
-        "inches": _inches,
-        "marked": marked,
-        "progress": progress_text,
-    }
-    wording = (
-        anchor_of,
-        audit_parts,
-        growth_answer,
-        scaling_findings,
-        scaling_tables,
-        score_text,
-        setting_text,
-        speed_answers,
-    )
-    environment.globals |= {"scaling_question": QUESTION, **{each.__name__: each for each in wording}}
+    helpers = (audit_parts, clock_text, learning_curve, run_status, scaling_tables, verdict_text)
+    environment.globals |= {"findings": findings, "marks": marks, "scaling": scaling, "words": words}
+    environment.globals |= {each.__name__: each for each in helpers}
     return environment.get_template("report.html")

@@ -1,112 +1,128 @@
 """Runs, means and comparisons as pandas frames. docs/tables.md describes their columns."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from dccbench.report.evidence import Evidence, Means
-from dccbench.report.progress import learning_curve
-from dccbench.report.tables import runs
-from dccbench.report.tables.table import COUNT, NUMBER, Row, Table
-from dccbench.spec.suite import Suite
+import pandas as pd
 
-if TYPE_CHECKING:
-    import pandas as pd
+from dccbench.records.migrations import learning_curve
+from dccbench.records.status import run_status
+from dccbench.report.arms import cost_cells
+from dccbench.report.data import ReportData, on_held_out
+from dccbench.report.frames import METRICS
+from dccbench.report.reading import Selection
+from dccbench.report.rows import Row
+from dccbench.report.tables.columns import columns
+from dccbench.report.tables.table import Table
+from dccbench.report.tables.views import VIEWS, write_views
+from dccbench.report.tables.writers import to_frame
+from dccbench.report.words import listed, values_text
 
-_CURVE_KEYS = {
-    **{key: runs.KEYS[key] for key in ("run", "suite", "model", "seed", "state", "budget")},
-    "step": COUNT,
-    **dict.fromkeys(("epoch", "loss", "lr", "grad_norm", "images_per_second"), NUMBER),
-    **dict.fromkeys(("held_out_loss", "top1", "top5"), NUMBER),
-}
+_MEASURED = {"train_loss", "images_per_second", "wall_time_s", "precision"}
+_RUN_COLUMNS = columns(
+    "run suite model seed state",
+    *METRICS,
+    "train_loss images_per_second wall_time_s precision params gmacs gmacs_without_fft steps lr budget cause",
+    "folder trial study data values started published",
+)
+_CURVE_COLUMNS = columns(
+    "run suite model seed state budget step epoch loss lr grad_norm images_per_second held_out_loss", *METRICS
+)
 
 
 class Results:
-    """The runs in some output folders, as they stood when this was made.
+    """The runs in some output folders, as they stood when this was made. `only` picks a launch's by name.
 
-    `only` picks one launch's runs by name, and its `suite` tells its study from others that share them.
+    Each table is a frame under its own name, with the columns of its CSV, unrounded.
     """
+
+    summary: pd.DataFrame
+    search: pd.DataFrame
+    ranking: pd.DataFrame
+    comparisons: pd.DataFrame
+    test_sets: pd.DataFrame
+    test_set_comparisons: pd.DataFrame
 
     def __init__(
         self,
         folders: Sequence[Path],
         only: Collection[str] | None = None,
-        suite: Suite | None = None,
+        *,
+        study: Sequence[str] = (),
+        exclude: Sequence[str] = (),
         against: Sequence[str] = (),
     ) -> None:
-        # Of the whole folders, which is what their tables show.
-        self.evidence = Evidence([folder.absolute() for folder in folders], against)
-        self._own = self.evidence if only is None else Means(self.evidence.sources.launched(only, suite))
-        self._runs = runs.run_rows(self._own.runs)
+        selection = Selection(study, exclude, against, None if only is None else set(only))
+        self.data = ReportData([folder.absolute() for folder in folders], selection)
+        self._runs = list(_run_rows(self.data))
+
+    def __getattr__(self, name: str) -> pd.DataFrame:
+        if name not in VIEWS:
+            raise AttributeError(f"Results has no frame {name!r}. It has runs, curves(), {', '.join(VIEWS)}.")
+        setattr(self, name, frame := to_frame(self.table(name)))
+        return frame
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *VIEWS})
+
+    def table(self, name: str) -> Table:
+        return VIEWS[name](self.data)
 
     @cached_property
-    def runs(self) -> "pd.DataFrame":
+    def runs(self) -> pd.DataFrame:
         """One row for each run, finished or not. A search's trials come last, without their scores."""
-        return _frame(runs.KEYS, self._runs)
+        return to_frame(Table("runs", "", self._runs, _RUN_COLUMNS, ()))
 
-    @cached_property
-    def summary(self) -> "pd.DataFrame":
-        """Means over seeds, as in summary.csv."""
-        return _table_frame(self._own.summary)
-
-    @cached_property
-    def search(self) -> "pd.DataFrame":
-        """One row for each trial, as in search.csv."""
-        return _table_frame(self._own.search)
-
-    @cached_property
-    def ranking(self) -> "pd.DataFrame":
-        """Tuned models from best to worst, with the published ones, as in ranking.csv."""
-        return _table_frame(self._own.ranking)
-
-    @cached_property
-    def comparisons(self) -> "pd.DataFrame":
-        """Differences paired by seed, as in comparisons.csv."""
-        return _table_frame(self._own.comparisons)
-
-    @cached_property
-    def test_sets(self) -> "pd.DataFrame":
-        """Means on the further test sets that `eval` has scored, as in test_sets.csv."""
-        return _table_frame(self._own.further)
-
-    @cached_property
-    def test_set_comparisons(self) -> "pd.DataFrame":
-        return _table_frame(self._own.further_comparisons)
-
-    def curves(self) -> "pd.DataFrame":
+    def curves(self) -> pd.DataFrame:
         """One row for each run and logged step, read afresh. Held-out columns are filled at evaluations."""
-        points = (
+        points = [
             row | point.model_dump()
-            for run, row in zip(self._own.runs, self._runs, strict=True)
+            for run, row in zip(self.data.runs, self._runs, strict=True)
             if not run.spec.is_trial
             for point in learning_curve(run)
-        )
-        return _frame(_CURVE_KEYS, points)
+        ]
+        return to_frame(Table("curves", "", points, _CURVE_COLUMNS, ()))
 
     def __repr__(self) -> str:
         states = Counter(row["state"] for row in self._runs)
-        counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items())) or "no runs"
-        heading = f"Results of {', '.join(map(str, self.evidence.folders))}: {counts}"
-        table = self._own.summary
+        counts = listed(f"{count} {state}" for state, count in sorted(states.items())) or "no runs"
+        heading, table = f"Results of {listed(map(str, self.data.folders))}: {counts}", self.table("summary")
         lines = [[column.heading for column in table.columns], *table.cells()] if table.rows else []
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         grid = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-        more = ".search, .ranking, " if self._own.ranking.rows else ""
-        more += ".test_sets, .test_set_comparisons, " if self._own.further_sets else ""
-        frames = f"Frames: .runs, .summary, .comparisons, {more}.curves()"
-        return "\n".join([heading, *grid, *table.notes, frames])
+        frames = (f".{name}" for name in type(self).__annotations__ if self.table(name).rows)
+        return "\n".join([heading, *grid, *table.notes, f"Frames: {listed(['.runs', *frames, '.curves()'])}"])
 
 
-def _table_frame(table: Table) -> "pd.DataFrame":
-    assert isinstance(table.keys, Mapping), "only a table with dtypes is a frame"
-    return _frame(table.keys, table.rows)
+def write_tables(folders: Sequence[Path], out: Path) -> None:
+    """Write all the tables of these folders under `out`/tables, as the end of a launch does."""
+    write_views(ReportData(folders), out, after_work=True)
 
 
-def _frame(dtypes: Mapping[str, str], rows: Iterable[Row]) -> "pd.DataFrame":
-    import pandas as pd  # slow to import, and the command line needs no frame
-
-    return pd.DataFrame(
-        [[row[key] for key in dtypes] for row in rows], columns=list(dtypes), dtype=object
-    ).astype(dtypes)
+def _run_rows(data: ReportData) -> Iterator[Row]:
+    """A run that several studies share names them all, and has its values in the first."""
+    listings = defaultdict(list)
+    for arm in on_held_out(data.means):
+        for run in (*arm["finished_runs"], *arm["unfinished_runs"]):
+            listings[run.folder].append((arm, arm["settled_values"]))
+        for setting, trial in zip(arm["listing"].arm.settings, arm["listing"].trials, strict=True):
+            listings[trial and trial.folder].append((arm, arm["settled_values"] | setting.values))
+    for run in data.runs:
+        spec, status, own = run.spec, run_status(run), listings[run.folder]
+        # A trial's score is on validation images, and must not slip into a mean of these.
+        measured = _MEASURED if spec.is_trial else _MEASURED | set(METRICS)
+        values = (listed([data.studies[arm["key"]].differing, values_text(point)]) for arm, point in own)
+        yield {
+            **{"run": spec.name, "suite": spec.suite, "model": spec.model.name, "seed": spec.seed},
+            **{"steps": spec.steps, "lr": spec.budget.lr, "budget": spec.budget_id, "data": spec.data.name},
+            **{"state": status.state, "started": status.date, "cause": run.failure and run.failure.cause},
+            **(run.result.model_dump(include=measured) if run.result else {}),
+            **cost_cells(run.result),
+            "folder": str(run.folder),
+            "trial": spec.is_trial,
+            "study": listed(dict.fromkeys(arm["study"] for arm, _ in own)),
+            "values": next(values, ""),
+            "published": any(arm["published"] for arm, _ in own),
+        }

@@ -7,6 +7,7 @@ from dccbench.spec.presets import presets_root
 from dccbench.spec.run import DataSpec
 from dccbench.spec.suite import load_suite
 
+PRINTED = "paper/printed.toml"
 # Mirrors differ in a few files. Resizing or re-encoding a whole split moves its size by much more.
 BYTES_TOLERANCE = 0.01
 # The paper does not say which rows of its Table 2 had which.
@@ -87,6 +88,8 @@ class PaperTable(Spec):
     number: int
     title: str
     note: str = ""
+    # A pattern for the suites whose studies add rows under a budget of their own, which each row names.
+    other_budgets: str = ""
     rows: Items[PaperRow]
 
 
@@ -106,7 +109,7 @@ class Paper(SpecFile):
 
 
 def load_paper() -> Paper:
-    path = presets_root() / "results" / "paper" / "printed.toml"
+    path = presets_root() / "results" / PRINTED
     values = read_toml(path)
     data = values.pop("data")
     for protocol in values["protocols"].values():

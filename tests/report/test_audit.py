@@ -2,12 +2,11 @@ import json
 
 import pytest
 
+from dccbench import load_results
 from dccbench.records.costs import find_cost, read_costs
 from dccbench.records.probes import bundled_probes
 from dccbench.report.audit.table import audit_parts, audit_table
-from dccbench.report.evidence import Evidence
-from dccbench.report.stats.protocols import ProtocolRuns
-from dccbench.report.stats.sources import Sources
+from dccbench.report.data import ReportData
 from dccbench.spec.paper import load_paper
 from tests.made_up_runs import spec, store, transfer
 from tests.made_up_sweeps import SIDES, made_up_sweep
@@ -16,14 +15,13 @@ from tests.support import read_csv, succeed
 COSTS = read_costs([])
 
 
-def audit(runs=(), costs=COSTS, sweep=None):
-    protocol_runs = ProtocolRuns(load_paper(), Sources({run.spec.name: run for run in runs}, []))
-    rows = audit_table(protocol_runs, costs, bundled_probes(), sweep).rows
-    return {row["claim"]: row for row in rows}
+def audit(*folders, costs=COSTS, sweep=None):
+    table = audit_table(ReportData(folders).protocols, costs, bundled_probes(), sweep)
+    return {row["claim"]: {column.key: row[column.key] for column in table.stored} for row in table.rows}
 
 
 def verdicts(out, costs=COSTS):
-    return {claim: row["verdict"] for claim, row in audit(Evidence([out]).runs, costs).items()}
+    return {claim: row["verdict"] for claim, row in audit(out, costs=costs).items()}
 
 
 @pytest.mark.slow
@@ -91,7 +89,7 @@ def test_the_audit_without_data_or_runs():
 
 def test_what_matters_leads_and_rounding_is_set_apart(tmp_path):
     store(tmp_path, transfer("deit_ti"), 75)
-    table = audit_table(Evidence([tmp_path]).protocol_runs, COSTS, bundled_probes(), None)
+    table = audit_table(ReportData([tmp_path]).protocols, COSTS, bundled_probes(), None)
 
     parts = {part.title: [row["claim"] for row in part.rows] for part in audit_parts(table)}
 
@@ -108,7 +106,7 @@ def test_what_matters_leads_and_rounding_is_set_apart(tmp_path):
 
 def test_gmacs_alone_is_the_tables_figure(tmp_path):
     row = audit()["Table 1, DCCNet: GFLOPs, as GMACs without FFTs"]
-    dccnet = Evidence([tmp_path]).tables["table1"].rows[-1]
+    dccnet = load_results(tmp_path).table1.iloc[-1]
 
     assert row["measured"] == f"{dccnet['gmacs_without_fft']:.3f}"
     assert row["note"].endswith(f"{dccnet['gmacs']:.3f} GMACs")
@@ -159,7 +157,7 @@ def test_verdicts_follow_full_runs_alone(tmp_path, dccnet, cell, lead):
 def test_a_fine_tuned_baseline_shows_what_the_protocol_gives(tmp_path, top1, measured, verdict, said):
     store(tmp_path, transfer("deit_ti"), top1)
 
-    rows = audit(Evidence([tmp_path]).runs)
+    rows = audit(tmp_path)
 
     claim = "Table 2: DCCNet's lead over {} owes nothing to the protocol"
     row = rows[claim.format("DeiT-T")]
@@ -174,7 +172,7 @@ def test_deits_own_recipe_is_checked_apart_from_the_shared_budget(tmp_path):
         store(tmp_path, spec("imagenet", model), 75 if model == "dccnet_ti" else 74)
     store(tmp_path, spec("imagenet-deit", "deit_ti"), 72.3)
 
-    rows = audit(Evidence([tmp_path]).runs)
+    rows = audit(tmp_path)
     succeed("tables", tmp_path)
 
     assert rows["Table 1, DeiT-Ti: top-1"]["verdict"] == "differs"

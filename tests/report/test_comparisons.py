@@ -6,8 +6,6 @@ from scipy import stats
 
 from dccbench.records.correct import Correct
 from dccbench.records.folder import prepare
-from dccbench.report.evidence import Evidence
-from dccbench.report.stats.findings import findings_of
 from dccbench.spec.model import load_model
 from tests.made_up_runs import spec, store
 from tests.support import read_csv, refused, succeed
@@ -36,8 +34,10 @@ def test_the_gate_and_the_residual_are_told_apart(tmp_path):
 
     rows = compared(tmp_path)
 
-    assert {name: (round(float(row["difference"])), row["verdict"]) for name, row in rows.items()} == {
-        "Gate against none, with two residuals": (0, "not separable"),
+    assert {
+        name: (round(float(row["difference"])), row["adjusted_verdict"]) for name, row in rows.items()
+    } == {
+        "Gate against none, with two residuals": (0, "equal"),
         "Gate against none, with one residual": (-4, "worse"),
         "Gate against none, on average": (-2, "worse"),
         "Two residuals against one, with the gate": (9, "better"),
@@ -48,22 +48,36 @@ def test_the_gate_and_the_residual_are_told_apart(tmp_path):
     }
     average = rows["Two residuals against one, on average"]
     assert float(average["adjusted_p"]) > float(average["p"])
-    answers = {str(each.question): each.answer for each in findings_of(Evidence([tmp_path]).studies[0])}
-    assert answers["Does the second residual help?"] == "Yes, by 5.0 to 9.0 points."
-    assert answers["Does the gate help?"].startswith("No, it costs 2.0 to 4.0 points in 2 of 3 comparisons.")
+    assert "verdict" not in average
 
 
-def test_a_comparison_with_no_finished_seed_does_not_weaken_the_answer(tmp_path):
-    for seed, luck in enumerate(LUCK):
-        store(tmp_path, spec("ablation", "dccnet_ti", seed), 70 + luck + seed / 10)
-        store(tmp_path, spec("ablation", "gfnet_ti_res2", seed), 60 + luck)
-        store(tmp_path, spec("ablation", "gfnet_ti", seed), 50 + luck)
+def test_a_comparison_that_has_not_run_gets_no_verdict_and_counts_against_the_others(tmp_path):
+    store_arms(tmp_path, {"dccnet_ti": 70, "gfnet_ti_res2": 60})
+    (alone,) = compared(tmp_path).values()
     prepare(tmp_path / "runs" / (waiting := spec("ablation", "dccnet_ti_res1", 0)).name, waiting)
 
-    assert (
-        findings_of(Evidence([tmp_path]).studies[0])[0].answer
-        == "Yes, by 10.1 points. Some comparisons are not measured yet."
+    gate, residual = compared(tmp_path).values()
+
+    assert (residual["adjusted_verdict"], residual["adjusted_p"], residual["seeds_needed"]) == (
+        "not measured",
+        "",
+        "",
     )
+    assert gate["difference"] == alone["difference"]
+    assert float(gate["adjusted_p"]) == pytest.approx(2 * float(alone["adjusted_p"]), abs=2e-6)
+    assert "It is under way." in (tmp_path / "tables" / "comparisons.md").read_text()
+
+
+def test_older_runs_are_asked_only_their_own_suites_questions(tmp_path):
+    """gate-nano asks more of these models, which would change the verdicts of runs that it never listed."""
+    store_arms(
+        tmp_path, {"dccnet_nano": 40, "gfnet_nano_res2": 42, "dccnet_nano_spatial": 41}, "ablation-nano"
+    )
+
+    assert list(compared(tmp_path)) == [
+        "Gate against none, with two residuals",
+        "Spatial squeeze against the spectrum's",
+    ]
 
 
 def test_seeds_are_paired_across_folders_and_absent_ones_are_named(tmp_path):
@@ -77,8 +91,8 @@ def test_seeds_are_paired_across_folders_and_absent_ones_are_named(tmp_path):
 
     expected = stats.ttest_rel([61, 72.5, 55], [60, 71, 54.2]).confidence_interval()
     assert (float(row["low"]), float(row["high"])) == pytest.approx(tuple(expected), abs=1e-6)
-    assert (row["seeds"], row["verdict"]) == ("3", "better")
-    assert row["absent"] == "gfnet_ti seed 3 failed; gfnet_ti seed 4 unfinished; gfnet_ti seed 5 missing"
+    assert (row["seeds"], row["adjusted_verdict"]) == ("3", "better")
+    assert row["absent"] == "GFNet-Ti seed 3 failed; GFNet-Ti seed 4 unfinished; GFNet-Ti seed 5 missing"
     assert "| 3 (1 failed, 1 unfinished, 1 missing) |" in (ours / "tables" / "summary.md").read_text()
 
 
@@ -88,7 +102,11 @@ def test_a_model_whose_every_seed_failed_is_still_listed(tmp_path):
 
     row = compared(tmp_path)["DCCNet against DeiT"]
 
-    assert (row["difference"], row["verdict"], row["absent"]) == ("", "not measured", "deit_ti seed 0 failed")
+    assert (row["difference"], row["adjusted_verdict"], row["absent"]) == (
+        "",
+        "not measured",
+        "DeiT-Ti seed 0 failed",
+    )
 
 
 @pytest.mark.parametrize(("settings", "precision"), [(["epochs=5"], "bf16"), ([], "fp16")])
@@ -96,7 +114,9 @@ def test_nothing_is_compared_across_budgets_or_precisions(tmp_path, settings, pr
     store(tmp_path, spec("cifar100", "dccnet_ti"), 60)
     store(tmp_path, spec("cifar100", "gfnet_ti", settings=settings), 50, precision=precision)
 
-    assert compared(tmp_path) == {}
+    succeed("tables", tmp_path)
+
+    assert not list(tmp_path.glob("tables/comparisons.*"))
 
 
 def test_other_models_face_dccnet_and_a_namesake_is_no_arm(tmp_path):
@@ -106,8 +126,8 @@ def test_other_models_face_dccnet_and_a_namesake_is_no_arm(tmp_path):
     store(tmp_path, spec("cifar100", "deit_ti").model_copy(update={"model": namesake}), 50)
 
     assert {name: row["difference"] for name, row in compared(tmp_path).items()} == {
-        "DeiT-Ti against dccnet_ti": "-10.0",
-        "DeiT-Ti against swin_t": "-14.0",
+        "DeiT-Ti against DCCNet-Ti": "-10.0",
+        "DeiT-Ti against Swin-T": "-14.0",
     }
 
 

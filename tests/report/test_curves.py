@@ -1,9 +1,8 @@
 import pytest
 
 from dccbench.records.curve import CurvePoint, write_curve
-from dccbench.report.evidence import Evidence
-from dccbench.report.figures.curves import curve_plots
 from tests.made_up_runs import spec, store
+from tests.report_views import labels, plots
 
 
 def log(out, seed, top1, losses, every=1):
@@ -16,10 +15,6 @@ def log(out, seed, top1, losses, every=1):
     ]
     points[-1] = points[-1].model_copy(update={"held_out_loss": 2.5, "top1": 40.0})
     write_curve(store(out, run, top1), points)
-
-
-def plots(out):
-    return {plot.name: plot for plot in curve_plots(*Evidence([out]).studies)}
 
 
 def lines(plot):
@@ -37,9 +32,8 @@ def test_finished_seeds_share_a_line_and_an_unfinished_run_has_its_own(tmp_path)
     loss = plots(tmp_path)["curves-loss"]
 
     assert lines(loss) == [("-", [5, 2.5]), ("-", [1]), ("-.", [7, 900]), (":", [8, 7]), (":", [9, 8])]
-    assert "seed 2 (failed), deit_ti seed 3 (stopped)" in loss.caption
-    legend = [text.get_text() for text in loss.figure.legends[0].get_texts()]
-    assert legend == ["deit_ti §", "finished", "stopped", "failed"]
+    assert "seed 2 (failed), DeiT-Ti seed 3 (stopped)" in loss.caption
+    assert labels(loss) == ["DeiT-Ti §", "finished", "stopped", "failed"]
     assert loss.figure.axes[0].get_yscale() == "log"
 
 

@@ -6,22 +6,20 @@ from itertools import combinations
 import pytest
 from matplotlib.text import Text
 
+from dccbench.records.curve import CurvePoint, write_curve
 from dccbench.records.scaling import Overrun
 from dccbench.records.spectrum import LayerSpectrum, Spectrum
-from dccbench.report.evidence import Evidence
-from dccbench.report.figures.blocks import blocks_plot
-from dccbench.report.figures.gallery import draw_gallery, study_plots
-from dccbench.report.figures.labels import fitted, width_inches
-from dccbench.report.figures.legend import looks_in
-from dccbench.report.figures.looks import OWN_LOOK, USUAL_LOOKS, distinct_looks
-from dccbench.report.figures.names import stems
+from dccbench.report.figures.gallery import stems
 from dccbench.report.figures.scaling import scaling_plots
+from dccbench.report.figures.series import CUSTOM_STYLE, USUAL_STYLES, distinct_styles
 from dccbench.report.figures.spectrum import spectrum_plots
-from dccbench.report.figures.style import house_style
+from dccbench.report.figures.style import fitted, house_style, width_inches
 from dccbench.spec.model import ModelSpec, load_model
 from dccbench.spec.suite import load_suite
 from tests.made_up_runs import spec, store, store_study
 from tests.made_up_sweeps import empty_sweep, made_up_sweep
+from tests.report_views import labels, plots
+from tests.support import succeed
 
 LONG = "_A windowed Fourier mixer with a learned $gate$ and a rather long name, variant "
 
@@ -50,8 +48,8 @@ def assert_fit_for_a_paper(figure, inches=3.3):
     for axes in figure.axes:
         assert not axes.get_title("left") or len(figure.axes) > 1
         assert not any(legend.get_window_extent().overlaps(axes.get_tightbbox()) for legend in figure.legends)
-        for labels in (axes.texts, axes.get_xticklabels(), axes.get_yticklabels()):
-            boxes = [label.get_window_extent() for label in labels]
+        for texts in (axes.texts, axes.get_xticklabels(), axes.get_yticklabels()):
+            boxes = [label.get_window_extent() for label in texts]
             assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
 
 
@@ -70,26 +68,26 @@ def test_names_say_only_what_tells_two_apart():
 
 
 def test_labels_that_would_read_alike_are_told_apart():
-    labels = fitted(["a" * 100 + middle + "z" * 100 for middle in "12"] + ["one two", "one\ttwo"], 1.4)
+    found = fitted(["a" * 100 + middle + "z" * 100 for middle in "12"] + ["one two", "one\ttwo"], 1.4)
 
-    assert len(set(labels)) == 4
-    assert max(map(width_inches, labels)) <= 1.4
+    assert len(set(found)) == 4
+    assert max(map(width_inches, found)) <= 1.4
 
 
 def test_no_two_models_share_a_colour_however_many_there_are():
-    usual = USUAL_LOOKS["dccnet_ti"]
+    usual = USUAL_STYLES["dccnet_ti"]
 
-    looks = distinct_looks([OWN_LOOK, OWN_LOOK, *[None] * 40, usual, usual])
+    looks = distinct_styles([CUSTOM_STYLE, CUSTOM_STYLE, *[None] * 40, usual, usual])
 
     assert len({look.colour for look in looks}) == 44
-    assert (looks[0], looks[-2]) == (OWN_LOOK, usual)
+    assert (looks[0], looks[-2]) == (CUSTOM_STYLE, usual)
 
 
 @pytest.mark.parametrize("suite", ["ablation-nano", "cifar100", "mixers-nano"])
 def test_a_suites_models_differ_in_print_too(suite):
     models = load_suite(suite).models
 
-    looks = distinct_looks([USUAL_LOOKS.get(model) for model in models])
+    looks = distinct_styles([USUAL_STYLES.get(model) for model in models])
 
     assert len({look.marker for look in looks}) == len(models)
 
@@ -97,10 +95,11 @@ def test_a_suites_models_differ_in_print_too(suite):
 def test_a_grid_with_more_points_than_markers_has_no_two_arms_alike(tmp_path):
     flags = {"models": ["dccnet_nano", "gfnet_nano"], "seeds": "0"}
     store_study(tmp_path, "ablation-nano", top1, grid=["mixup=0,0.2,0.4,0.8", "depth=1,2,3,4"], **flags)
-    study = next(study for study in Evidence([tmp_path]).studies if study.record)
+    figure = plots(tmp_path)["ranking"].figure
 
-    assert len(set(looks_in(study).values())) == 32
-    assert_fit_for_a_paper(next(study_plots(study)).figure, inches=6.9)
+    points = [line for line in figure.axes[0].lines if len(line.get_xdata()) == 1]
+    assert len({(line.get_color(), line.get_marker()) for line in points}) == 32
+    assert_fit_for_a_paper(figure, inches=6.9)
 
 
 @pytest.mark.slow
@@ -111,36 +110,36 @@ def test_long_and_similar_labels_are_whole_in_every_plot(tmp_path):
     flags |= {"seeds": "0,1", "search": ["lr=1e-3,1.1e-3,2e-2"], "grid": ["mixup=0,0.8"]}
     store_study(tmp_path, "ablation-tuned", top1, None, lambda run: {"macs": len(run.model.name)}, **flags)
 
-    plots = list(study_plots(*Evidence([tmp_path]).studies))
+    found = plots(tmp_path)
 
-    assert [plot.name for plot in plots] == ["ranking", "effects", "accuracy-macs", "search-lr", "grid-mixup"]
-    for plot in plots:
-        figure = plot.figure
-        labels = words(figure.legends[0].get_texts() if figure.legends else figure.axes[0].get_yticklabels())
-        assert all(any(LONG + name in label for label in labels) for name in ("one", "two"))
-        assert len(set(labels)) == len(labels)
-        assert "32 px, 8 epochs" in plot.caption
-        assert_fit_for_a_paper(figure)
+    assert list(found) == ["ranking", "accuracy-macs", "search lr", "grid mixup", "effects"]
+    assert "32 px, 8 epochs" in found["ranking"].caption
+    for plot in found.values():
+        shown = labels(plot)
+        assert all(any(LONG + name in label for label in shown) for name in ("one", "two"))
+        assert len(set(shown)) == len(shown)
+        assert_fit_for_a_paper(plot.figure)
 
 
 @pytest.mark.slow
-def test_the_gallery_lists_its_files_and_draws_no_single_point(tmp_path):
+def test_no_single_point_is_drawn_and_diagnostic_curves_are_written_on_request(tmp_path):
     models = ["dccnet_nano", "dccnet_nano_r2", "dccnet_nano_r8", "deit_nano"]
     store_study(tmp_path, "ablation-nano", top1, models=models, seeds="0,1")
-    store(tmp_path, spec("cifar100", "deit_ti"), 60)
-    evidence = Evidence([tmp_path])
-    alone, nano = (study.key for study in evidence.studies)
+    points = [CurvePoint(step=step, epoch=1, loss=4, lr=1, grad_norm=2) for step in (1, 2)]
+    write_curve(store(tmp_path, spec("cifar100", "deit_ti"), 60), points)
 
-    gallery = draw_gallery(evidence, tmp_path / "figures")
+    def exported(*flags):
+        succeed("report", tmp_path, "--figures", tmp_path / "figures", *flags)
+        return {path.stem for path in tmp_path.glob("figures/*.pdf")}
 
-    assert sorted(gallery.files) == sorted((tmp_path / "figures").iterdir())
-    assert [path.name for path in gallery.files if path.suffix == ".pdf"] == [
-        "ablation-nano-ranking.pdf",
-        "ablation-nano-effects.pdf",
-        "ablation-nano-effects-does-r-matter.pdf",
-        "blocks.pdf",
-    ]
-    assert (gallery.of_study[alone], list(gallery.of_question)) == ([], [(nano, "Does r matter?")])
+    usual = exported()
+
+    assert usual == {
+        *("ablation-nano-ranking", "ablation-nano-effects", "ablation-nano-effects-does-r-matter"),
+        *("cifar100-curves-loss", "blocks"),
+    }
+    more = exported("--diagnostics", "--study", "cifar100") - usual
+    assert more == {"cifar100-curves-grad-norm", "cifar100-curves-lr"}
 
 
 def sweep_with(*models):
@@ -192,18 +191,15 @@ def test_a_deep_models_spectrum_spans_two_columns(depth, inches):
     layer = LayerSpectrum(grid=(4, 4), real=[range(12)] * 8, imag=[range(12)] * 8)
     record = Spectrum.model_construct(run="run", image=None, layers=[layer] * depth, gates=None)
 
-    (plot,) = spectrum_plots(record)
+    (plot,) = spectrum_plots(record, "a run")
 
     assert_fit_for_a_paper(plot.figure, inches)
 
 
-def test_only_dccnets_block_has_the_gate_and_two_sums():
-    figure = blocks_plot().figure
-    (axes,) = figure.axes
-    places = {text.get_text(): text.get_position()[0] for text in axes.texts}
+def test_many_mixers_are_split_among_plots_that_each_have_fused_attention():
+    others = [load_model(f"{name}_ti", 224) for name in ("pooling", "fnet", "afno")]
 
-    sums = [line.get_xdata()[0] for line in axes.lines if line.get_marker() == "+"]
+    found = {plot.name: plot for plot in scaling_plots(sweep_with(*others))}
 
-    assert sums == [places["GFNet"], places["DCCNet"], places["DCCNet"]]
-    assert [t.get_position()[0] for t in axes.texts if "gate" in t.get_text()] == [places["DCCNet"]]
-    assert_fit_for_a_paper(figure)
+    assert labels(found["scaling_macs"]) == ["DCC", "Global filter", "Fused attention", "Naive attention"]
+    assert labels(found["scaling_macs-2"]) == ["Pooling-Ti", "FNet-Ti", "AFNO-Ti", "Fused attention"]

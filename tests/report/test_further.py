@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dccbench.report.results import Results
+from dccbench import load_results
+from dccbench.records.scores import OutsideWeights, PartScore
+from dccbench.spec.model import load_model
 from tests.made_up_runs import score, spec, store
+from tests.report_views import cells, plots, tables, written
 from tests.support import read_csv, succeed
 
 
@@ -21,7 +24,7 @@ def test_a_further_set_has_means_intervals_and_paired_differences(tmp_path):
 
     succeed("tables", tmp_path)
 
-    results = Results([tmp_path])
+    results = load_results(tmp_path)
     means = results.test_sets.set_index("model")
     gfnet = means.loc["gfnet_ti"]
     assert (gfnet.seeds, gfnet.unscored, gfnet.held_out_top1, gfnet.evaluated) == (3, 1, 71, 100)
@@ -33,8 +36,12 @@ def test_a_further_set_has_means_intervals_and_paired_differences(tmp_path):
     against = {row["against"]: row for row in read_csv(tmp_path / "tables" / "test_set_comparisons.csv")}
     row, interval = against["gfnet_ti"], stats.ttest_rel([50, 55, 47], [40, 46, 36]).confidence_interval()
     assert (float(row["low"]), float(row["high"])) == pytest.approx(interval)
-    assert (row["test_set"], row["verdict"], row["absent"]) == ("v2", "better", "gfnet_ti seed 3 not scored")
-    assert against["deit_ti"]["verdict"] == "not measured"
+    assert (row["test_set"], row["adjusted_verdict"], row["absent"]) == (
+        "v2",
+        "better",
+        "GFNet-Ti seed 3 not scored",
+    )
+    assert against["deit_ti"]["adjusted_verdict"] == "not measured"
     assert (list(results.summary.top1), list(results.comparisons.difference)) == ([71.5] * 3, [0, 0])
 
 
@@ -44,9 +51,9 @@ def test_a_test_set_is_its_images_and_not_its_name(tmp_path):
     score(second, 20, data="a copy")
     score(second, 90, fingerprint="b" * 64)
 
-    rows = Results([tmp_path]).test_sets
+    rows = load_results(tmp_path).test_sets
 
-    assert rows[["test_set", "top1"]].values.tolist() == [["v2 (aaaaaa)", 15], ["v2 (bbbbbb)", 90]]
+    assert rows[["test_set", "top1"]].values.tolist() == [["v2 (version 1)", 15], ["v2 (version 2)", 90]]
     assert (rows.low[0], np.isnan(rows.low[1])) == (0, True)
 
 
@@ -54,7 +61,9 @@ def test_scores_in_two_class_orders_are_marked(tmp_path):
     for seed, order in enumerate(["stored", "sorted"]):
         score(store(tmp_path, spec("cifar100", "deit_ti", seed), 70), 50, class_order=order)
 
-    assert "deit_ti on v2: eval's class order sorted and stored" in succeed("tables", tmp_path).err
+    succeed("tables", tmp_path)
+
+    assert "DeiT-Ti on v2: eval's class order sorted and stored" in written(tmp_path, "test_sets.md")
     assert "50.00 ± 0.00 †" in (tmp_path / "tables" / "test_sets.md").read_text()
     assert "†" not in (tmp_path / "tables" / "summary.md").read_text()
 
@@ -62,9 +71,75 @@ def test_scores_in_two_class_orders_are_marked(tmp_path):
 def test_the_score_of_weights_that_were_since_replaced_is_left_out(tmp_path):
     run = spec("cifar100", "deit_ti")
     score(store(tmp_path, run, 70, weights_sha256="a"), 50, weights_sha256="a")
-    assert len(Results([tmp_path]).test_sets) == 1
+    assert len(load_results(tmp_path).test_sets) == 1
 
     store(tmp_path, run, 71, weights_sha256="b")
 
     assert "its score on v2 is of other weights" in succeed("tables", tmp_path).err
-    assert read_csv(tmp_path / "tables" / "test_sets.csv") == []
+    assert load_results(tmp_path).test_sets.empty
+
+
+def test_a_folder_of_corruptions_has_one_mean_and_no_margin_over_images(tmp_path):
+    for seed, scores in enumerate([(30, 50), (34, 54)]):
+        parts = [
+            PartScore(name=f"fog/{n}", top1=top1, top5=99, evaluated=50) for n, top1 in enumerate(scores)
+        ]
+        folder = store(tmp_path, spec("cifar100", "deit_ti", seed), 70)
+        score(folder, sum(scores) / 2, data="CIFAR-100-C", parts=parts, correct=None)
+
+    (row,) = tables(tmp_path)["test_sets"]
+
+    assert (row["test_set"], row["top1"], row["seeds"], row["test_set_margin"]) == (
+        "CIFAR-100-C",
+        "42.0",
+        "2",
+        "",
+    )
+    assert "is the mean over its 2 sets" in written(tmp_path, "test_sets.md")
+
+
+def test_each_size_of_one_test_set_has_its_own_mean_and_its_place_in_a_plot(tmp_path):
+    for seed in (0, 1):
+        folder = store(tmp_path, spec("cifar100", "deit_ti", seed), 70)
+        for size, top1 in ((None, 60), (64, 40), (16, 20)):
+            score(folder, top1 + 2 * seed, image_size=size)
+
+    assert cells(tables(tmp_path)["test_sets"], "eval_size", "top1") == [
+        ("", "61.0"),
+        ("16", "21.0"),
+        ("64", "41.0"),
+    ]
+    line = plots(tmp_path)["resolution v2"].figure.axes[0].lines[0]
+    assert line.get_xydata().tolist() == [[16, 21], [32, 61], [64, 41]]
+
+
+def test_the_newest_score_of_the_authors_weights_fills_table_1_and_any_other_is_a_test_set(tmp_path):
+    def keep(name, top1, origin="timm", size=224, **changes):
+        weights = OutsideWeights(model=load_model("deit_ti", size), name=name, origin=origin)
+        changes = {
+            "is_imagenet_validation": True,
+            "data": "val",
+            "weights": weights,
+            "image_size": size,
+        } | changes
+        score(weights.folder(tmp_path, name), top1, **changes)
+
+    keep("older", 80)
+    keep("newer", 72)
+    keep("trained here", 50, origin="run")
+    keep("larger", 74, size=384)
+    keep("elsewhere", 60, is_imagenet_validation=False, data="v2", fingerprint="b" * 64)
+
+    found = tables(tmp_path)
+
+    filled = [row for row in found["table1"] if row["weights_top1"]]
+    assert cells(filled, "model", "weights_top1", "weights_top5", "top1") == [
+        ("deit_ti", "72.0", "100.0", "")
+    ]
+    assert "not trained here: newer." in written(tmp_path, "table1.md")
+    assert sorted(cells(found["test_sets"], "model", "test_set", "weights", "top1")) == [
+        ("deit_ti", "v2", "elsewhere", "60.0"),
+        ("deit_ti", "val", "larger", "74.0"),
+        ("deit_ti", "val", "older", "80.0"),
+        ("deit_ti", "val", "trained here", "50.0"),
+    ]

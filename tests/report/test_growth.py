@@ -36,7 +36,17 @@ def test_a_misfit_is_what_scipys_best_factor_leaves(name):
     [("N", lambda n: 3 * n), ("N log N", lambda n: n * math.log2(n)), ("N²", lambda n: n * n / 7)],
 )
 def test_the_law_behind_noisy_costs_is_found(name, law):
-    assert {fit_growth(TOKENS, noisy(law, seed)).best_law for seed in range(20)} == {name}
+    named = [fit_growth(TOKENS, noisy(law, seed, noise=0.01)).best_law for seed in range(100)]
+
+    assert set(named) <= {name, ""}
+    assert named.count(name) > 90
+
+
+@pytest.mark.parametrize(
+    ("exponent", "noise", "named"), [(1.45, 0.05, ""), (1.05, 0.15, "N or N log N"), (1.4, 2, "")]
+)
+def test_a_law_is_named_only_where_the_interval_supports_it(exponent, noise, named):
+    assert fit_growth(TOKENS, noisy(lambda n: n**exponent, 0, noise)).best_law == named
 
 
 def test_the_interval_holds_the_true_exponent_19_times_in_20():

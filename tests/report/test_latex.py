@@ -5,18 +5,18 @@ import subprocess
 
 import pytest
 
+from dccbench import load_results
 from dccbench.records.costs import read_costs
 from dccbench.records.probes import bundled_probes
 from dccbench.report.audit.table import audit_table
-from dccbench.report.evidence import Evidence
-from dccbench.report.stats.comparisons import compare
+from dccbench.report.data import ReportData
 from dccbench.report.tables.latex import to_latex
-from dccbench.report.tables.table import Table, text
+from dccbench.report.tables.table import Column, Table
 from dccbench.spec.model import load_model
 from tests.made_up_runs import launch, score, spec, store, store_study, transfer
 from tests.support import ROOT, needs_program, succeed
 
-HOSTILE = "=1+1|<b>*x*</b> & 50% #_{\\input{x}}$~^ λ " + "W" * 40
+HOSTILE = "=1+1|<b>*x*</b> & 50% #_{\\input{x}}$~^ λ ≥ ąé 研究 🙂 " + "W" * 40
 LEVEL = {"dccnet_nano": 40, "gfnet_nano": 45, "deit_nano": 30}
 HASH = re.compile(r"\b(?=\d*[a-f])[0-9a-f]{6,}\b")
 
@@ -50,7 +50,12 @@ def crowded(tmp_path_factory):
         return "failed" if (run.model.name, run.seed) == ("deit_nano", 1) else top1(run)
 
     def changes(run):
-        return {"launches": [launch(source="ab"[run.seed % 2])], "macs": 9 * 10**6, "params": 184_000}
+        return {
+            "launches": [launch(ranks=1 + run.seed % 2)],
+            "batch_norm": True,
+            "macs": 9 * 10**6,
+            "params": 184_000,
+        }
 
     # Not among the published study's learning rates, whose wider search would supersede this one.
     store_study(out, "ablation-tuned", failing, None, changes, search=["lr=1.5e-3,3e-3"], seeds="0,1,2")
@@ -64,8 +69,10 @@ def crowded(tmp_path_factory):
         )
         score(folder, 50, fingerprint="cd"[seed] * 64)
     store(out, transfer("deit_ti"), 79, macs=10**9)
-    audit_table(Evidence([out]).protocol_runs, read_costs([]), bundled_probes(), None).write(out / "tables")
-    return out, latex(out, out, ROOT / "results")
+    latex(out, out, ROOT / "results")
+    audit = audit_table(ReportData([out]).protocols, read_costs([]), bundled_probes(), None)
+    (out / "tables" / "audit.tex").write_text(to_latex(audit), "utf-8")
+    return out, {path.stem: path.read_text("utf-8") for path in (out / "tables").glob("*.tex")}
 
 
 def test_tables_have_labels_for_names_and_no_hashes(crowded):
@@ -76,7 +83,7 @@ def test_tables_have_labels_for_names_and_no_hashes(crowded):
         assert not re.search(r"resizebox|\\_(nano|ti)\b(?!\.in1k)", source), name
         assert not HASH.search(source), name
     assert "GFNet-nano, two residuals" in sources["ranking"]
-    assert "2 versions of dccbench" in sources["summary"]
+    assert "ranks 1 and 2" in sources["summary"]
     assert "v2 (version 2)" in sources["test_sets"]
 
 
@@ -117,10 +124,25 @@ def test_the_tables_and_figures_fill_a_two_column_paper_without_overflow(crowded
     assert re.findall(r"Overfull.*|Float too large.*", done.stdout) == []
 
 
+@needs_program("pdflatex")
+def test_any_character_compiles(tmp_path):
+    codes = [*range(0x500), *range(0x1E00, 0x2400), 0x4E2D, 0xFB01, 0x1D6FC, 0x1F642]
+    rows = [{"a": "".join(map(chr, codes[at : at + 40]))} for at in range(0, len(codes), 40)]
+    body = to_latex(Table("t", "≥ 研", rows, [], [Column("a", heading="研 é")], ["ő ≤ 研"]))
+    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "all.tex").write_text(f"{preamble}\n{body}\\end{{document}}", "utf-8")
+
+    command = ["pdflatex", "-interaction=nonstopmode", "all.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+
+    assert done.returncode == 0, re.findall(r"^!.*", done.stdout, re.M)
+    assert r"\H{o} $\leq$" in body
+
+
 def test_only_a_wide_table_spans_both_columns_and_a_long_one_is_continued():
     def source(rows, cell):
         return to_latex(
-            Table("t", "T", ["a"], [{"a": f"{cell} {row}"} for row in range(rows)], [text("A", "a")])
+            Table("t", "T", [{"a": f"{cell} {row}"} for row in range(rows)], [], [Column("a", heading="A")])
         )
 
     assert re.findall(r"begin\{(table\*?)\}", source(3, "short") + source(3, "long " * 20)) == [
@@ -155,9 +177,11 @@ def test_bold_follows_the_adjusted_verdict_and_not_the_interval(tmp_path):
     scores = {"dccnet_ti": [61, 61.5, 60.8], "gfnet_ti": [60, 60, 60], "deit_ti": [60.1, 60, 60]}
     store_seeds(tmp_path, scores)
 
-    comparisons = compare(Evidence([tmp_path]).studies[0])
+    comparisons = load_results(tmp_path).comparisons
 
-    assert {(c.difference.verdict, c.judgement.verdict) for c in comparisons} == {("better", "not separable")}
+    assert {(row.low > 0, row.adjusted_verdict) for row in comparisons.itertuples()} == {
+        (True, "not separable")
+    }
     assert bold_rows(latex(tmp_path)["summary"]) == []
 
 

@@ -4,10 +4,11 @@ import pytest
 
 from dccbench.records.probes import bundled_probes
 from dccbench.report.audit.table import audit_table
-from dccbench.report.evidence import Evidence
-from dccbench.report.opening import opening_of, score_text, setting_text
-from dccbench.report.scaling.answer import growth_answer
-from dccbench.report.stats.findings import findings_of
+from dccbench.report.data import ReportData
+from dccbench.report.findings import ONE_READING, findings_of, opening_of, standing, study_text
+from dccbench.report.scaling.findings import growth_answer
+from dccbench.report.sizes import size_pairs
+from dccbench.spec.paper import PRINTED
 from tests.made_up_runs import spec, store, store_study, transfer
 from tests.made_up_sweeps import SIDES, made_up_sweep
 
@@ -20,11 +21,16 @@ def top1(run):
 
 
 def opening(out):
-    evidence = Evidence([out], by_label=True)
-    findings = {study.key: findings_of(study) for study in evidence.studies}
-    audit = audit_table(evidence.protocol_runs, evidence.costs, bundled_probes(), None)
-    found = opening_of(evidence.studies, findings, audit, None)
-    return found.compared, {point.question: point.answer for point in found.points}, found.notes
+    data = ReportData([out])
+    findings = {key: findings_of(data, study) for key, study in data.studies.items()}
+    found = opening_of(data, findings, audit_table(data.protocols, data.costs, bundled_probes(), None))
+    answers = {each.question: each.answer.removesuffix(f" {ONE_READING}") for each in found.findings}
+    return found.compared, answers, found.notes, [ONE_READING in each.answer for each in found.findings]
+
+
+def publish(out):
+    (out / PRINTED).parent.mkdir()
+    (out / PRINTED).touch()
 
 
 def store_seeds(out, scores):
@@ -33,13 +39,14 @@ def store_seeds(out, scores):
             store(out, spec("ablation", model, seed), each)
 
 
-def test_with_no_finished_run_only_the_audit_speaks(tmp_path):
+def test_only_the_projects_own_report_opens_with_the_audit(tmp_path):
     assert opening(tmp_path)[0].startswith("These folders hold no runs")
     store(tmp_path, spec("cifar100", "deit_ti"), "unfinished")
+    assert opening(tmp_path)[:2] == ("No run has finished yet, so none has an accuracy.", {})
 
-    compared, answers, _ = opening(tmp_path)
+    publish(tmp_path)
 
-    assert compared.startswith("No run has finished")
+    answers = opening(tmp_path)[1]
     assert list(answers) == [AUDIT, SQUEEZE]
     assert "fine-tuned at 224 px, against baselines trained from scratch at 32 px" in answers[AUDIT]
     assert "only 1 of the 14 rows" in answers[SQUEEZE]
@@ -49,15 +56,18 @@ def test_a_tuned_study_leads_and_a_fine_tuned_baseline_speaks_through_the_audit(
     store_study(tmp_path, "ablation-tuned", top1, models=list(LEVEL), search=["lr=1e-3,2e-3,4e-3"])
     for seed, score in enumerate([79, 80, "diverged"]):
         store(tmp_path, transfer("deit_ti", seed), score)
+    publish(tmp_path)
 
-    compared, answers, _ = opening(tmp_path)
+    compared, answers, *_ = opening(tmp_path)
 
     assert compared == (
-        "This study trained 3 models on CIFAR-100 at 32 px for 8 epochs, with 5 seeds and the learning rate "
-        "tuned for each model. The highest mean top-1 accuracy is 47.0% (GFNet-nano)."
+        "This study trains 3 models on CIFAR-100 at 32 px for 8 epochs (5 seeds, learning rate tuned). "
+        # Its suite has two more models.
+        "It is under way: 3 of 5 have ended. Verdicts allow for 2 comparisons. "
+        "The highest mean top-1 accuracy is 47.0% (GFNet-nano)."
     )
     assert answers["How does DCCNet compare at an equal budget?"] == (
-        "DCCNet-nano is better than DeiT-nano (by 10.0 points). It is worse than GFNet-nano (by 5.0 points)."
+        "DCCNet against GFNet: worse (−5.0 points). DCCNet against DeiT: better (+10.0 points)."
     )
     assert "DeiT-T reaches 79.5% (2 seeds, leaving out 1 that failed), 11.9 points above" in answers[AUDIT]
 
@@ -66,26 +76,46 @@ def test_a_study_with_trials_alone_comes_last_and_claims_no_training(tmp_path):
     store_study(tmp_path, "ablation-tuned", lambda run: top1(run) if run.is_trial else None)
     store(tmp_path, transfer("deit_ti"), 79)
 
-    shorter, waiting = Evidence([tmp_path], by_label=True).studies
+    data = ReportData([tmp_path])
 
+    shorter, waiting = data.studies.values()
     assert shorter.suites == "cifar100-transfer"
-    assert setting_text(waiting) == "This study is planned for 5 models on CIFAR-100 at 32 px for 8 epochs."
-    assert score_text(waiting) == "No final run has finished."
+    assert study_text(data, waiting) == (
+        "This study is planned for 5 models on CIFAR-100 at 32 px for 8 epochs. No final run has finished."
+    )
 
 
-def test_a_study_claims_only_the_models_that_it_has_trained(tmp_path):
-    store_study(tmp_path, "ablation-tuned", lambda run: top1(run) if run.model.name in LEVEL else None)
-    assert opening(tmp_path)[0].startswith("This study trained 3 of its 5 models on CIFAR-100")
+def test_a_study_under_way_says_so_and_answers_only_from_what_has_run(tmp_path):
+    ran = ("dccnet_nano", "gfnet_nano_res2", "dccnet_nano_spatial")
+    store_study(tmp_path, "gate-nano", lambda run: top1(run) if run.model.name in ran else None)
+
+    compared, answers, _, with_reading = opening(tmp_path)
+
+    assert "It is under way: 3 of 7 have ended" in compared
+    assert answers == {
+        "Does the gate help?": "Gate against none, with two residuals: worse (−2.0 points). "
+        "Spatial gate against none: equal within ± 0.5 (+0.0 points). "
+        "Of all 5 comparisons: 1 worse, 1 equal, 3 not measured.",
+        "Does the reading of the squeeze matter?": (
+            "Spatial squeeze against the spectrum's: better (+2.0 points)."
+        ),
+    }
+    assert with_reading == [True, False]
+
+
+def test_a_finding_that_the_default_gate_is_not_in_names_no_reading(tmp_path):
+    store_seeds(tmp_path, {"gfnet_ti": [60, 61], "gfnet_ti_res2": [62, 63]})
+    assert opening(tmp_path)[3] == [False]
 
 
 def test_a_mean_without_its_failed_seeds_says_so(tmp_path):
     store_seeds(tmp_path, {"dccnet_ti": [70, "diverged", "failed"], "gfnet_ti": [60, 61, 62]})
 
-    compared, answers, notes = opening(tmp_path)
+    compared, answers, notes, _ = opening(tmp_path)
 
-    assert "1 to 3 seeds and one untuned learning rate" in compared
+    assert "1 to 3 seeds, one untuned learning rate" in compared
     assert compared.endswith("70.0% § (DCCNet-Ti), leaving out 2 failed seeds.")
-    assert "too few seeds to be told from GFNet-Ti (+10.0 points §)" in next(iter(answers.values()))
+    assert list(answers.values()) == ["DCCNet against GFNet: too few seeds to tell (+10.0 points §)."]
     assert notes == ["§ Failed seeds are left out of DCCNet-Ti, which can flatter a mean."]
 
 
@@ -95,15 +125,14 @@ def test_a_grid_is_told_by_its_settings(tmp_path):
 
     store_study(tmp_path, "ablation-nano", crossing, models=list(LEVEL)[:2], grid=["lr=1e-3,2e-3,4e-3"])
 
-    compared, answers, _ = opening(tmp_path)
+    compared, answers, *_ = opening(tmp_path)
 
     assert "a grid of learning rate" in compared
     assert "untuned" not in compared
     assert answers["How does DCCNet compare at an equal budget?"] == (
-        "DCCNet-nano is better than GFNet-nano at 1 of 3 settings (by 5.0 points). "
-        "It is worse than GFNet-nano at 2 of 3 settings (by 5.0 points)."
+        "DCCNet against GFNet, at lr = 0.001: worse (−5.0 points). Of all 3 comparisons: 1 better, 2 worse."
     )
-    assert answers["Does the learning rate matter?"] == "Yes, by 9.8 to 9.9 points in 2 of 6 comparisons."
+    assert answers["Does the learning rate matter?"].endswith("Of all 6 comparisons: 2 better, 4 equal.")
 
 
 def test_a_users_model_leads_though_it_is_not_the_best_nor_in_the_longest_study(tmp_path):
@@ -111,30 +140,92 @@ def test_a_users_model_leads_though_it_is_not_the_best_nor_in_the_longest_study(
     store_study(tmp_path, "ablation-nano", top1, models=[*LEVEL, str(mine)])
     store_seeds(tmp_path, {"dccnet_ti": [70, 71], "gfnet_ti": [60, 61]})
 
-    compared, answers, _ = opening(tmp_path)
+    compared, answers, _, with_reading = opening(tmp_path)
 
     assert compared.endswith("My mixer ranks 2 of 4, with a top-1 accuracy of 43.0%.")
     assert next(iter(answers.items())) == (
         "How does My mixer compare?",
-        "My mixer is better than DCCNet-nano (by 2.0 points) and DeiT-nano (by 12.0 points). "
-        "It is worse than GFNet-nano (by 3.0 points).",
+        "My mixer against DCCNet-nano: better (+2.0 points). Of all 3 comparisons: 2 better, 1 worse.",
     )
+    assert not any(with_reading)
+
+
+@pytest.mark.parametrize(
+    ("pooling", "place"),
+    [
+        ([30, 30, 30], "second of 4 by the 95% intervals of its differences."),
+        ([38, 41, 43], "second or third of 4 by the 95% intervals of its differences."),
+        ([38, 38.5, 37.3], "second of 4 by the 95% intervals of its differences, and second or third after"),
+    ],
+)
+def test_a_baselines_place_in_the_field_is_as_wide_as_the_data_leave_it(tmp_path, pooling, place):
+    scores = {
+        "dccnet_nano": [40] * 3,
+        "gfnet_nano_res2": [45] * 3,
+        "fnet_nano": [20] * 3,
+        "pooling_nano": pooling,
+    }
+    scores["afno_nano"] = ["failed"] * 3
+    store_study(
+        tmp_path,
+        "mixers-nano",
+        lambda run: 1 if run.is_trial else scores[run.model.name][run.seed],
+        models=list(scores),
+    )
+
+    data = ReportData([tmp_path])
+
+    assert standing(data, *data.studies.values()).startswith(f"DCCNet-nano is {place}")
 
 
 @pytest.mark.parametrize(
     ("gated", "answer"),
     [
-        ([62, 63, 64.1], "Yes, by 2.0 points."),
-        ([58, 59, 60.1], "No, it costs 2.0 points."),
-        ([60, 61, 62.01], "No. Any difference is within ± 0.5 points."),
-        ([64, 60, 65], "No clear effect shows over these seeds (+2.0 points)."),
-        ([62], "Too few seeds to tell (+2.0 points)."),
-        (["failed"], "Not measured: no seed has finished for every model."),
+        ([62, 63, 64.1], "better (+2.0 points)."),
+        ([58, 59, 60.1], "worse (−2.0 points)."),
+        ([60, 61, 62.01], "equal within ± 0.5 (+0.0 points)."),
+        ([64, 60, 65], "not separable over these seeds (+2.0 points)."),
+        ([62], "too few seeds to tell (+2.0 points)."),
+        (["failed"], "no seed has finished for every model."),
     ],
 )
 def test_an_answer_follows_its_verdict(tmp_path, gated, answer):
     store_seeds(tmp_path, {"dccnet_ti": gated, "gfnet_ti_res2": [60, 61, 62]})
-    assert opening(tmp_path)[1]["Does the gate help?"] == answer
+
+    data = ReportData([tmp_path])
+
+    (finding,) = findings_of(data, *data.studies.values())
+    assert finding.answer.partition(": ")[2] == answer
+
+
+def test_two_studies_that_differ_in_size_are_set_side_by_side(tmp_path):
+    def store_size(suite, params, scores):
+        store_study(
+            tmp_path,
+            suite,
+            lambda run: scores[run.model.name],
+            None,
+            lambda run: {"params": params},
+            models=list(scores),
+        )
+
+    store_size("ablation-nano", 200_000, {"dccnet_nano": 40, "gfnet_nano": 45, "deit_nano": 30})
+    store_size("mixers-nano", 210_000, {"dccnet_nano": 40, "gfnet_nano_res2": 44})
+    store_size(
+        "cifar100-short", 7_000_000, {"dccnet_ti": 60, "gfnet_ti": 58, "deit_ti": 50, "gfnet_ti_res2": 63}
+    )
+
+    pairs = {pair.studies[0].suites: pair for pair in size_pairs(ReportData([tmp_path]))}
+
+    assert {
+        name: [(a["difference"], b["difference"]) for a, b in pair.effects] for name, pair in pairs.items()
+    } == {
+        "ablation-nano": [(-5, 2), (10, 10)],
+        "mixers-nano": [(4, 3)],  # which the larger study takes the other way round
+    }
+    assert pairs["ablation-nano"].answer == (
+        "The same sign at both sizes: 1 of 2 effects. Separable at both: 2, of which 1 with opposite signs."
+    )
 
 
 @pytest.mark.parametrize(

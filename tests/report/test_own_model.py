@@ -10,9 +10,8 @@ import pytest
 import dccbench
 from dccbench.cluster.submission import snapshot_code
 from dccbench.records.published import published_files
-from dccbench.report.evidence import Evidence
-from dccbench.report.figures.gallery import study_plots
 from tests.made_up_runs import launch, store_study
+from tests.report_views import labels, plots, written
 from tests.support import ROOT, read_csv, succeed
 
 FIELD = {"dccnet_nano": 40, "pooling_nano": 30, "attention_nano": 50}
@@ -65,9 +64,11 @@ def test_it_is_ranked_among_published_models_that_are_not_counted_as_its_users(t
         [3, "dccnet_nano", True, "made up, 1 thread"],
         [4, "pooling_nano", True, "made up, 1 thread"],
     ]
-    assert list(results.comparisons.comparison) == [f"My mixer against {name}" for name in FIELD]
+    assert list(results.comparisons.comparison) == [
+        f"My mixer against {name}-nano" for name in ("DCCNet", "Pooling", "Attention")
+    ]
     assert {*results.summary.model, *results.runs.model, *results.search.model} == {"my"}
-    assert "not run here: attention_nano; dccnet_nano; pooling_nano. Hardware: made up, 1 thread." in printed
+    assert "not run here: Attention-nano; DCCNet-nano; Pooling-nano. Hardware: made up, 1 thread." in printed
 
 
 def test_a_model_that_the_user_ran_is_the_users(train, tmp_path):
@@ -95,6 +96,42 @@ def test_another_rule_is_not_comparable_and_the_difference_is_named(train, tmp_p
     assert [row["model"] for row in read_csv(tmp_path / "tables" / "ranking.csv")] == ["my"]
 
 
+@pytest.mark.parametrize("published_first", [False, True])
+def test_the_published_folder_stands_in_for_no_failed_run_and_keeps_its_marks(
+    train, checkout, tmp_path, published_first
+):
+    train("pooling_nano", score=lambda run: "failed" if run.seed == 2 else top1(run) + 1)
+    folders = [tmp_path, checkout / "results"][:: -1 if published_first else 1]
+
+    succeed("tables", *folders, "--out", tmp_path)
+
+    results = dccbench.load_results(*folders)
+    for frame in (results.ranking, results.summary):
+        assert sorted(frame[["model", "seeds", "failed", "published"]].values.tolist()) == [
+            ["attention_nano", 3, 0, True],
+            ["dccnet_nano", 3, 0, True],
+            ["my", 2, 1, False],
+            ["pooling_nano", 2, 1, False],
+        ]
+    assert set(results.runs.model[results.runs.published]) == {"attention_nano", "dccnet_nano"}
+    assert written(tmp_path, "summary.md").count("°") == 2 + 1
+    assert not dccbench.load_results(checkout / "results").summary.published.any()
+
+
+def test_only_published_arms_with_a_score_are_borrowed_from_a_study_under_way(train, checkout, tmp_path):
+    (record,) = checkout.glob("results/studies/*.json")
+    before = record.read_bytes()
+    store_study(checkout / "results", "mixers-nano", lambda run: None, models=["fnet_nano"], **FLAGS)
+    try:
+        train()
+        results = dccbench.load_results(tmp_path)
+    finally:
+        record.write_bytes(before)
+
+    assert set(results.ranking.model) == {"my", *FIELD}
+    assert "under way" not in written(tmp_path, "ranking.md")
+
+
 def test_its_label_and_its_caveats_are_in_every_table_and_plot(train, tmp_path):
     train(result={"own_regularisation": ["dropout 0.1"], "uncounted": ["aten.sort"]})
 
@@ -104,14 +141,8 @@ def test_its_label_and_its_caveats_are_in_every_table_and_plot(train, tmp_path):
         assert "is in My mixer: dropout 0.1." in text
         assert "The MACs of My mixer: incomplete, without aten.sort." in text
     assert "| My mixer |" in (tmp_path / "tables" / "search.md").read_text()
-    (study,) = Evidence([tmp_path]).studies
-    for plot in study_plots(study):
-        texts = (
-            plot.figure.legends[0].get_texts()
-            if plot.figure.legends
-            else plot.figure.axes[0].get_yticklabels()
-        )
-        assert any(text.get_text().startswith("My mixer") and "¶" in text.get_text() for text in texts)
+    for plot in plots(tmp_path).values():
+        assert any(label.startswith("My mixer") and "¶" in label for label in labels(plot))
 
 
 @pytest.mark.slow

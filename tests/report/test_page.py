@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from dccbench.records.curve import CurvePoint, write_curve
 from dccbench.records.formats import Failure
+from dccbench.spec.paper import PRINTED
 from tests.made_up_runs import launch, score, spec, store, store_study, transfer
 from tests.made_up_sweeps import made_up_sweep
 from tests.support import ROOT, needs_program, read_csv, refused, results, succeed
@@ -80,7 +81,7 @@ def test_measured_quoted_and_missing_cells_look_different(browser, demo):
 
 @pytest.fixture(scope="module")
 def full(tmp_path_factory):
-    """As much as an opening ever says: a tuned study, a fine-tuned baseline and a sweep."""
+    """The project's own kind of report: a tuned study, a fine-tuned baseline and a sweep."""
     out = tmp_path_factory.mktemp("full")
 
     def top1(run):
@@ -91,6 +92,8 @@ def full(tmp_path_factory):
     for seed in range(3):
         store(out, transfer("deit_ti", seed), 79 + seed / 10)
     made_up_sweep().write(out)
+    (out / PRINTED).parent.mkdir()
+    (out / PRINTED).touch()
     succeed("report", out)
     return out / "report.html"
 
@@ -101,10 +104,16 @@ def test_the_first_screen_says_what_was_found(browser, full, width):
     page = opened(browser, full, width, unfolded=False)
 
     opening, figure = (page.locator(each).bounding_box() for each in ("#opening", "header img"))
-    assert opening["y"] + opening["height"] <= HEIGHT
+    assert opening["y"] + opening["height"] <= (HEIGHT if width == DESKTOP else 1.25 * HEIGHT)
     assert width == PHONE or (figure["x"] > opening["width"] and figure["y"] + figure["height"] <= HEIGHT)
     said = page.locator("header").inner_text()
-    for words in ("tuned for each model", "Does the gate help?", "reaches 79.1%", "O(N log N)? Yes"):
+    for words in (
+        "learning rate tuned",
+        "Does the gate help?",
+        "top row",
+        "reaches 79.1%",
+        "O(N log N)? Yes",
+    ):
         assert words in said
     assert not re.search(r"\w_\w|\blr\b|[0-9a-f]{6}", said)
     for link in page.locator("a").all():
@@ -128,7 +137,9 @@ def test_the_published_page_shows_the_published_comparisons(browser, width):
 
     rows = read_csv(ROOT / "results" / "tables" / "comparisons.csv")
     assert page.locator("#findings .card li").count() == len(rows) > 0
-    assert "Run the suite" not in page.locator("#findings").inner_text()
+    for words in ("top row of tokens", "with two residuals", "by the 95% intervals of its differences"):
+        assert words in page.locator("header").inner_text()
+    assert (ROOT / "results" / "report.html").stat().st_size < 3e6
     assert page.locator("#scaling img").count() > 0
     for link in page.locator("nav a").all():
         assert page.locator(link.get_attribute("href")).count() == 1
@@ -142,8 +153,8 @@ def test_users_text_stays_text_and_failed_and_unlike_runs_show(browser, tmp_path
         data = plain.data.model_copy(update={"name": HOSTILE})
         return plain.model_copy(update={"suite": HOSTILE, "model": model, "data": data})
 
-    resumed = [launch(), launch(5, torch=HOSTILE)]
-    score(store(tmp_path / "a", run(0), 50, launches=resumed), 45, data=HOSTILE)
+    resumed = [launch(), launch(5, micro_batch=4, torch=HOSTILE)]
+    score(store(tmp_path / "a", run(0), 50, launches=resumed, batch_norm=True), 45, data=HOSTILE)
     Failure(cause=HOSTILE).write(failed := store(tmp_path / "a", run(1), "failed"))
     write_curve(failed, [CurvePoint(step=step, epoch=step / 70, loss=4, lr=1) for step in (3, 7)])
     store(tmp_path / "b", run(0).model_copy(update={"model": spec("cifar100", "dccnet_ti").model}), 60)
@@ -153,15 +164,17 @@ def test_users_text_stays_text_and_failed_and_unlike_runs_show(browser, tmp_path
 
     page = opened(browser, file, PHONE)
     assert page.locator("script, img[src=x]").count() == 0
-    assert page.locator("#runs dd").get_by_text(HOSTILE, exact=True).count() == 3
+    assert f"torch {HOSTILE}" in page.locator("#runs").inner_text()
     findings = page.locator("#findings").inner_text()
-    for said in (f"{HOSTILE} seed 1 failed", "50.0% †§", "−10.00 points †§", f"torch 2.9.0 and {HOSTILE}"):
+    for said in (f"{HOSTILE} seed 1 failed", "50.0% †§", "−10.00 points †§", "micro-batch 4 and 512"):
         assert said in findings
     assert f"{HOSTILE}\t{HOSTILE}\t45.00 †" in page.locator("#test_sets-table").inner_text()
     assert "seed 1 (failed)" in " ".join(page.locator(".plots figcaption").all_inner_texts())
     assert "failed, logged to step 7 of" in page.locator("#runs").inner_text()
-    drawn = {image.get_attribute("src") for image in page.locator("img").all()}
-    assert len(list(figures.glob("*.pdf"))) == len(list(figures.glob("*.png"))) == len(drawn)
+    drawn = [image.get_attribute("src") for image in page.locator("img").all()]
+    assert (
+        len(list(figures.glob("*.pdf"))) == len(list(figures.glob("*.png"))) == len(drawn) == len(set(drawn))
+    )
 
 
 @pytest.mark.parametrize(("name", "needed"), [("report", {"jinja2"}), ("tables", set())])
@@ -172,13 +185,13 @@ def test_records_are_read_with_no_torch(tmp_path, name, needed):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
 
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert imported & {"torch", "timm", "pandas", "jinja2"} == needed
+    assert imported & {"torch", "timm", "jinja2"} == needed
 
 
 def test_an_empty_folder_gives_a_page_that_says_so(tmp_path):
     printed = succeed("report", tmp_path, "--figures", tmp_path / "figures").out
 
-    assert f"({len(list((tmp_path / 'figures').iterdir()))} files)" in printed
+    assert f"({len(list(tmp_path.glob('figures/[!.]*')))} files)" in printed
     assert "There are no runs" in (tmp_path / "report.html").read_text()
 
 

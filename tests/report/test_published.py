@@ -4,12 +4,12 @@ import re
 
 import pytest
 
+from dccbench import load_results
 from dccbench.records.correct import Correct
 from dccbench.records.folder import read_metrics, read_runs
 from dccbench.records.published import published_runs, published_studies
 from dccbench.records.scaling import Scaling
 from dccbench.report.figures.style import render
-from dccbench.report.stats.arms import find_arm
 from dccbench.spec.options import Options
 from dccbench.spec.suite import load_suite
 from dccbench.study.plan import plan
@@ -56,7 +56,7 @@ def overhang_inches(monkeypatch):
     found = []
 
     def measuring(figure, kind):
-        """The page reads each PNG's width. Other tests draw the PDFs."""
+        """Other tests draw the PDFs."""
         if kind != "png":
             return b"drawn"
         picture = render(figure, kind)
@@ -64,7 +64,7 @@ def overhang_inches(monkeypatch):
         found.append(max(-drawn.x0, -drawn.y0, drawn.x1 - width, drawn.y1 - height))
         return picture
 
-    monkeypatch.setattr("dccbench.report.figures.style.render", measuring)
+    monkeypatch.setattr("dccbench.report.figures.gallery.render", measuring)
     return found
 
 
@@ -77,8 +77,22 @@ def test_the_page_and_its_figures_rebuild_with_nothing_cut_off(tmp_path, overhan
     succeed("report", RESULTS, "--out", tmp_path / "report.html", "--figures", tmp_path / "figures")
 
     assert words(tmp_path / "report.html") == words(RESULTS / "report.html"), STALE
-    assert contents(tmp_path / "figures").keys() == contents(RESULTS / "figures").keys(), STALE
+    assert shown_figures() <= contents(tmp_path / "figures").keys()
     assert max(overhang_inches) < 0.01
+
+
+def shown_figures():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    return {
+        name for page in pages for name in re.findall(r"results/figures/([\w.-]+\.png)", page.read_text())
+    }
+
+
+def test_the_figures_that_git_keeps_are_those_that_the_docs_show():
+    kept = set(re.findall(r"^!/(\S+)", (RESULTS / "figures" / ".gitignore").read_text(), re.M))
+
+    assert kept - {".gitignore"} == shown_figures()
+    assert kept <= contents(RESULTS / "figures").keys(), STALE
 
 
 def test_each_record_agrees_with_itself():
@@ -117,7 +131,7 @@ def test_each_published_study_has_its_bundled_suites_rule():
         assert rule.match == suite.match
 
 
-def test_every_published_search_chose_inside_its_values():
+def test_every_published_search_that_has_ended_chose_inside_its_values():
     choices = {
         (study.suite, arm.model.name): arm.choose(published_runs(arm).get)
         for study in published_studies()
@@ -125,16 +139,41 @@ def test_every_published_search_chose_inside_its_values():
     }
 
     assert choices
-    assert [arm for arm, choice in choices.items() if choice.edges or not choice.setting] == []
+    ended = {arm: choice for arm, choice in choices.items() if not choice.is_waiting}
+    assert [arm for arm, choice in ended.items() if choice.edges or not choice.setting] == []
 
 
-@pytest.mark.parametrize("name", ["ablation-tuned", "mixers-nano"])
-def test_each_tuned_study_is_whole_and_its_models_saw_the_same_batches(name):
-    suite = load_suite(name)
-    (study,) = (study for study in published_studies() if study.suite == suite.name)
-    found = [run.result for arm in study.arms for run in find_arm(arm, published_runs(arm)).runs]
+@pytest.fixture(scope="module")
+def published():
+    return load_results(RESULTS)
 
-    assert_whole_and_on_the_same_batches(found, suite)
+
+@pytest.mark.parametrize(("name", "least"), [("ablation-tuned", 5), ("mixers-nano", 9)])
+def test_a_tuned_studys_finished_arms_have_every_seed(published, name, least):
+    ranking = published.ranking[published.ranking.suite == name]
+    assert (ranking.seeds == len(load_suite(name).seeds)).sum() >= least
+
+
+def test_no_published_mean_or_difference_mixes_unlike_runs_or_batches(published):
+    results = [run.result for run in read_runs(RESULTS) if run.result and run.spec.budget.image_size == 32]
+    pixels = {(each.batch_fingerprint, each.pixel_checksum) for each in results}
+
+    assert {*published.summary.unlike, *published.comparisons.unlike} == {""}
+    assert len(pixels) == len(dict(pixels))
+
+
+def test_a_study_that_is_not_whole_says_so_and_judges_no_arm_that_has_not_run(published):
+    page = (RESULTS / "report.html").read_text()
+    for study in published_studies():
+        suite, ranking = load_suite(study.suite), published.ranking[published.ranking.study == study.name]
+        whole = set(ranking.model[ranking.seeds == len(suite.seeds)])
+        (said,) = re.findall(rf"\({study.suite}\)</span></h3>\n<p>(.*)", page)
+        assert ("under way" in said or "is planned" in said) == (whole != set(suite.models)), study.suite
+
+        compared = published.comparisons[published.comparisons.study == study.name]
+        waiting = ranking.model[ranking.seeds == 0]
+        touched = compared[compared.model.isin(waiting) | compared.against.isin(waiting)]
+        assert set(touched.adjusted_verdict) <= {"not measured"}
 
 
 @needs_shared
@@ -156,8 +195,7 @@ def test_the_manuals_mixer_is_planned_into_the_published_field_and_ranked_there(
     assert (last["model"], last["published"]) == ("pool_nano", "false")
     assert field
     assert field == [
-        row | {"published": "true", "hardware": field[0]["hardware"]}
-        for row in published_rows("ranking", "mixers-nano")
+        row | {"published": "true"} for row in published_rows("ranking", "mixers-nano") if row["top1"]
     ]
 
 
@@ -184,13 +222,13 @@ def test_the_readmes_tables_are_the_tuned_ablations():
         ]
 
 
-def test_the_sweep_has_every_point_of_the_field():
-    sweep = Scaling.read(RESULTS)
-    field = {name.replace("_nano", "_ti") for name in load_suite("mixers-nano").models}
-    # These three are in every sweep, under their mixers' names.
-    field -= {"dccnet_ti", "gfnet_ti_res2", "attention_ti"}
+def test_the_sweep_has_every_point_of_its_mixers():
+    sweep, field = (
+        Scaling.read(RESULTS),
+        ("linear_attention", "pooling", "depthwise", "token_mlp", "fnet", "afno"),
+    )
 
-    assert field < set(sweep.mixers())
+    assert {f"{name}_ti" for name in field} < set(sweep.mixers())
     assert sweep.missing() == []
 
 

@@ -4,12 +4,12 @@ import sys
 import pandas as pd
 import pytest
 
+from dccbench import load_results
 from dccbench.records.curve import CurvePoint, write_curve
 from dccbench.records.folder import LOCK, write_metrics
 from dccbench.records.formats import Epoch, Progress
-from dccbench.report.evidence import write_tables
-from dccbench.report.results import Results
-from tests.made_up_runs import spec, store
+from dccbench.report.results import Results, write_tables
+from tests.made_up_runs import launch, spec, store, store_study
 
 HOLD = (
     "import sys, pathlib; from dccbench.records.lock import hold\n"
@@ -28,7 +28,7 @@ def out(tmp_path_factory):
 
 
 def test_every_run_has_a_row(out):
-    runs = Results([out]).runs
+    runs = load_results(out).runs
 
     assert list(runs.state) == ["finished", "finished", "failed", "finished", "finished", "pending"]
     assert runs.groupby("model").top1.mean().to_dict() == {"dccnet_ti": 62, "gfnet_ti": 60.5}
@@ -36,18 +36,40 @@ def test_every_run_has_a_row(out):
     assert list(runs.cause.dropna()) == ["made up"]
 
 
+def test_runs_say_which_is_which(tmp_path):
+    launched = launch()
+    flags = {"models": ["dccnet_nano"], "seeds": "0", "grid": ["depth=1,2"], "search": ["lr=1e-3,2e-3"]}
+    record = store_study(
+        tmp_path, "ablation-nano", lambda run: 50, None, lambda run: {"launches": [launched]}, **flags
+    )
+
+    runs = load_results(tmp_path).runs
+
+    assert {*runs.study, *runs.data, *runs.started} == {record.name, "data", launched.started}
+    assert sorted(runs["values"][~runs.trial]) == ["depth = 1, lr = 0.001", "depth = 2, lr = 0.001"]
+    assert runs["values"][runs.trial].nunique() == 4
+
+
+def test_every_table_is_a_frame(out):
+    results = load_results(out)
+
+    assert results.table2.set_index("method").top1["DCCNet (not in the paper)"] == 62
+    with pytest.raises(AttributeError, match="summary"):
+        results.sumary  # noqa: B018
+
+
 @pytest.mark.parametrize("name", ["summary", "comparisons"])
 def test_a_frame_is_its_csv_and_keeps_its_types_when_empty(out, tmp_path, name):
-    frame, empty = getattr(Results([out]), name), getattr(Results([tmp_path]), name)
+    frame, empty = getattr(load_results(out), name), getattr(load_results(tmp_path), name)
 
     written = pd.read_csv(out / "tables" / f"{name}.csv", dtype=frame.dtypes.to_dict())
-    pd.testing.assert_frame_equal(frame.replace("", None), written, atol=1e-6)
+    pd.testing.assert_frame_equal(frame[written.columns].replace("", None), written, atol=1e-6)
     assert empty.empty
     assert empty.dtypes.to_dict() == frame.dtypes.to_dict()
 
 
 def test_a_comparison_of_two_models_names_them(out):
-    (row,) = Results([out]).comparisons.itertuples()
+    (row,) = load_results(out).comparisons.itertuples()
     assert (row.model, row.against, row.difference) == ("dccnet_ti", "gfnet_ti", 1.5)
 
 
@@ -71,10 +93,10 @@ def test_picked_runs_stay_as_they_were_read(tmp_path):
 
 
 def test_the_repr_shows_the_states_and_the_means(out, tmp_path):
-    shown = repr(Results([out]))
+    shown = repr(load_results(out))
     assert "1 failed, 4 finished, 1 pending" in shown
     assert "62.00 ± 1.41" in shown
-    assert "no runs" in repr(Results([tmp_path]))
+    assert "no runs" in repr(load_results(tmp_path))
 
 
 def test_a_run_is_running_while_a_process_holds_it(tmp_path):
@@ -84,24 +106,24 @@ def test_a_run_is_running_while_a_process_holds_it(tmp_path):
 
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as trainer:
         trainer.stdout.readline()
-        during = Results([tmp_path])
+        during = load_results(tmp_path)
 
-    assert (during.runs.state[0], Results([tmp_path]).runs.state[0]) == ("running", "stopped")
+    assert (during.runs.state[0], load_results(tmp_path).runs.state[0]) == ("running", "stopped")
 
 
 def test_epochs_stand_in_for_the_part_of_a_run_that_has_no_curve(tmp_path):
     run = spec("cifar100", "deit_ti")
     folder, steps = store(tmp_path, run, "unfinished"), run.steps_per_epoch
-    assert Results([tmp_path]).curves().empty
+    assert load_results(tmp_path).curves().empty
     write_metrics(
         folder,
         [Epoch(epoch=n, step=n * steps, lr=1, train_loss=9, top1=n, top5=9, evaluated=1) for n in (1, 2)],
     )
-    assert Results([tmp_path]).curves()[["epoch", "top1"]].values.tolist() == [[1, 1], [2, 2]]
+    assert load_results(tmp_path).curves()[["epoch", "top1"]].values.tolist() == [[1, 1], [2, 2]]
 
     halfway = CurvePoint(step=steps * 3 // 2, epoch=1.5, loss=4, lr=1, grad_norm=7)
     write_curve(folder, [halfway, CurvePoint(step=2 * steps, epoch=2, loss=3, lr=1, top1=2)])
 
-    curves = Results([tmp_path]).curves()
+    curves = load_results(tmp_path).curves()
     assert curves[["epoch", "loss"]].values.tolist() == [[1, 9], [1.5, 4], [2, 3]]
     assert (list(curves.grad_norm.dropna()), set(curves.model)) == ([7], {"deit_ti"})

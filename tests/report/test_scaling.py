@@ -6,12 +6,14 @@ import sys
 import pytest
 from scipy import optimize
 
-from dccbench.records.scaling import PAPER_MIXERS, Scaling, fullest_sweep
+from dccbench.records.scaling import PAPER_MIXERS, Scaling
+from dccbench.report.data import ReportData
 from dccbench.report.figures.scaling import scaling_plots
-from dccbench.report.scaling.answer import speed_answers
+from dccbench.report.files import write_files
 from dccbench.report.scaling.curves import fit_curve
-from dccbench.report.scaling.findings import scaling_findings, scaling_tables, write_scaling
-from dccbench.report.tables.table import to_latex
+from dccbench.report.scaling.findings import scaling_findings, speed_answers, write_scaling
+from dccbench.report.scaling.tables import forward_times_tables, scaling_tables
+from dccbench.report.tables.latex import to_latex
 from tests.made_up_sweeps import LAWS, SIDES, empty_sweep, made_up_sweep
 from tests.support import FIXTURES, ROOT, needs_program, read_csv
 
@@ -64,7 +66,7 @@ def test_the_record_alone_gives_the_same_bytes_without_torch(written, tmp_path):
     subprocess.run([sys.executable, "-c", program, written, tmp_path], cwd=ROOT, check=True)
 
     assert files(tmp_path) == files(written)
-    assert {path.suffix for path in (written / "figures").iterdir()} == {".png", ".pdf"}
+    assert {path.suffix for path in written.glob("figures/[!.]*")} == {".png", ".pdf"}
 
 
 @pytest.mark.slow
@@ -138,15 +140,14 @@ def test_plots_are_log_log_with_slopes_limits_and_hardware():
 
 def test_a_sweep_stopped_before_its_first_point_is_still_reported(tmp_path):
     record = empty_sweep()
-    (tmp_path / "figures").mkdir()
-    for name in ("scaling_time.png", "scaling_mine.png"):
-        (tmp_path / "figures" / name).touch()
+    write_files(tmp_path / "figures", {"scaling_time.png": b"an earlier sweep's"})
+    (tmp_path / "figures" / "scaling_mine.png").touch()
 
     write_scaling(record, tmp_path)
 
     assert [len(table.rows) for table in scaling_tables(record)] == [0, 0, 0, 0]
     assert "unfinished: 0 of 162 points" in scaling_findings(record)[0]
-    assert [path.name for path in (tmp_path / "figures").iterdir()] == ["scaling_mine.png"]
+    assert [path.name for path in tmp_path.glob("figures/[!.]*")] == ["scaling_mine.png"]
 
 
 @needs_program("pdflatex")
@@ -166,8 +167,21 @@ def test_the_tables_compile(tmp_path):
 def test_the_fullest_of_several_sweeps_is_used(written, tmp_path):
     made_up_sweep(sides=SIDES[:3]).write(tmp_path)
 
-    assert fullest_sweep([tmp_path, written, tmp_path / "none"]).settings.sides == SIDES
-    assert fullest_sweep([tmp_path / "none"]) is None
+    assert ReportData([tmp_path, written]).sweep.settings.sides == SIDES
+
+
+def test_a_sweep_of_one_model_beside_fused_attention_is_reported_and_audits_nothing(with_models, tmp_path):
+    kept = ("attention", "windows")
+    subjects = tuple(each for each in with_models.subjects if each.name in kept)
+    points = tuple(each for each in with_models.points if each.mixer in kept)
+    (record := with_models.model_copy(update={"subjects": subjects, "points": points})).write(tmp_path)
+
+    (table,) = forward_times_tables(record)
+
+    assert [column.heading for column in table.columns] == ["Tokens", "4×4 windows", "Fused attention"]
+    assert len(list(scaling_plots(record))) == 5
+    assert "DCC" not in " ".join([*scaling_findings(record), *speed_answers(record)])
+    assert ReportData([tmp_path]).sweep_of_dcc is None
 
 
 def test_a_version_1_record_opens():
@@ -202,14 +216,14 @@ def test_a_version_2_record_opens_with_its_own_mixers(with_models):
 
 
 def test_the_answer_names_the_users_mixers_and_dcc_alone(with_models):
-    said = [re.search(r"tokens, (.+?) is ", each)[1] for each in speed_answers(with_models)]
+    said = [re.search(r"forward\), (.+?) is ", each)[1] for each in speed_answers(with_models)]
 
     assert said == ["4×4 windows", "DCC"]
 
 
 def test_a_count_that_is_not_plain_is_marked_in_the_table_and_the_plot(with_models):
     alone, *_ = scaling_tables(with_models)
-    legend = plot_of(with_models, "scaling_macs").figure.legends[0]
+    legend = plot_of(with_models, "scaling_macs-2").figure.legends[0]
 
     marked = {cells[0] for cells in alone.cells() if cells[3].endswith("*")}
     assert marked == {"Pooling-nano", "4×4 windows"}
@@ -217,5 +231,5 @@ def test_a_count_that_is_not_plain_is_marked_in_the_table_and_the_plot(with_mode
         alone.notes
     )
     labels = [text.get_text() for text in legend.get_texts()]
-    assert labels[-3:] == ["Naive attention", "Pooling-nano*", "4×4 windows*"]
+    assert labels == ["Pooling-nano*", "4×4 windows*", "Fused attention"]
     assert len({line.get_color() for line in legend.get_lines()}) == len(labels)

@@ -1,19 +1,18 @@
 """Tables and plots of studies that have a record: searches, grids, baselines and matched costs."""
 
+import cProfile
 import math
+import pstats
 import shutil
 
 import pytest
 from scipy import stats
 
 import dccbench
-from dccbench.report.evidence import Evidence
-from dccbench.report.figures.axes import axis_plots
-from dccbench.report.figures.gallery import study_plots
 from dccbench.report.results import Results
-from dccbench.spec.suite import load_suite
-from tests.made_up_runs import spec, standard_data, store, store_study
-from tests.support import ROOT, read_csv, refused, succeed
+from tests.made_up_runs import score, spec, standard_data, store, store_study
+from tests.report_views import cells, labels, plots, tables, written
+from tests.support import ROOT, refused
 
 BEST_RATE = {"dccnet_nano": 2e-3, "gfnet_nano": 8e-3, "deit_nano": 4e-3}
 LEVEL = {"dccnet_nano": 40, "gfnet_nano": 45, "deit_nano": 30}
@@ -28,26 +27,9 @@ def top1(run):
     return LEVEL.get(name, 50) - missed + 5 * run.budget.mixup + luck + 11 * run.is_trial
 
 
-def tables(out, *more):
-    succeed("tables", out, *more)
-    return {path.stem: read_csv(path) for path in (out / "tables").glob("*.csv")}
-
-
-def cells(rows, *keys):
-    return [tuple(row[key] for key in keys) for row in rows]
-
-
-def written(out, name):
-    return (out / "tables" / name).read_text()
-
-
 def suite_file(folder, text, name="mine"):
     (path := folder / f"{name}.toml").write_text(f'extends = "ablation-nano"\n{text}')
     return path
-
-
-def legend(plot):
-    return [text.get_text() for text in plot.figure.legends[0].get_texts()]
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +54,7 @@ def test_models_at_their_own_rates_are_compared_and_no_trial_is_counted(tuned):
     assert (gfnet["comparison"], gfnet["adjusted_verdict"]) == ("DCCNet against GFNet", "worse")
     assert (gfnet["values"], gfnet["against_values"], gfnet["budget"]) == ("lr = 0.002", "lr = 0.004", "")
     assert float(deit["difference"]) == pytest.approx(10, abs=0.2)
-    assert not any(row["top1"] for row in found["ablation"])
+    assert sorted(found) == ["comparisons", "ranking", "search", "summary", "table1", "table2", "table3"]
     runs = Results([out]).runs
     assert list(runs.trial) == [False] * 9 + [True] * 9
     assert runs.top1.count() == 9
@@ -91,19 +73,18 @@ def test_the_search_lists_every_trial(tuned):
     ]
     search = dccbench.load_results(out).search
     assert search[search.chosen].lr.tolist() == [2e-3, 4e-3, 4e-3]
-    (plot,) = axis_plots(*Evidence([out]).studies)
-    line, choice, *_ = plot.figure.axes[0].lines
+    line, choice, *_ = plots(out)["search lr"].figure.axes[0].lines
     assert list(line.get_ydata()) == pytest.approx([50, 51, math.nan], nan_ok=True)
     assert list(choice.get_xydata()[0]) == [2e-3, 51]
 
 
 def test_the_search_table_owes_nothing_to_the_test_split(tmp_path):
     for name in "ab":
-        data = standard_data("cifar100").model_copy(update={"name": name, "fingerprint": name * 64})
+        data = standard_data("cifar100").model_copy(update={"fingerprint": name * 64})
         for epochs in (1, 2, 3):
-            score = lambda run: top1(run) if run.is_trial else ord(run.data.name) % 50  # noqa: E731
+            scoring = lambda run: top1(run) if run.is_trial else ord(run.data.fingerprint[0]) % 50  # noqa: E731
             store_study(
-                tmp_path / name, "ablation-tuned", score, data, settings=[f"epochs={epochs}"], **SEARCH
+                tmp_path / name, "ablation-tuned", scoring, data, settings=[f"epochs={epochs}"], **SEARCH
             )
         tables(tmp_path / name)
 
@@ -118,16 +99,11 @@ def test_a_choice_at_the_edge_is_marked_wherever_its_score_is(tuned):
     for name, marks in {"summary": 2, "search": 2, "ranking": 2, "comparisons": 2}.items():
         text = written(out, f"{name}.md")
         assert text.count("‡") == marks + 1
-        assert "choice of lr is at its edge for gfnet_nano; deit_nano" in text
-    ranking, effects, search = study_plots(*Evidence([out]).studies)
-    assert ranking.figure.axes[0].get_yticklabels()[0].get_text() == "gfnet_nano ‡"
-    assert effects.figure.axes[0].get_yticklabels()[0].get_text().split() == [
-        "DCCNet",
-        "against",
-        "GFNet",
-        "‡",
-    ]
-    assert legend(search) == ["dccnet_nano", "gfnet_nano ‡", "deit_nano ‡"]
+        assert "choice of learning rate is at its edge for GFNet-nano; DeiT-nano" in text
+    found = plots(out)
+    assert labels(found["ranking"])[0] == "GFNet-nano ‡"
+    assert labels(found["effects"])[0] == "DCCNet against GFNet ‡"
+    assert labels(found["search lr"]) == ["DCCNet-nano", "GFNet-nano ‡", "DeiT-nano ‡"]
 
 
 def test_the_ranking_has_intervals_over_seeds(tuned):
@@ -182,7 +158,7 @@ def test_studies_share_runs_and_a_launch_returns_its_own(tmp_path):
     assert "| +9.0% |" in written(tmp_path, "summary.md")
     assert cells(found["comparisons"][2:], "model", "against") == [("fnet_nano", "dccnet_nano")]
     names = [name for arm in record.arms for name in arm.run_names]
-    launch = Results([tmp_path], names, load_suite("mixers-nano", **flags))
+    launch = Results([tmp_path], names, study=[record.name])
     assert list(launch.summary.suite) == ["mixers-nano"] * 2
 
 
@@ -234,36 +210,150 @@ def test_a_grid_compares_models_at_each_point_and_points_within_each_model(grid)
         ("48", "0.8"),
         ("64", "0.0"),
     ]
-    assert "| dccnet_nano | mixup = 0.8, embed_dim = 48 |" in written(out, "summary.md")
+    assert "| DCCNet-nano | mixup = 0.8, embed_dim = 48 |" in written(out, "summary.md")
     differences = {row["comparison"]: float(row["difference"]) for row in found["comparisons"]}
     assert len(differences) == len(found["comparisons"]) == 4 + 2 * 4 + 1
     assert differences["DCCNet against GFNet, at mixup = 0, embed_dim = 32"] == pytest.approx(-2.9, abs=0.01)
-    assert differences["gfnet_nano: mixup = 0.8 against 0, at embed_dim = 48"] == 4
+    assert differences["GFNet-nano: mixup = 0.8 against 0, at embed_dim = 48"] == 4
 
 
 def test_a_grids_plots_follow_each_axis_and_join_sizes(grid):
-    study = next(study for study in Evidence([grid[0]]).studies if study.record)
+    found = plots(grid[0], with_a_rule=True)
 
-    plots = {plot.name: plot for plot in study_plots(study)}
-
-    assert legend(plots["grid-mixup"])[:2] == ["dccnet_nano, embed_dim = 32", "gfnet_nano, embed_dim = 32"]
-    low, high = plots["grid-mixup"].figure.axes[0].lines[0].get_xydata()
+    assert labels(found["grid mixup"])[:2] == ["DCCNet-nano, embed_dim = 32", "GFNet-nano, embed_dim = 32"]
+    low, high = found["grid mixup"].figure.axes[0].lines[0].get_xydata()
     assert high - low == pytest.approx([0.8, 4])
-    lines = plots["accuracy-macs"].figure.axes[0].lines
+    lines = found["accuracy-macs"].figure.axes[0].lines
     assert [list(x.get_xdata()) for x in lines if x.get_label() == "sizes"] == [[352, 528], [320, 480]] * 2
     assert [list(x.get_xdata()) for x in lines if x.get_label() == "Pareto front"] == [[320, 480]]
 
 
-def test_a_comparison_that_a_grid_shows_is_not_repeated_by_budget(tmp_path):
-    flags = {"models": ["dccnet_nano", "gfnet_nano"], "seeds": "0"}
-    store_study(tmp_path, "ablation-nano", top1, **flags)
-    store_study(tmp_path, "ablation-nano", top1, grid=["adam_eps=1e-8,1e-9"], **flags)
+def test_studies_and_models_can_be_chosen(tmp_path):
+    plain = store_study(tmp_path, "ablation-nano", top1, models=list(LEVEL), seeds="0")
+    narrow = store_study(tmp_path, "ablation-tuned", top1, **SEARCH)
+    store_study(tmp_path, "ablation-tuned", top1, **SEARCH | {"search": ["lr=1e-3,2e-3,4e-3,8e-3"]})
+
+    def shown(**keywords):
+        return dccbench.load_results(tmp_path, **keywords).summary[["suite", "model", "lr"]].values.tolist()
+
+    assert shown(study="ablation-nano", exclude=["deit_nano", "gfnet_nano"]) == [
+        ["ablation-nano", "dccnet_nano", 2e-3]
+    ]
+    assert shown(study=f"studies/{plain.name}.json") == shown(study="ablation-nano")
+    assert shown(study="ablation-tuned", exclude="deit_nano,dccnet_nano") == [
+        ["ablation-tuned", "gfnet_nano", 8e-3]
+    ]
+    assert shown(study=narrow.name, exclude="deit_nano,dccnet_nano") == [
+        ["ablation-tuned", "gfnet_nano", 4e-3]
+    ]
+    found = tables(tmp_path, "--study", "ablation-tuned", "--exclude", "deit_nano")
+    assert cells(found["comparisons"], "comparison") == [("DCCNet against GFNet",)]
+    for name in ("summary", "search", "ranking"):
+        assert not any(word in written(tmp_path, f"{name}.tex") for word in ("DeiT", "ablation-nano"))
+    assert "Did you mean 'ablation-tuned'" in refused("tables", tmp_path, "--study", "ablation-tune")
+    assert "Did you mean 'deit_nano'" in refused("report", tmp_path, "--exclude", "deit_nan")
+
+
+def test_models_are_set_out_by_data_set_and_by_size(grid, tmp_path):
+    other = standard_data("cifar100").model_copy(update={"name": "flowers", "fingerprint": "f" * 64})
+    for data, models in ((None, list(LEVEL)), (other, list(LEVEL)[:2])):
+        store_study(
+            tmp_path,
+            "ablation-nano",
+            lambda run: top1(run) + len(run.data.name),
+            data,
+            models=models,
+            seeds="0",
+        )
+
+    by_data, by_size = tables(tmp_path)["across"], grid[1]["across"]
+
+    assert {row["model"]: {key[:-4]: row[key] for key in row if key.endswith(")")} for row in by_data} == {
+        "dccnet_nano": {"CIFAR-100": "44.0", "flowers": "47.0"},
+        "gfnet_nano": {"CIFAR-100": "47.0", "flowers": "50.0"},
+        "deit_nano": {"CIFAR-100": "33.0", "flowers": ""},
+    }
+    row = next(row for row in by_size if (row["model"], row["values"]) == ("gfnet_nano", "mixup = 0.8"))
+    narrow, wide = (next(float(row[key]) for key in row if f"embed_dim = {n}" in key) for n in (32, 48))
+    assert wide - narrow == pytest.approx(0.16)
+
+
+def test_a_key_that_only_some_models_have_varies_them_beside_the_unchanged_others(tmp_path):
+    record = store_study(tmp_path, "ablation-nano", top1, models=["dccnet_nano"], grid=["reduction=2,8"])
+    (baseline,) = store_study(tmp_path / "plain", "ablation-nano", top1, models=["gfnet_nano"]).arms
+    shutil.copytree(tmp_path / "plain" / "runs", tmp_path / "runs", dirs_exist_ok=True)
+    record.model_copy(update={"arms": (baseline,)}).store(tmp_path)
 
     found = tables(tmp_path)
 
-    assert [row["question"][:8] for row in found["comparisons"]] == ["How does"] * 2 + ["Does ada"] * 2
-    assert len(Evidence([tmp_path]).studies) == 1
-    assert {row["adam_eps"] for row in found["summary"]} == {"1e-08", "1e-09"}
+    assert cells(found["summary"], "model", "reduction") == [
+        ("dccnet_nano", "2"),
+        ("dccnet_nano", "8"),
+        ("gfnet_nano", ""),
+    ]
+    assert [row["comparison"] for row in found["comparisons"]] == [
+        "DCCNet against GFNet, at reduction = 2",
+        "DCCNet against GFNet, at reduction = 8",
+        "DCCNet-nano: reduction = 8 against 2",
+    ]
+    assert labels(plots(tmp_path)["grid reduction"]) == ["DCCNet-nano"]
+
+
+def test_a_matched_grid_names_the_widths_that_were_trained_and_is_ranked(tmp_path):
+    suite = suite_file(tmp_path, 'match = {macs = "dccnet_nano"}')
+    made = store_study(
+        tmp_path / "made", suite, top1, models=["dccnet_nano", "gfnet_nano"], grid=["embed_dim=25,32,38,48"]
+    )
+    arms = {(arm.model.name, arm.values["embed_dim"]): arm for arm in made.arms}
+    matched = [
+        arms["gfnet_nano", own].model_copy(update={"values": {"embed_dim": at}})
+        for own, at in ((25, 32), (38, 48))
+    ]
+    matched += [arms["dccnet_nano", 32], arms["dccnet_nano", 48]]
+    rule = made.rule.model_copy(update={"grid": {"embed_dim": (32, 48)}})
+    made.model_copy(update={"rule": rule, "arms": tuple(matched)}).store(tmp_path)
+    for name in (name for arm in matched for name in arm.run_names):
+        score(shutil.copytree(tmp_path / "made" / "runs" / name, tmp_path / "runs" / name), 50)
+
+    found = tables(tmp_path)
+
+    for table in ("summary", "ranking", "test_sets"):
+        assert {row["values"] for row in found[table] if row["model"] == "gfnet_nano"} == {
+            "embed_dim = 25",
+            "embed_dim = 38",
+        }
+    assert (
+        found["comparisons"][0]["comparison"]
+        == "DCCNet against GFNet, at embed_dim = 32 against embed_dim = 25"
+    )
+    drawn = plots(tmp_path)
+    assert "GFNet-nano, embed_dim = 25" in labels(drawn["ranking"])
+    assert "GFNet-nano, embed_dim = 25, 38" in labels(drawn["grid embed_dim"])
+
+
+def test_a_matched_count_gets_no_plot(tmp_path):
+    def counts(run):
+        return dict.fromkeys(("macs", "params"), len(run.model.name))
+
+    store_study(tmp_path, "mixers-nano", top1, None, counts, models=["dccnet_nano", "fnet_nano"])
+
+    assert [name for name in plots(tmp_path) if name.startswith("accuracy")] == ["accuracy-params"]
+
+
+@pytest.mark.slow
+def test_ten_times_the_runs_take_under_ten_times_the_calls(tmp_path):
+    def calls(rates):
+        grid = [f"lr={','.join(f'{n + 1}e-3' for n in range(rates))}", "weight_decay=0,0.1,0.2,0.3,0.4,0.5"]
+        store_study(
+            out := tmp_path / str(rates), "ablation-nano", top1, models=["dccnet_nano"], seeds="0", grid=grid
+        )
+        with cProfile.Profile() as profile:
+            tables(out)
+        return pstats.Stats(profile).total_calls
+
+    calls(2)  # for the imports
+
+    assert calls(60) < 10 * calls(6)
 
 
 def test_budgets_with_no_record_are_told_apart_by_their_values(tmp_path):
@@ -272,8 +362,7 @@ def test_budgets_with_no_record_are_told_apart_by_their_values(tmp_path):
     store(tmp_path, spec("ablation-nano", "deit_nano"), 20)
 
     assert sorted(row["values"] for row in tables(tmp_path)["summary"]) == ["", "mixup = 0", "mixup = 0.4"]
-    headings = [study.heading for study in Evidence([tmp_path]).studies]
-    assert "data, 32 px, 10 epochs, bf16, mixup = 0.4" in headings
+    assert "(cifar100): CIFAR-100, 32 px, 10 epochs, bf16, mixup = 0.4," in written(tmp_path, "summary.md")
 
 
 def test_every_model_faces_each_baseline_once(tmp_path):
@@ -287,7 +376,7 @@ def test_every_model_faces_each_baseline_once(tmp_path):
         ("gfnet_nano", "dccnet_nano"),
         ("gfnet_nano", "deit_nano"),
     ]
-    assert set(cells(rows, "verdict", "adjusted_verdict")) == {("better", "equal"), ("worse", "equal")}
+    assert {row["adjusted_verdict"] for row in rows} == {"equal"}
     flagged = dccbench.load_results(tmp_path, against="gfnet_nano").comparisons
     assert sorted(flagged.model[flagged.against == "gfnet_nano"]) == ["dccnet_nano", "deit_nano"]
     assert len(tables(tmp_path, "--against", "gfnet_nano, deit_nano")["comparisons"]) == 3
@@ -315,7 +404,7 @@ def test_a_stored_study_keeps_its_meaning_when_bundled_files_are_edited(tuned, t
     for name in ("summary", "comparisons", "search", "ranking"):
         assert after[name] == before[name]
     assert cells(after["ablation"], "top1") == cells(before["ablation"], "top1")
-    assert "changed since these ran: dccnet_nano, gfnet_nano, deit_nano." in written(out, "ablation.md")
+    assert "changed since these ran: DCCNet-nano; GFNet-nano; DeiT-nano." in written(out, "ablation.md")
 
 
 def test_a_matched_row_names_its_width(tmp_path):

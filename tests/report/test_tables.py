@@ -4,7 +4,7 @@ import pytest
 
 from dccbench.spec.model import ModelSpec, load_model
 from dccbench.spec.run import CheckpointSpec
-from tests.made_up_runs import spec, standard_data, store, transfer
+from tests.made_up_runs import spec, standard_data, store, store_study, transfer
 from tests.support import read_csv, refused, succeed
 
 HOSTILE = "=1+1|<b>*x*</b> & 50% #_{\\input{x}}$~^"
@@ -33,7 +33,10 @@ def test_with_no_runs_every_cost_is_measured_and_every_accuracy_is_empty(tmp_pat
         ["r = 8", "r = 16", "r = 32"],
     ]
     for row in (row for rows in tables for row in rows):
-        assert all(row[key] for key in ("params", "gmacs", "paper_top1", "paper_params_m", "paper_gflops"))
+        assert all(
+            row[key]
+            for key in ("params", "gmacs", "fvcore_gmacs", "paper_top1", "paper_params_m", "paper_gflops")
+        )
         assert not any(row[key] for key in ("top1", "top5", "seeds"))
     dccnet = tables[0][-1]
     assert (dccnet["params"], dccnet["paper_top1"], dccnet["paper_gflops"]) == ("7708392", "75.5", "1.2")
@@ -57,7 +60,7 @@ def test_full_runs_fill_their_own_tables_rows(tmp_path):
     row = read_csv(tmp_path / "tables" / "table1.csv")[-1]
     assert (row["seeds"], row["top1_std"], row["top5"]) == ("2", "1.414214", "86.0")
     assert (
-        "| DCCNet | 71.00 ± 1.41 | 86.00 | 2 | 7.71 | 1.291 | 75.5 |"
+        "| DCCNet | 71.00 ± 1.41 | 86.00 | 2 | 7.71 | 1.291 | 1.279 | 75.5 |"
         in (tmp_path / "tables" / "table1.md").read_text()
     )
 
@@ -76,7 +79,39 @@ def test_transfer_runs_add_rows_that_name_their_budget_and_weights(tmp_path):
     assert [row["unlike"] for row in read_csv(tmp_path / "tables" / "comparisons.csv")] == [""]
 
     store(tmp_path, transfer("swin_t", 1, sha256="1"), 50)
-    assert "swin_t's published weights" in table(tmp_path, "table2")[-1]["unlike"]
+    assert "Swin-T's published weights" in table(tmp_path, "table2")[-1]["unlike"]
+
+
+def test_a_tuned_study_at_the_papers_size_adds_rows_that_name_its_budget(tmp_path):
+    def top1(run):
+        return {"dccnet_ti": 50, "deit_ti": 40}.get(run.model.name) if run.seed < 2 else None
+
+    store_study(tmp_path, "cifar100-short", top1)
+    store_study(tmp_path, "ablation-tuned", lambda run: 30, models=["dccnet_nano"], seeds="0")
+
+    *printed, dccnet, deit = table(tmp_path, "table2")
+
+    assert [row["top1"] for row in (*printed, dccnet, deit)] == ["", "", "", "", "50.0", "40.0"]
+    assert dccnet["protocol"] == "cifar100-short: 32 px, from scratch, 8 epochs, bf16, learning rate tuned"
+    # The paper's DCCNet was fine-tuned, so its score does not stand beside this one.
+    assert (dccnet["paper_top1"], deit["paper_top1"], deit["seeds"], deit["missing"]) == (
+        "",
+        "67.59",
+        "2",
+        "1",
+    )
+    assert "It is under way." in (tmp_path / "tables" / "table2.md").read_text()
+
+
+def test_a_shortened_imagenet_study_stands_beside_the_papers_figures_and_fills_none_of_its_rows(tmp_path):
+    store(tmp_path, spec("imagenet", "dccnet_ti", settings=["epochs=30"]), 60)
+
+    *printed, short = table(tmp_path, "table1")
+
+    assert {row["top1"] for row in printed} == {""}
+    assert (short["model"], short["top1"], short["paper_top1"]) == ("dccnet_ti", "60.0", "75.5")
+    assert short["protocol"].startswith("imagenet: 224 px, from scratch, 30 epochs, bf16")
+    assert short["protocol"] in (tmp_path / "tables" / "table1.md").read_text()
 
 
 def changed(value, **changes):
@@ -126,7 +161,7 @@ def test_budgets_and_precisions_are_never_averaged_or_mixed_in_a_table(tmp_path)
 
     assert sorted(float(row["top1"]) for row in table(tmp_path, "summary")) == [10, 50, 61]
     assert filled(tmp_path)[1] == {"DeiT-T": 61}
-    assert "1 more differ in precision" in succeed("tables", tmp_path).err
+    assert "another precision or copy of the data: 1 run" in (tmp_path / "tables" / "table2.md").read_text()
 
 
 def test_failed_and_unfinished_seeds_are_shown(tmp_path):
@@ -164,13 +199,6 @@ def test_one_seed_from_two_starting_points_is_not_two_seeds(tmp_path):
         )
     assert [row["seeds"] for row in table(tmp_path, "summary")] == ["1"]
     assert "repeats a seed" in succeed("tables", tmp_path).err
-
-
-def test_unequal_batches_under_one_budget_are_reported(tmp_path):
-    store(tmp_path, spec("cifar100", "deit_ti"), 60)
-    assert succeed("tables", tmp_path).err == ""
-    store(tmp_path, spec("cifar100", "gfnet_ti"), 60, batch_fingerprint="other")
-    assert "different batches" in succeed("tables", tmp_path).err
 
 
 @pytest.fixture

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from dccbench import load_results
+from dccbench.records.behaviour import Behaviour, Trace
 from dccbench.records.folder import WEIGHTS
 from dccbench.records.probes import bundled_probes
 from dccbench.report.audit.table import audit_table
-from dccbench.report.evidence import Evidence
-from dccbench.report.figures.gallery import study_plots
-from dccbench.report.results import Results
 from tests.made_up_runs import launch, spec, store
+from tests.report_views import labels, plots
 from tests.support import read_csv, succeed
 
 MICRO_BATCH = "batch norm's micro-batch"
@@ -23,18 +23,24 @@ def two_seeds(out, model, *launches, **changes):
 
 
 def unlike(out):
-    evidence = Evidence([out])
-    return [row["unlike"] for row in (*evidence.summary.rows, *evidence.comparisons.rows)]
+    results = load_results(out)
+    return [*results.summary.unlike, *results.comparisons.unlike]
+
+
+def behave(folder, network=0.0, backbone=0.0, subject="a network"):
+    parts = {"network": (subject, network), "backbone": ("the backbone", backbone)}
+    traces = {
+        part: Trace(subject=name, values=[value], tolerances=[1e-4]) for part, (name, value) in parts.items()
+    }
+    Behaviour(traces=traces).write(folder)
 
 
 @pytest.mark.parametrize(
     ("launches", "batch_norm", "expected"),
     [
-        ([launch(source="b")], False, "dccbench 0.1.0 (source aaaaaaaa) and 0.1.0 (source bbbbbbbb)"),
-        ([launch(torch="2.11.0")], False, "torch 2.9.0 and 2.11.0"),
-        ([launch(), launch(5, torch="2.11.0")], False, "torch 2.9.0 and 2.11.0"),
-        ([launch(torch="2.11.0"), launch()], False, ""),  # the first launch trained nothing
-        ([launch(commit="docs only", triton="3.6")], False, ""),
+        ([launch(source="b", torch="2.11.0")], False, ""),
+        ([launch(), launch(5, micro_batch=4)], True, f"{MICRO_BATCH} 4 and 512"),
+        ([launch(micro_batch=4), launch()], True, ""),  # the first launch trained nothing
         ([launch(micro_batch=4, ranks=2)], False, ""),
         ([launch(micro_batch=4)], True, f"{MICRO_BATCH} 4 and 512"),
         ([launch(micro_batch=300)], True, f"{MICRO_BATCH} 256 and 512"),
@@ -59,7 +65,6 @@ def test_an_older_runs_weights_show_its_batch_norm(tmp_path):
 @pytest.mark.parametrize(
     ("other", "batch_norm", "expected"),
     [
-        (launch(torch="2.11.0"), False, "torch 2.9.0 and 2.11.0"),
         (launch(micro_batch=4), True, f"{MICRO_BATCH} 4 and 512"),
         (launch(micro_batch=4), False, ""),
     ],
@@ -69,32 +74,48 @@ def test_two_sides_can_be_unlike_though_each_mean_is_not(tmp_path, other, batch_
     store(tmp_path, spec("cifar100", "gfnet_ti"), 60, launches=[other], batch_norm=batch_norm)
 
     assert unlike(tmp_path) == ["", "", expected]
-    warning = f"Warning: † Unlike runs are mixed in DCCNet against GFNet: {expected}.\n"
-    assert succeed("tables", tmp_path).err == (warning if expected else "")
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"network": 5.0}, ""),
+        ({"backbone": 1e-5}, ""),
+        ({"backbone": 1.0}, "the shared backbone or the training step differs"),
+    ],
+)
+def test_two_models_are_unlike_where_what_they_share_behaves_differently(tmp_path, changes, expected):
+    behave(store(tmp_path, spec("cifar100", "dccnet_ti"), 60))
+    behave(store(tmp_path, spec("cifar100", "gfnet_ti"), 60), subject="another", **changes)
+
+    assert unlike(tmp_path) == ["", "", expected]
+
+
+def test_unequal_batches_under_one_budget_are_marked(tmp_path):
+    store(tmp_path, spec("cifar100", "dccnet_ti"), 60)
+    store(tmp_path, spec("cifar100", "gfnet_ti"), 60, batch_fingerprint="other")
+
+    assert unlike(tmp_path) == ["", "", "one seed's batches differ"]
 
 
 def test_the_mark_follows_the_mean_everywhere(tmp_path):
-    two_seeds(tmp_path, "deit_ti", launch(torch="2.11.0"))
+    for seed, folder in enumerate(two_seeds(tmp_path, "deit_ti")):
+        behave(folder, network=seed)
     two_seeds(tmp_path, "dccnet_ti")
-    what, tables = "torch 2.9.0 and 2.11.0", tmp_path / "tables"
+    what, tables = "the network or its training step differs", tmp_path / "tables"
 
     done = succeed("tables", tmp_path)
 
-    assert done.err == f"Warning: † Unlike runs are mixed in deit_ti: {what}.\n"
-    assert done.out.count("60.50 ± 0.71 †") == 1
+    assert (done.out.count("60.50 ± 0.71 †"), done.out.count(what)) == (1, 1)
     for name in ("summary", "table2", "ablation", "comparisons"):
         assert [row["unlike"] for row in read_csv(tables / f"{name}.csv") if row["unlike"]] == [what]
         for suffix, mark in ((".md", "†"), (".tex", r"\dag{}")):
             text = (tables / f"{name}{suffix}").read_text()
             assert (text.count(mark), text.count(what)) == (2, 1)
-    results = Results([tmp_path])
+    results = load_results(tmp_path)
     assert (list(results.summary.unlike), list(results.comparisons.unlike)) == (["", what], [what])
-    audit = audit_table(results.evidence.protocol_runs, [], bundled_probes(), None)
+    audit = audit_table(results.data.protocols, [], bundled_probes(), None)
     assert [(row["measured"], what in row["note"]) for row in audit.rows if "†" in row["measured"]] == [
         ("60.50 †", True)
     ]
-    (ranking,) = study_plots(*results.evidence.studies)
-    assert [each.get_text() for each in ranking.figure.axes[0].get_yticklabels()] == [
-        "dccnet_ti",
-        "deit_ti †",
-    ]
+    assert labels(plots(tmp_path)["ranking"]) == ["DCCNet-Ti", "DeiT-Ti †"]

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Verdict = Literal["agrees", "differs", "not measured"]
+LIKE_FOR_LIKE = "Is the paper's CIFAR-100 comparison like for like?"
+EVERY_TOKEN = "Does the gate read every token?"
+
+ClaimVerdict = Literal["agrees", "differs", "not measured"]
 
 
 @dataclass(frozen=True)
@@ -11,15 +14,16 @@ class Claim:
     claim: str
     paper: str
     measured: str
-    verdict: Verdict
+    verdict: ClaimVerdict
     note: str = ""
     # For one that differs: whether it changes what the paper shows, or is off in the last digit alone.
     weight: Literal["major", "rounding", ""] = ""
-    # A major difference, in a plain sentence.
+    # A major difference, in a plain sentence, and the question to which that says no.
     finding: str = ""
+    question: str = ""
 
 
-def verdict_of(holds: bool) -> Verdict:
+def verdict_of(holds: bool) -> ClaimVerdict:
     return "agrees" if holds else "differs"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dccbench.records.scaling import RIVAL, SCOPES, Mixer, Scaling, Scope
-from dccbench.report.audit.claim import Claim, Verdict, verdict_of
+from dccbench.report.audit.claim import Claim, ClaimVerdict, verdict_of
 from dccbench.report.scaling.curves import fit_curve, race
 from dccbench.report.scaling.words import (
     SCOPE_NAMES,
@@ -24,7 +24,7 @@ def complexity_claims(sweep: Scaling | None) -> Iterator[Claim]:
 
 
 def _unswept(claim: str, paper: str, sweep: Scaling | None) -> Claim:
-    note = "the sweep timed too few sizes" if sweep else "`dccbench scaling` measures this"
+    note = "the sweep timed DCC at too few sizes" if sweep else "`dccbench scaling` measures this"
     return Claim(claim, paper, "", "not measured", note)
 
 
@@ -33,10 +33,7 @@ def _growth(sweep: Scaling | None, mixer: Mixer, scope: Scope) -> Claim:
     if not sweep or not (fit := fit_curve(sweep, mixer, scope, "forward", "time")):
         return _unswept(claim, paper, sweep)
     measured = f"exponent {exponent_text(fit)}"
-    note = (
-        f"{sizes_text(fit.tokens)} tokens; back end {' and '.join(fit.backends)}; "
-        f"nearest law {fit.growth.best_law}; {conditions_text(sweep)}"
-    )
+    note = f"{sizes_text(fit.tokens)} tokens; back end {' and '.join(fit.backends)}; {conditions_text(sweep)}"
     if (holds := fit.growth.is_subquadratic) is None:
         return Claim(claim, paper, measured, "not measured", f"the interval is too wide to tell; {note}")
     return Claim(claim, paper, measured, verdict_of(holds), note)
@@ -62,5 +59,5 @@ def _speed_against_attention(sweep: Scaling | None, scope: Scope) -> Claim:
     if not sweep or not (result := race(sweep, "dcc", scope, "forward")):
         return _unswept(claim, paper, sweep)
     measured = f"{figure_text(result.speedups[-1])} times at {result.tokens[-1]:,} tokens"
-    verdict: Verdict = "not measured" if result.level[-1] else verdict_of(result.speedups[-1] > 1)
+    verdict: ClaimVerdict = "not measured" if result.level[-1] else verdict_of(result.speedups[-1] > 1)
     return Claim(claim, paper, measured, verdict, f"forward pass: {race_text(result)}")

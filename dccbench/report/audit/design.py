@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dccbench.records.costs import ModelCost, find_cost
 from dccbench.records.probes import Probes
-from dccbench.report.audit.claim import Claim, given, verdict_of
+from dccbench.report.audit.claim import EVERY_TOKEN, LIKE_FOR_LIKE, Claim, given, verdict_of
 from dccbench.spec.model import load_model
 from dccbench.spec.paper import TABLE_2_SIZES, Paper, PaperRow
 
@@ -38,8 +38,12 @@ def _squeeze(probes: Probes) -> Claim:
     seen, name = probes.rows_in_squeeze, "Eq. 5: the squeeze summarises the whole token grid"
     note = "the rows of tokens that the gradient of the half spectrum's mean reaches"
     claim = Claim(name, "a mean", f"{seen} of {probes.rows} rows", verdict_of(seen == probes.rows), note)
-    finding = f"As defined, the gate reads only {seen} of the {probes.rows} rows of tokens."
-    return claim if seen == probes.rows else replace(claim, weight="major", finding=finding)
+    finding = f"As Eq. 5 is read here, the gate reads only {seen} of the {probes.rows} rows of tokens."
+    return (
+        claim
+        if seen == probes.rows
+        else replace(claim, weight="major", finding=finding, question=EVERY_TOKEN)
+    )
 
 
 def _cost(
@@ -123,4 +127,4 @@ def _one_input_size(paper: Paper, costs: Sequence[ModelCost]) -> Claim:
         f"By its figures, Table 2 sets DCCNet, fine-tuned at {own} px, "
         f"against baselines trained from scratch at {others} px."
     )
-    return Claim(claim, "not given", used, "differs", note, "major", finding)
+    return Claim(claim, "not given", used, "differs", note, "major", finding, LIKE_FOR_LIKE)

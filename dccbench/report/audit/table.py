@@ -1,17 +1,18 @@
 """Every claim, as one table with what matters first."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 
 from dccbench.records.costs import ModelCost
 from dccbench.records.probes import Probes
 from dccbench.records.scaling import Scaling
 from dccbench.report.audit.accuracy import accuracy_claims
-from dccbench.report.audit.claim import Claim
+from dccbench.report.audit.claim import EVERY_TOKEN, Claim
 from dccbench.report.audit.complexity import complexity_claims
 from dccbench.report.audit.design import design_claims
-from dccbench.report.stats.protocols import ProtocolRuns
-from dccbench.report.tables.table import Column, Row, Table, text
+from dccbench.report.protocols import Protocols
+from dccbench.report.rows import Row
+from dccbench.report.tables.table import Column, Format, Table
 
 NOTE = (
     "The paper leaves several choices open, and the models here are one reading of it. "
@@ -30,21 +31,21 @@ _PARTS = {
 
 
 def audit_table(
-    protocol_runs: ProtocolRuns, costs: Sequence[ModelCost], probes: Probes, sweep: Scaling | None
+    protocols: Protocols, costs: Sequence[ModelCost], probes: Probes, sweep: Scaling | None
 ) -> Table:
     claims = [
-        *design_claims(protocol_runs.paper, costs, probes),
+        *design_claims(protocols.paper, costs, probes),
         *complexity_claims(sweep),
-        *accuracy_claims(protocol_runs),
+        *accuracy_claims(protocols),
     ]
     claims.sort(key=_place)
-    columns = [
-        *(text(key.capitalize(), key) for key in ("claim", "paper", "measured")),
-        Column("Verdict", _show_verdict, numeric=False),
-        text("Note", "note"),
+    shown = [
+        *(Column(key, heading=key.capitalize()) for key in ("claim", "paper", "measured")),
+        Column("verdict", heading="Verdict", show=_show_verdict),
+        Column("note", heading="Note"),
     ]
-    keys = [field.name for field in fields(Claim)]
-    return Table("audit", "The paper's claims", keys, [asdict(claim) for claim in claims], columns, [NOTE])
+    stored = [*shown, Column("weight"), Column("finding")]
+    return Table("audit", "The paper's claims", [asdict(claim) for claim in claims], stored, shown, [NOTE])
 
 
 def audit_parts(audit: Table) -> list[Table]:
@@ -63,9 +64,8 @@ def audit_parts(audit: Table) -> list[Table]:
 
 def _place(claim: Claim) -> tuple[int, bool]:
     """Within what matters most, Table 2's claims stay together."""
-    is_later = claim.weight == "major" and not claim.claim.startswith("Table 2")
-    return list(_PARTS).index((claim.verdict, claim.weight)), is_later
+    return list(_PARTS).index((claim.verdict, claim.weight)), claim.question == EVERY_TOKEN
 
 
-def _show_verdict(row: Row) -> str:
+def _show_verdict(row: Row, _: Format) -> str:
     return "last digit only" if row["weight"] == "rounding" else str(row["verdict"])

@@ -1,4 +1,4 @@
-"""Scores along a study's axes: on validation images for its search, and on the test split for its grid."""
+"""Scores along an axis: a search's key, a grid's key, and the size of `eval`'s images."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,34 +7,84 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pydantic import JsonValue
 
-from dccbench.report.figures.labels import fitted, height_inches, width_inches
-from dccbench.report.figures.layout import lay_out, start_plot
-from dccbench.report.figures.legend import draw_legend, entries_of, looks_in
-from dccbench.report.figures.names import slug
-from dccbench.report.figures.style import Plot
-from dccbench.report.stats.contrasts import lines_along
-from dccbench.report.stats.groups import Group
-from dccbench.report.stats.marks import marked
-from dccbench.report.stats.studies import Study
-from dccbench.report.stats.values import value_text
+from dccbench.report.contrasts import held_text, lines_along
+from dccbench.report.figures.series import SeriesStyle, entries_of, styles_of, with_legend
+from dccbench.report.figures.style import Plot, fitted, height_inches, start_plot, width_inches
+from dccbench.report.marks import marked
+from dccbench.report.rows import Row, grouped
+from dccbench.report.studies import Study
+from dccbench.report.words import key_text, listed, value_text
 
 # From this ratio of highest to lowest, values are taken to be spaced by factors.
 LOG_AXIS_RATIO = 8
-_NAMES = {"lr": "Learning rate"}
 # About how far apart the first and last ticks are.
 _AXIS_INCHES = 2.4
+_BARS = "Bars are one standard deviation over seeds."
+
+# A legend's entry, and the means on its line by their value on the axis.
+Line = tuple[str, SeriesStyle, Sequence[tuple[JsonValue, Row]]]
 
 
-def axis_plots(study: Study) -> Iterator[Plot]:
+def axis_plots(study: Study, arms: Sequence[Row]) -> Iterator[Plot]:
     for key, values in (study.rule.search.axes if study.rule.search else {}).items():
-        yield from _search_plot(study, key, values)
+        yield from _search_plot(study, arms, key, values)
+    styles, scored = styles_of(arms), [arm for arm in arms if arm["seeds"]]
     for key, values in study.rule.grid.items():
-        yield from _grid_plot(study, key, values)
+        is_matched = any(arm["trained_point"].get(key) != arm["point"].get(key) for arm in arms)
+        lines = [
+            (_line_title(line, key, is_matched), styles[line[0]["arm"]], [(a["point"][key], a) for a in line])
+            for line in lines_along(scored, key, values)
+        ]
+        if any(means[1:] for *_, means in lines):
+            label = f"{key} of the model that is matched" if is_matched else _axis_label(key)
+            yield Plot(
+                f"grid {key}", f"Accuracy against {label}. {_BARS}", _means_along(label, values, lines)
+            )
 
 
-def _start(key: str, values: Sequence[JsonValue], y_label: str) -> tuple[Figure, Axes, list[float]]:
+def resolution_plots(arms: Sequence[Row], further_means: Sequence[Row]) -> Iterator[Plot]:
+    """Return one for each test set on which `eval` has scored a model at several sizes."""
+    styles = styles_of(arms)
+    for name, means in grouped((row for row in further_means if row["seeds"]), "test_set").items():
+        lines = [
+            (
+                marked(own[0]["full_title"], (mark for row in own for mark in row["marks"])),
+                styles[arm],
+                sorted(
+                    ((r["eval_size"] or r["spec"].budget.image_size, r) for r in own),
+                    key=lambda pair: pair[0],
+                ),
+            )
+            for arm, own in grouped(means, "arm").items()
+        ]
+        if any(own[1:] for *_, own in lines):
+            sizes = sorted({size for *_, own in lines for size, _ in own})
+            caption = f"Accuracy on {name} against the size of the images, with no further training. {_BARS}"
+            yield Plot(f"resolution {name}", caption, _means_along("Evaluation size (px)", sizes, lines))
+
+
+def _axis_label(key: str) -> str:
+    return key_text(key).capitalize() if key == "lr" else key
+
+
+def _line_title(line: Sequence[Row], key: str, is_matched: bool) -> str:
+    trained = f"{key} = {listed(value_text(arm['trained_point'][key]) for arm in line)}" * is_matched
+    title = listed([line[0]["title"], held_text(line[0], key), trained])
+    return marked(title, (mark for arm in line for mark in arm["marks"]))
+
+
+def _means_along(label: str, values: Sequence[JsonValue], lines: Sequence[Line]) -> Figure:
+    figure, axes, places = _start(label, values, "Top-1 accuracy (%)")
+    for _, style, means in lines:
+        spots = ((places[values.index(value)], row["top1"], row["top1_std"] or 0) for value, row in means)
+        across, top1, spread = zip(*spots, strict=True)
+        axes.errorbar(across, top1, spread, elinewidth=0.7, **style.keywords())
+    return with_legend(figure, [(title, style) for title, style, _ in lines])
+
+
+def _start(x_label: str, values: Sequence[JsonValue], y_label: str) -> tuple[Figure, Axes, list[float]]:
     """Put a tick at each value, and also return their places."""
-    figure, axes = start_plot(fitted([_NAMES.get(key, key)], _AXIS_INCHES - 0.3)[0], y_label)
+    figure, axes = start_plot(fitted([x_label], _AXIS_INCHES - 0.3)[0], y_label)
     labels = fitted([value_text(value) for value in values], 0.9)
     places = [float(value) for value in values if isinstance(value, int | float)]
     if len(places) < len(values):
@@ -56,57 +106,31 @@ def _least_gap_inches(axes: Axes, places: Sequence[float]) -> float:
     return float(_AXIS_INCHES * np.diff(spots).min() / (np.ptp(spots) or 1))
 
 
-def _best_trials(group: Group, key: str, values: Sequence[JsonValue]) -> list[float | None]:
-    """For each value, the best score over the other searched keys."""
-    assert group.found, "a search's groups are its record's arms"
-    trials = list(zip(group.found.arm.settings, group.found.trials, strict=True))
+def _best_trials(arm: Row, key: str, values: Sequence[JsonValue]) -> list[float]:
+    """Return, for each value, the best score over the other searched keys."""
+    trials = list(zip(arm["listing"].arm.settings, arm["listing"].trials, strict=True))
     return [
-        max((t.result.top1 for s, t in trials if t and t.result and s.values[key] == value), default=None)
+        max((t.result.top1 for s, t in trials if t and t.result and s.values[key] == value), default=np.nan)
         for value in values
     ]
 
 
-def _search_plot(study: Study, key: str, values: Sequence[JsonValue]) -> Iterator[Plot]:
-    every = [(group, _best_trials(group, key, values)) for group in study.groups]
-    lines = [(group, scores) for group, scores in every if set(scores) != {None}]
-    if len(values) < 2 or sum(score is not None for _, scores in lines for score in scores) < 2:
+def _search_plot(study: Study, arms: Sequence[Row], key: str, values: Sequence[JsonValue]) -> Iterator[Plot]:
+    every = [(arm, _best_trials(arm, key, values)) for arm in arms]
+    lines = [(arm, scores) for arm, scores in every if np.isfinite(scores).any()]
+    if len(values) < 2 or sum(np.isfinite(scores).sum() for _, scores in lines) < 2:
         return
-    figure, axes, places = _start(key, values, "Validation top-1 (%)")
-    looks = looks_in(study)
-    for group, scores in lines:
-        look, heights = looks[group], [float("nan") if each is None else each for each in scores]
-        axes.plot(places, heights, color=look.colour, marker=look.marker, markerfacecolor="none")
-        if group.chosen:
-            best = values.index(group.chosen[key])
-            axes.plot(places[best], heights[best], color=look.colour, marker=look.marker, markersize=6)
-    draw_legend(figure, entries_of([group for group, _ in lines], looks), {})
+    figure, axes, places = _start(_axis_label(key), values, "Validation top-1 (%)")
+    styles = styles_of(arms)
+    for arm, scores in lines:
+        style = styles[arm["arm"]]
+        axes.plot(places, scores, **style.keywords())
+        if arm["chosen_values"]:
+            best = values.index(arm["chosen_values"][key])
+            axes.plot(places[best], scores[best], color=style.colour, marker=style.marker, markersize=6)
     caption = (
-        f"The search: accuracy on validation images against {_NAMES.get(key, key).lower()}. A large filled "
-        "marker is the choice, and a trial that diverged or has not ended has no point."
+        f"The search: accuracy on validation images against {key_text(key)}. A large filled marker is the "
+        "choice, and a trial that diverged or has not ended has no point."
     )
-    if study.rule.search and len(study.rule.search.axes) > 1:
-        caption += " Each point is the best over the other searched keys."
-    yield Plot(slug(f"search {key}"), caption, lay_out(figure))
-
-
-def _grid_plot(study: Study, key: str, values: Sequence[JsonValue]) -> Iterator[Plot]:
-    lines = lines_along([group for group in study.groups if group.finished], key, values)
-    if all(len(line) < 2 for line in lines.values()):
-        return
-    figure, axes, places = _start(key, values, "Top-1 accuracy (%)")
-    looks, entries = looks_in(study), []
-    for names, line in lines.items():
-        look = looks[line[0]]
-        axes.errorbar(
-            [places[values.index(group.values[key])] for group in line],
-            [group.top1 or 0 for group in line],
-            yerr=[group.top1_std or 0 for group in line],
-            color=look.colour,
-            marker=look.marker,
-            markerfacecolor="none",
-            elinewidth=0.7,
-        )
-        entries.append((marked(", ".join(filter(None, names)), (m for g in line for m in g.marks)), look))
-    draw_legend(figure, entries, {})
-    caption = f"Accuracy against {key}. Bars are one standard deviation over seeds."
-    yield Plot(slug(f"grid {key}"), caption, lay_out(figure))
+    caption += " Each point is the best over the other searched keys." * (len(study.searched) > 1)
+    yield Plot(f"search {key}", caption, with_legend(figure, entries_of([arm for arm, _ in lines], styles)))

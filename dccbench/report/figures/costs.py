@@ -1,37 +1,55 @@
 """A study's accuracy against its models' costs."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 from matplotlib.figure import Figure
 
 from dccbench.records.formats import Hardware, Result
-from dccbench.report.figures.layout import lay_out, start_plot
-from dccbench.report.figures.legend import draw_legend, entries_of, looks_in
-from dccbench.report.figures.looks import BLACK
-from dccbench.report.figures.style import LineStyle, Plot
-from dccbench.report.stats.groups import Group, network_values
-from dccbench.report.stats.studies import Study
-from dccbench.report.stats.unlike import hardware_text
-from dccbench.report.stats.values import values_text
-from dccbench.spec.axes import budget_part
+from dccbench.report.arms import split_point
+from dccbench.report.figures.series import BLACK, entries_of, styles_of, with_legend
+from dccbench.report.figures.style import LineStyle, Plot, start_plot
+from dccbench.report.rows import Row, grouped
+from dccbench.report.studies import Study
+from dccbench.report.words import hardware_text
 
-# Models that differ in nothing else are sizes of one model.
-_SIZE_KEYS = ("embed_dim", "depth", "num_heads", "mlp_ratio", "patch_size", "image_size")
+_SPREAD = "Bars are one standard deviation over seeds, and solid lines join one model's sizes."
+_COSTS = {
+    "macs": ("MACs", "Million MACs for one image", "gmacs", 1e3),
+    "params": ("parameters", "Million parameters", "params", 1e-6),
+}
 
 
-def cost_plots(study: Study) -> Iterator[Plot]:
-    """A cost that every model shares gets no plot, since the ranking says it all."""
-    groups = [group for group in study.groups if group.finished]
-    spread = "Bars are one standard deviation over seeds, and solid lines join one model's sizes."
-    for name, label, of in (
-        ("macs", "Million MACs for one image", lambda group: group.results[0].macs / 1e6),
-        ("params", "Million parameters", lambda group: group.results[0].params / 1e6),
-    ):
-        if len(set(map(of, groups))) > 1:
-            caption = f"Accuracy against {'MACs' if name == 'macs' else 'parameters'}. {spread}"
-            yield Plot(f"accuracy-{name}", caption, _against(study, groups, label, of))
-    yield from _against_throughput(study, groups, spread)
+def cost_plots(study: Study, arms: Sequence[Row]) -> Iterator[Plot]:
+    """A cost that every model shares or was matched to gets no plot, since the ranking says it all."""
+    matched = study.rule.match.quantity if study.rule.match and not study.rule.grid else None
+    for name, (words, label, key, scale) in _COSTS.items():
+        costs = {arm["arm"]: arm[key] * scale for arm in arms if arm["seeds"]}
+        if name != matched and len(set(costs.values())) > 1:
+            yield Plot(
+                f"accuracy-{name}", f"Accuracy against {words}. {_SPREAD}", _against(arms, costs, label)
+            )
+
+
+def throughput_plots(arms: Sequence[Row]) -> Iterator[Plot]:
+    """Speeds from different machines do not compare, so only the most used one is drawn."""
+    results = [(arm, run.result) for arm in arms if not arm["published"] for run in arm["finished_runs"]]
+    if not (uses := Counter(filter(None, (_only_hardware(result) for _, result in results)))):
+        return
+    ((hardware, _),) = uses.most_common(1)
+    # Other work on the machine can only slow a run down, so an arm keeps its fastest.
+    results.sort(key=lambda pair: pair[1].images_per_second)
+    speeds = {
+        arm["arm"]: result.images_per_second for arm, result in results if _only_hardware(result) == hardware
+    }
+    if len(set(speeds.values())) > 1:
+        caption = (
+            f"Accuracy against the training speed of each model's fastest seed, on {hardware_text(hardware)}."
+        )
+        if left_out := sorted(arm["full_title"] for arm in arms if arm["seeds"] and arm["arm"] not in speeds):
+            caption += f" Left out, as run elsewhere: {'; '.join(left_out)}."
+        figure = _against(arms, speeds, "Training images a second", sign=-1)
+        yield Plot("accuracy-throughput", f"{caption} {_SPREAD}", figure)
 
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -43,61 +61,32 @@ def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, flo
     return front
 
 
-def _against(
-    study: Study, groups: Sequence[Group], label: str, of: Callable[[Group], float], *, is_cost: bool = True
-) -> Figure:
+def _against(arms: Sequence[Row], places: Mapping[int, float], label: str, sign: int = 1) -> Figure:
+    """`sign` is -1 where more is better."""
     figure, axes = start_plot(label, "Top-1 accuracy (%)")
-    sizes, looks = defaultdict(list), looks_in(study)
-    for group in groups:
-        look, cost, top1 = looks[group], of(group), group.top1 or 0
-        sizes[_apart_from_size(group)].append((cost, top1, look.colour))
-        if spread := group.top1_std:
-            axes.plot([cost, cost], [top1 - spread, top1 + spread], color=look.colour, linewidth=0.7)
-        # Hollow, because the arms of an ablation lie on top of each other.
-        axes.plot(cost, top1, color=look.colour, marker=look.marker, markerfacecolor="none", markersize=5)
-    for line in (sorted(line) for line in sizes.values() if len(line) > 1):
-        places, scores, colours = zip(*line, strict=True)
-        axes.plot(places, scores, color=colours[0], linewidth=0.7, label="sizes")
-    sign, styles = 1 if is_cost else -1, dict[str, LineStyle]()
-    if len(front := pareto_front([(sign * of(group), group.top1 or 0) for group in groups])) > 1:
+    styles = styles_of(arms)
+    shown: list[Row] = [
+        arm | split_point(arm) | {"x": places[arm["arm"]], "marks": (*arm["marks"], *arm["count_marks"])}
+        for arm in arms
+        if arm["arm"] in places
+    ]
+    for arm in shown:
+        style, x, top1 = styles[arm["arm"]], arm["x"], arm["top1"]
+        if spread := arm["top1_std"]:
+            axes.plot([x, x], [top1 - spread, top1 + spread], color=style.colour, linewidth=0.7)
+        axes.plot(x, top1, markersize=5, **style.keywords())
+    for sizes in (own for own in grouped(shown, "family", "rest").values() if own[1:]):
+        line = zip(*sorted((arm["x"], arm["top1"]) for arm in sizes), strict=True)
+        axes.plot(*line, color=styles[sizes[0]["arm"]].colour, linewidth=0.7, label="sizes")
+    lines: dict[str, LineStyle] = {}
+    if len(front := pareto_front([(sign * arm["x"], arm["top1"]) for arm in shown])) > 1:
         costs, best = [sign * cost for cost, _ in front], [score for _, score in front]
         axes.step(costs, best, ":", where="post", color=BLACK, label="Pareto front")
-        styles["Pareto front"] = ":"
+        lines["Pareto front"] = ":"
     axes.margins(0.08)
-    draw_legend(figure, entries_of(groups, looks, counts=True), styles)
-    return lay_out(figure)
-
-
-def _apart_from_size(group: Group) -> tuple[object, ...]:
-    model = group.spec.model
-    values = network_values(group) | budget_part(group.values)
-    rest = {key: values[key] for key in sorted(values) if key not in _SIZE_KEYS}
-    return model.architecture, model.mixer and (model.mixer.name, model.mixer.sha256), values_text(rest)
+    return with_legend(figure, entries_of(shown, styles), lines)
 
 
 def _only_hardware(result: Result) -> Hardware | None:
     used = {launch.hardware for launch in result.launches}
     return used.pop() if len(used) == 1 else None
-
-
-def _against_throughput(study: Study, groups: Sequence[Group], spread: str) -> Iterator[Plot]:
-    """Speeds from different machines do not compare, so only the most used one is drawn."""
-    results = (result for group in groups if not group.is_published for result in group.results)
-    if not (uses := Counter(filter(None, map(_only_hardware, results)))):
-        return
-    ((hardware, _),) = uses.most_common(1)
-
-    def fastest(group: Group) -> float:
-        # Other work on the machine can only slow a run down.
-        return max((r.images_per_second for r in group.results if _only_hardware(r) == hardware), default=0)
-
-    timed = list(filter(fastest, groups))
-    if len(set(map(fastest, timed))) < 2:
-        return
-    caption = (
-        f"Accuracy against the training speed of each model's fastest seed, on {hardware_text(hardware)}."
-    )
-    if left_out := sorted(group.title for group in groups if not fastest(group)):
-        caption += f" Left out, as run elsewhere: {'; '.join(left_out)}."
-    figure = _against(study, timed, "Training images a second", fastest, is_cost=False)
-    yield Plot("accuracy-throughput", f"{caption} {spread}", figure)

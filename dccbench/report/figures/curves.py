@@ -1,120 +1,95 @@
 """A study's learning curves: means over finished seeds, and each unfinished run by itself."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from dccbench.records.curve import CurvePoint
-from dccbench.records.folder import FolderState
-from dccbench.report.figures.layout import lay_out, start_plot
-from dccbench.report.figures.legend import draw_legend, entries_of, looks_in
-from dccbench.report.figures.style import LineStyle, Plot
-from dccbench.report.progress import learning_curve, state_of
-from dccbench.report.stats.groups import Group
-from dccbench.report.stats.studies import Study
+from dccbench.records.migrations import learning_curve
+from dccbench.records.status import run_status
+from dccbench.report.figures.series import entries_of, styles_of, with_legend
+from dccbench.report.figures.style import LineStyle, Plot, start_plot
+from dccbench.report.rows import Row, grouped
 
 MARKERS_ON_A_LINE = 5
 # Beyond this ratio of highest to lowest, one diverged run would flatten the others on a linear axis.
 LOG_AXIS_RATIO = 30
 
-_LINE_STYLES: dict[FolderState, LineStyle] = {
-    "finished": "-",
-    "running": "--",
-    "stopped": ":",
-    "failed": "-.",
+_LINE_STYLES: dict[str, LineStyle] = {"finished": "-", "running": "--", "stopped": ":", "failed": "-."}
+# By the field of a curve's point: the plot's name, its axis and its caption.
+_MAIN = {
+    "top1": ("top1", "Top-1 accuracy (%)", "Held-out accuracy at each evaluation."),
+    "loss": ("loss", "Training loss", "Mean training loss since the point before."),
 }
+_DIAGNOSTIC = {
+    "held_out_loss": ("held-out-loss", "Held-out loss", "Held-out loss."),
+    "grad_norm": ("grad-norm", "Gradient norm", "Gradient norm before clipping."),
+    "lr": ("lr", "Learning rate", "The learning rate."),
+    "images_per_second": ("speed", "Images a second", "Training speed, on each run's own hardware."),
+}
+_UNBOUNDED = ("loss", "held_out_loss", "grad_norm")
 
 
-@dataclass(frozen=True)
-class _Quantity:
-    field: str
-    name: str
-    label: str
-    caption: str
-    unbounded: bool = False
-
-
-# The first release's runs have a point an epoch, which is too few to be worth more than these two plots.
-_OF_EVERY_RUN = (
-    _Quantity("top1", "top1", "Top-1 accuracy (%)", "Held-out accuracy at each evaluation."),
-    _Quantity("loss", "loss", "Training loss", "Mean training loss since the point before.", unbounded=True),
-)
-_OF_LOGGED_RUNS = (
-    _Quantity("held_out_loss", "held-out-loss", "Held-out loss", "Held-out loss.", unbounded=True),
-    _Quantity("grad_norm", "grad-norm", "Gradient norm", "Gradient norm before clipping.", unbounded=True),
-    _Quantity("lr", "lr", "Learning rate", "The learning rate."),
-    _Quantity("images_per_second", "speed", "Images a second", "Training speed, on each run's own hardware."),
-)
-
-
-@dataclass(frozen=True)
-class _Curve:
-    group: Group
-    seed: int
-    state: FolderState
-    points: list[CurvePoint]
-
-
-def curve_plots(study: Study) -> Iterator[Plot]:
-    curves = [
-        _Curve(group, run.spec.seed, state_of(run), points)
-        for group in study.groups
+def curve_plots(arms: Sequence[Row], *, diagnostics: bool) -> Iterator[Plot]:
+    curves: list[Row] = [
+        {"arm": arm, "seed": run.spec.seed, "state": run_status(run).state, "points": learning_curve(run)}
+        for arm in arms
         # A wheel does not hold their curves.
-        if not group.is_published
-        for run in (*group.finished, *group.unfinished)
-        if (points := learning_curve(run))
+        if not arm["is_borrowed"]
+        for run in (*arm["finished_runs"], *arm["unfinished_runs"])
     ]
-    logged = any(point.images_per_second or point.grad_norm for curve in curves for point in curve.points)
-    for quantity in (*_OF_EVERY_RUN, *(_OF_LOGGED_RUNS if logged else ())):
-        shown = [curve for curve in curves if _values(curve, quantity)]
-        if any(len(_values(curve, quantity)) > 1 for curve in shown):
-            yield Plot(f"curves-{quantity.name}", _caption(quantity, shown), _draw(study, quantity, shown))
+    # The first release's runs have a point an epoch, which is too few for a diagnosis.
+    is_logged = any(point.images_per_second or point.grad_norm for each in curves for point in each["points"])
+    for field, (name, label, caption) in (
+        _MAIN | _DIAGNOSTIC if diagnostics and is_logged else _MAIN
+    ).items():
+        shown = [
+            curve | {"steps": tuple(values), "values": list(values.values())}
+            for curve in curves
+            if (
+                values := {p.step: value for p in curve["points"] if (value := getattr(p, field)) is not None}
+            )
+        ]
+        if any(curve["steps"][1:] for curve in shown):
+            figure = _draw(arms, shown, label, is_unbounded=field in _UNBOUNDED)
+            yield Plot(f"curves-{name}", caption + _key(shown), figure, field in _DIAGNOSTIC)
 
 
-def _values(curve: _Curve, quantity: _Quantity) -> dict[int, float]:
-    """By step."""
-    return {p.step: value for p in curve.points if (value := getattr(p, quantity.field)) is not None}
+def _key(curves: Sequence[Row]) -> str:
+    """Return the sentences that explain the lines."""
+    others = [
+        f"{c['arm']['full_title']} seed {c['seed']} ({c['state']})"
+        for c in curves
+        if c["state"] != "finished"
+    ]
+    said = " Solid lines are means over finished seeds, and bands span the seeds." * (
+        len(others) < len(curves)
+    )
+    return said + f" Unfinished runs end in a filled marker: {', '.join(others)}." * bool(others)
 
 
-def _caption(quantity: _Quantity, curves: Sequence[_Curve]) -> str:
-    caption = quantity.caption
-    if any(curve.state == "finished" for curve in curves):
-        caption += " Solid lines are means over finished seeds, and bands span the seeds."
-    if unfinished := [f"{c.group.title} seed {c.seed} ({c.state})" for c in curves if c.state != "finished"]:
-        caption += f" Unfinished runs end in a filled marker: {', '.join(unfinished)}."
-    return caption
-
-
-def _draw(study: Study, quantity: _Quantity, curves: Sequence[_Curve]) -> Figure:
+def _draw(arms: Sequence[Row], curves: Sequence[Row], label: str, *, is_unbounded: bool) -> Figure:
+    figure, axes = start_plot("Epoch", label)
+    styles = styles_of(arms)
     # Only seeds that were logged at the same steps share a line. Otherwise it would jump between seeds.
-    lines = defaultdict(list)
-    for curve in curves:
-        values = _values(curve, quantity)
-        alone = None if curve.state == "finished" else curve.seed
-        lines[curve.group, curve.state, alone, tuple(values)].append(list(values.values()))
-    figure, axes = start_plot("Epoch", quantity.label)
-    looks = looks_in(study)
-    for (group, state, _, steps), seeds in lines.items():
-        epochs, look = np.array(steps) / group.spec.steps_per_epoch, looks[group]
+    placed = (c | {"line": (c["arm"]["arm"], c["state"] == "finished" or str(c["seed"]))} for c in curves)
+    for (_, steps), own in grouped(placed, "line", "steps").items():
+        arm, state, seeds = own[0]["arm"], own[0]["state"], [curve["values"] for curve in own]
+        epochs, style = np.array(steps) / arm["spec"].steps_per_epoch, styles[arm["arm"]]
         spacing = max(1, len(steps) // MARKERS_ON_A_LINE) if state == "finished" else len(steps)
         axes.plot(
             epochs,
             np.mean(seeds, axis=0),
-            color=look.colour,
             linestyle=_LINE_STYLES[state],
             linewidth=0.9,
-            marker=look.marker,
-            markerfacecolor="none" if state == "finished" else look.colour,
             markevery=slice(None, None, -spacing),
+            **style.keywords("none" if state == "finished" else style.colour),
         )
         if len(seeds) > 1:
             low, high = np.min(seeds, axis=0), np.max(seeds, axis=0)
-            axes.fill_between(epochs, low, high, color=look.colour, alpha=0.15, linewidth=0)
-    if quantity.unbounded and axes.dataLim.ymax > LOG_AXIS_RATIO * axes.dataLim.ymin > 0:
+            axes.fill_between(epochs, low, high, color=style.colour, alpha=0.15, linewidth=0)
+    if is_unbounded and axes.dataLim.ymax > LOG_AXIS_RATIO * axes.dataLim.ymin > 0:
         axes.set_yscale("log")
         is_wide = axes.dataLim.ymax > 1000 * axes.dataLim.ymin
         # The default labels need mathtext, which is off.
@@ -123,8 +98,11 @@ def _draw(study: Study, quantity: _Quantity, curves: Sequence[_Curve]) -> Figure
         )
         axes.minorticks_off()
     axes.set_xlim(left=0)
-    states = {curve.state for curve in curves}
-    styles: dict[str, LineStyle] = {state: style for state, style in _LINE_STYLES.items() if state in states}
-    groups = list(dict.fromkeys(curve.group for curve in curves))
-    draw_legend(figure, entries_of(groups, looks), {} if states == {"finished"} else styles)
-    return lay_out(figure)
+    states, drawn = (
+        {curve["state"] for curve in curves},
+        {curve["arm"]["arm"]: curve["arm"] for curve in curves},
+    )
+    lines = {
+        state: line for state, line in _LINE_STYLES.items() if state in states and states != {"finished"}
+    }
+    return with_legend(figure, entries_of(list(drawn.values()), styles), lines)

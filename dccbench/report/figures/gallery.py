@@ -1,117 +1,167 @@
 """Every picture of a report, drawn once and sorted by where the page shows it."""
 
 import base64
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
-from pathlib import Path
+from importlib import resources
+from itertools import chain, count
 
-from dccbench.report.evidence import Evidence
-from dccbench.report.figures.axes import axis_plots
-from dccbench.report.figures.blocks import blocks_plot
-from dccbench.report.figures.costs import cost_plots
+from PIL import Image
+
+from dccbench.report.data import ReportData, on_further_sets
+from dccbench.report.figures.axes import axis_plots, resolution_plots
+from dccbench.report.figures.costs import cost_plots, throughput_plots
 from dccbench.report.figures.curves import curve_plots
-from dccbench.report.figures.names import slug, stems, unused
-from dccbench.report.figures.rows import effects_plot, ranking_plot
+from dccbench.report.figures.effects import effects_plot, ranking_plot, sizes_plot
 from dccbench.report.figures.scaling import scaling_plots
 from dccbench.report.figures.spectrum import spectrum_plots
-from dccbench.report.figures.style import Plot, house_style, render, save
-from dccbench.report.stats.comparisons import Comparison, compare
-from dccbench.report.stats.studies import Study
+from dccbench.report.figures.style import DPI, Plot, house_style, render
+from dccbench.report.rows import grouped
+from dccbench.report.sizes import size_pairs
+from dccbench.report.studies import Study
+
+MOST_CHARACTERS = 60
+_BLOCKS = (
+    "One block of GFNet and one of DCCNet, with what DCCNet adds in blue. Both multiply the spectrum of the "
+    "tokens by a learned filter G. DCCNet also multiplies it by a gate α, one complex number for each image "
+    "and channel, which two linear layers compute from the spectrum's mean. DCCNet has a second residual "
+    "connection too, where GFNet has one around the whole block."
+)
 
 
 @dataclass(frozen=True)
 class Picture:
+    # The kind of plot, such as `effects` or `scaling_time`.
     name: str
-    """The kind of plot, such as `effects` or `scaling_time`."""
     caption: str
     png_base64: str
+    inches: float
 
 
-@dataclass(frozen=True)
+class FigureWriter:
+    """Turns plots into pictures one at a time, so that figures do not pile up, and keeps their files."""
+
+    def __init__(self, *, exports: bool, diagnostics: bool) -> None:
+        self._exports, self._diagnostics, self._names = exports, diagnostics, set[str]()
+        self.files: dict[str, bytes | None] = {}
+
+    def draw(self, plots: Iterable[Plot | None], stem: str = "") -> list[Picture]:
+        pictures = []
+        for plot in filter(None, plots):
+            pictures.append(_picture(plot.name, plot.caption, png := render(plot.figure, "png")))
+            if self._exports and (self._diagnostics or not plot.is_diagnostic):
+                name = _unused(f"{stem}-{_slug(plot.name)}".strip("-"), self._names)
+                self.files |= {f"{name}.png": png, f"{name}.pdf": render(plot.figure, "pdf")}
+        return pictures
+
+    def bundled(self, name: str, caption: str) -> Picture:
+        png, pdf = ((resources.files(__package__) / f"{name}.{kind}").read_bytes() for kind in ("png", "pdf"))
+        self.files |= {f"{name}.png": png, f"{name}.pdf": pdf} if self._exports else {}
+        return _picture(name, caption, png)
+
+
 class Gallery:
-    of_study: dict[str, list[Picture]]
-    """By the study's key."""
-    of_question: dict[tuple[str, str], Picture]
-    """By the study's key and the question's text. A question with one comparison has none."""
-    of_spectra: list[Picture]
-    of_sweeps: list[list[Picture]]
-    """In the order of the evidence's sweeps."""
-    blocks: Picture | None
-    files: list[Path]
+    """`exports` fills `files` with each plot as a PNG and a PDF. The diagnostic ones need `diagnostics`."""
+
+    def __init__(self, data: ReportData, *, exports: bool = False, diagnostics: bool = False) -> None:
+        writer = FigureWriter(exports=exports, diagnostics=diagnostics)
+        names = stems([(study.suites, study.heading.split(", ")) for study in data.studies.values()])
+        stem_of = dict(zip(data.studies, names, strict=True))
+        # By the study's key, and by that and the question. A question with one comparison has none.
+        self.of_study: dict[str, list[Picture]] = {}
+        self.of_question: dict[tuple[str, str], Picture] = {}
+        with house_style():
+            for key, study in data.studies.items():
+                self.of_study[key] = writer.draw(
+                    study_plots(data, study, diagnostics=diagnostics), stem_of[key]
+                )
+                self._draw_effects(data, study, writer, stem_of[key], exports=exports)
+            self.of_sizes = [
+                (
+                    pair,
+                    *writer.draw([sizes_plot(pair)], "-".join(stem_of[study.key] for study in pair.studies)),
+                )
+                for pair in size_pairs(data)
+            ]
+            self.of_spectra = list(_spectrum_pictures(data, writer))
+            # The first sweep's files have the names that `scaling` gives them.
+            names = ["", *stems([(sweep.hardware.name, ()) for sweep in data.sweeps[1:]])]
+            self.of_sweeps = [
+                writer.draw(scaling_plots(s), n) for s, n in zip(data.sweeps, names, strict=False)
+            ]
+        self.blocks = writer.bundled("blocks", _BLOCKS)
+        self.files = writer.files
+
+    def _draw_effects(
+        self, data: ReportData, study: Study, writer: FigureWriter, stem: str, *, exports: bool
+    ) -> None:
+        """The page shows a plot for each question, and a paper may want them all in one."""
+        measured = [row for row in data.comparisons_of(study) if row["seeds"]]
+        questions = grouped(measured, "question")
+        if exports and len(questions) > 1:
+            writer.draw([effects_plot(measured)], stem)
+        for question, own in questions.items():
+            if plot := effects_plot(own):
+                named = replace(plot, name=f"effects {question * (len(questions) > 1)}")
+                (self.of_question[study.key, question],) = writer.draw([_placed(named, study)], stem)
 
 
-class _Press:
-    """Turns plots into pictures one at a time, so that their figures do not pile up."""
-
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
-        self.files: list[Path] = []
-        self._names: set[str] = set()
-
-    def one(self, plot: Plot, stem: str = "", detail: str = "") -> Picture:
-        if self.folder:
-            name = unused("-".join(filter(None, [stem, plot.name, detail])), self._names)
-            png = save(plot.figure, self.folder, name)
-            self.files += [self.folder / f"{name}.png", self.folder / f"{name}.pdf"]
-        else:
-            png = render(plot.figure, "png")
-        return Picture(plot.name, plot.caption, base64.b64encode(png).decode())
-
-    def each(self, plots: Iterable[Plot], stem: str) -> list[Picture]:
-        return [self.one(plot, stem) for plot in plots]
+def study_plots(data: ReportData, study: Study, *, diagnostics: bool = False) -> Iterator[Plot]:
+    """Return all but its differences. Use this inside `house_style`."""
+    arms = data.arms_of(study)
+    further = [row for row in on_further_sets(data.means) if row["key"] == study.key]
+    plots = chain(
+        filter(None, [ranking_plot(arms)]),
+        cost_plots(study, arms),
+        # The published runs are from several machines, which their records do not tell apart.
+        () if data.is_published else throughput_plots(arms),
+        axis_plots(study, arms),
+        resolution_plots(arms, further),
+        curve_plots(arms, diagnostics=diagnostics or not data.is_published),
+    )
+    return (_placed(plot, study) for plot in plots)
 
 
-def draw_gallery(evidence: Evidence, folder: Path | None) -> Gallery:
-    """With a folder, also write each figure there as a PNG and a PDF."""
-    press, of_study, of_question = _Press(folder), {}, {}
-    study_stems = stems([(study.suites, study.heading.split(", ")) for study in evidence.studies])
-    with house_style():
-        for study, stem in zip(evidence.studies, study_stems, strict=True):
-            of_study[study.key] = press.each(study_plots(study), stem)
-            for text, picture in _question_pictures(study, of_study[study.key], press, stem):
-                of_question[study.key, text] = picture
-        of_spectra = [
-            picture
-            for spectrum, stem in zip(evidence.spectra.values(), _spectrum_stems(evidence), strict=True)
-            for picture in press.each(spectrum_plots(spectrum), stem)
-        ]
-        # The first sweep's files have the names that `scaling` gives them.
-        sweep_stems = ["", *stems([(sweep.hardware.name, ()) for sweep in evidence.sweeps[1:]])]
-        of_sweeps = [
-            press.each(scaling_plots(sweep), stem)
-            for sweep, stem in zip(evidence.sweeps, sweep_stems, strict=False)
-        ]
-        blocks = press.one(blocks_plot())
-    return Gallery(of_study, of_question, of_spectra, of_sweeps, blocks, press.files)
-
-
-def study_plots(study: Study) -> Iterator[Plot]:
-    rows = filter(None, [ranking_plot(study), effects_plot(compare(study))])
-    for plot in chain(rows, cost_plots(study), axis_plots(study), curve_plots(study)):
-        yield _placed(plot, study)
+def stems(subjects: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
+    """Return a file name for each name with its details, of which only those that tell it apart are used."""
+    taken, found = set[str](), []
+    for name, details in subjects:
+        namesakes = [theirs for other, theirs in subjects if _slug(other) == _slug(name)]
+        telling = [each for each in details if not all(each in theirs for theirs in namesakes)]
+        found.append(_unused(f"{_slug(name) or 'study'}-{_slug(' '.join(telling))}".strip("-"), taken))
+    return found
 
 
 def _placed(plot: Plot, study: Study) -> Plot:
     return replace(plot, caption=f"{study.suites} ({study.heading}). {plot.caption}")
 
 
-def _question_pictures(
-    study: Study, drawn: list[Picture], press: _Press, stem: str
-) -> Iterator[tuple[str, Picture]]:
-    questions: dict[str, list[Comparison]] = defaultdict(list)
-    for comparison in compare(study):
-        if comparison.difference.mean is not None:
-            questions[comparison.question.text].append(comparison)
-    for text, comparisons in questions.items():
-        if len(questions) == 1:
-            yield from ((text, picture) for picture in drawn if picture.name == "effects")
-        elif plot := effects_plot(comparisons):
-            yield text, press.one(_placed(plot, study), stem, slug(text))
+def _spectrum_pictures(data: ReportData, writer: FigureWriter) -> Iterator[Picture]:
+    runs = [run for run in data.runs if run.folder in data.spectra]
+    names = stems([(f"{run.spec.suite} {run.spec.model.name}", [f"seed{run.spec.seed}"]) for run in runs])
+    for run, stem in zip(runs, names, strict=True):
+        subject = f"{run.spec.model.label}, seed {run.spec.seed} of {run.spec.suite}"
+        yield from writer.draw(spectrum_plots(data.spectra[run.folder], subject), stem)
 
 
-def _spectrum_stems(evidence: Evidence) -> list[str]:
-    specs = {run.folder: run.spec for run in evidence.runs}
-    own = [specs[folder] for folder in evidence.spectra]
-    return stems([(f"{spec.suite} {spec.model.name}", [f"seed{spec.seed}"]) for spec in own])
+def _picture(name: str, caption: str, png: bytes) -> Picture:
+    """A palette makes it a third of the size, and the page small enough to send."""
+    image, small = Image.open(io.BytesIO(png)).convert("RGB"), io.BytesIO()
+    image.quantize(128, Image.Quantize.MAXCOVERAGE).save(small, "png")
+    return Picture(name, caption, base64.b64encode(small.getvalue()).decode(), image.width / DPI)
+
+
+def _slug(text: str) -> str:
+    """Return it in lower case, since some file systems know no other, and with no dot, which trips LaTeX."""
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
+    return "-".join(re.findall(r"\w+", re.sub(r"(?<=\d)\.(?=\d)", "_", plain)))[:MOST_CHARACTERS].strip("-")
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    """Return the name, numbered if it is taken, and take it."""
+    names = (f"{name}-{number}" if number > 1 else name for number in count(1))
+    taken.add(free := next(each for each in names if each not in taken))
+    return free

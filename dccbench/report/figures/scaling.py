@@ -2,82 +2,61 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, product
-from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dccbench.records.scaling import MODES, PAPER_MIXERS, RIVAL, SCOPES, Mixer, Mode, Scaling, Scope
-from dccbench.report.figures.labels import fitted, height_inches
-from dccbench.report.figures.layout import lay_out, start_figure
-from dccbench.report.figures.looks import GREY
-from dccbench.report.figures.scaling_lines import Lines, draw_laws, fit_height, frame
+from dccbench.report.figures.scaling_lines import SweepLines, draw_laws, fit_height, frame
 from dccbench.report.figures.scaling_panels import cost_figure, speedup_figure
-from dccbench.report.figures.style import Plot, house_style, save
-from dccbench.report.scaling.curves import curve
-from dccbench.report.scaling.own import is_own
-from dccbench.report.scaling.words import MODE_NAMES, SCOPE_NAMES, overrun_text, sizes_text
-from dccbench.report.stats.unlike import hardware_text
+from dccbench.report.figures.series import GREY
+from dccbench.report.figures.style import AXIS_INCHES, Plot, fitted, height_inches, start_figure
+from dccbench.report.scaling.curves import curve, is_custom, mixer_groups
+from dccbench.report.scaling.words import MODE_NAMES, SCOPE_NAMES, conditions_text, overrun_text, sizes_text
 
+# Beside fused attention. More lines cannot be told apart.
+MOST_OTHERS = 6
 _LABEL_INCHES, _LABEL_GAP_INCHES = 0.8, 0.04
 _LAWS = "Dotted lines are reference slopes."
 _LIMITS = "The grey strip marks the first size that a mixer could not run."
 
 
-def write_scaling_plots(record: Scaling, folder: Path) -> None:
-    # A sweep that began again may have too few points for a plot, and must not keep the last one's.
-    for name, kind in product(("time", "time_all", "memory", "macs", "speedup"), ("png", "pdf")):
-        (folder / f"scaling_{name}.{kind}").unlink(missing_ok=True)
-    with house_style():
-        for plot in scaling_plots(record):
-            save(plot.figure, folder, plot.name)
-
-
 def scaling_plots(record: Scaling) -> Iterator[Plot]:
-    """Those with more than one point. Use this inside `house_style`."""
-    main = [mixer for mixer in record.mixers() if mixer in ("dcc", RIVAL) or is_own(record, mixer)]
-    conditions = _conditions(record)
+    """Return those with more than one point. Use this inside `house_style`."""
+    main = [mixer for mixer in record.mixers() if mixer in ("dcc", RIVAL) or is_custom(record, mixer)]
+    main = main if main[1:] else record.mixers()
     if _has_points(record, main, ["mixer"], ["forward"]):
         said = [
-            f"Time of one mixer's forward pass against the number of tokens, {conditions}.",
+            f"Time of one mixer's forward pass against the number of tokens, on {conditions_text(record)}.",
             f"Points are medians, with a bar where the quartiles reach past the marker. {_LAWS}",
             *_overruns(record, main),
             *_missing(record, main, ["mixer"], ["forward"]),
         ]
         yield Plot("scaling_time", " ".join(said), _main_figure(record, main))
-    if not _has_points(record, record.mixers(), SCOPES, MODES):
-        return
-    missing = list(_missing(record, record.mixers(), SCOPES, MODES))
-    limits = [_LIMITS] if any(point.overrun for point in record.points) else []
-    said = [f"Time of every mixer against the number of tokens, {conditions}.", _LAWS, *limits, *missing]
-    yield Plot("scaling_time_all", " ".join(said), cost_figure(record, "time", MODES))
-    said = [f"Peak memory against the number of tokens, {conditions}.", _LAWS, *limits, *missing]
-    yield Plot("scaling_memory", " ".join(said), cost_figure(record, "memory", MODES))
+    for number, mixers in enumerate(mixer_groups(record, MOST_OTHERS), start=1):
+        if _has_points(record, mixers, SCOPES, MODES):
+            yield from _panel_plots(record, mixers, f"-{number}" * (number > 1))
+
+
+def _panel_plots(record: Scaling, mixers: Sequence[Mixer], part: str) -> Iterator[Plot]:
+    on, missing = f"on {conditions_text(record)}.", list(_missing(record, mixers, SCOPES, MODES))
+    points = [point for point in record.points if point.mixer in mixers]
+    rest = " ".join([on, _LAWS, *[_LIMITS] * any(point.overrun for point in points), *missing])
+    time, memory = (f"{what} against the number of tokens, {rest}" for what in ("Time", "Peak memory"))
+    yield Plot(f"scaling_time_all{part}", time, cost_figure(record, mixers, "time", MODES))
+    yield Plot(f"scaling_memory{part}", memory, cost_figure(record, mixers, "memory", MODES))
     said = [f"MACs against the number of tokens, at width {record.settings.network.width}.", _LAWS]
-    if any(point.macs_note for point in record.points):
-        said.append("* The count is incomplete or declared: see the table.")
-    said += _missing(record, record.mixers(), SCOPES, ["forward"])
-    yield Plot("scaling_macs", " ".join(said), cost_figure(record, "macs", ["forward"]))
-    said = [f"Speed relative to fused attention, {conditions}. Above 1, a mixer is the faster.", *missing]
-    yield Plot("scaling_speedup", " ".join(said), speedup_figure(record))
+    said += ["* The count is incomplete or declared: see the table."] * any(each.macs_note for each in points)
+    said += _missing(record, mixers, SCOPES, ["forward"])
+    yield Plot(f"scaling_macs{part}", " ".join(said), cost_figure(record, mixers, "macs", ["forward"]))
+    said = [f"Speed relative to fused attention, {on} Above 1, a mixer is the faster.", *missing]
+    yield Plot(f"scaling_speedup{part}", " ".join(said), speedup_figure(record, mixers))
 
 
 def _has_points(
     record: Scaling, mixers: Sequence[Mixer], scopes: Sequence[Scope], modes: Sequence[Mode]
 ) -> bool:
     return sum(len(curve(record, *each, "time")) for each in product(mixers, scopes, modes)) > 1
-
-
-def _conditions(record: Scaling) -> str:
-    settings = record.settings
-    parts = [
-        *(f"torch {version}" for name, version in record.libraries.items() if name == "torch"),
-        settings.precision,
-        f"batch {settings.batch}",
-        f"width {settings.network.width}",
-        *(["quick sweep"] if settings.quick else []),
-    ]
-    return f"on {hardware_text(record.hardware)} ({', '.join(parts)})"
 
 
 def _overruns(record: Scaling, mixers: Sequence[Mixer]) -> Iterator[str]:
@@ -107,7 +86,7 @@ def _missing(
 
 
 def _main_figure(record: Scaling, mixers: Sequence[Mixer]) -> Figure:
-    figure, lines = start_figure(), Lines(record)
+    figure, lines = start_figure(), SweepLines(record)
     (axes,) = figure.axes
     frame(axes, record, "Forward time (ms)", most_ticks=3)
     curves = {mixer: own for mixer in mixers if (own := curve(record, mixer, "mixer", "forward", "time"))}
@@ -120,10 +99,12 @@ def _main_figure(record: Scaling, mixers: Sequence[Mixer]) -> Figure:
     fit_height(axes)
     names = fitted([record.label(mixer) for mixer in curves], _LABEL_INCHES)
     ends = [
-        (name, lines.looks[mixer].colour, *max(values.items()))
+        (name, lines.styles[mixer].colour, *max(values.items()))
         for name, (mixer, values) in zip(names, curves.items(), strict=True)
     ]
-    return lay_out(figure, _label_ends(axes, [*ends, *((name, GREY, *end) for name, end in laws.items())]))
+    panel = _label_ends(axes, [*ends, *((name, GREY, *end) for name, end in laws.items())])
+    figure.set_figheight(panel + AXIS_INCHES)
+    return figure
 
 
 def _label_ends(axes: Axes, ends: Sequence[tuple[str, str, float, float]]) -> float:

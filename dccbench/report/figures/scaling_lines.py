@@ -8,37 +8,37 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from dccbench.records.scaling import NAIVE, Mixer, Mode, Scaling, Scope
-from dccbench.report.figures.looks import GREY, OWN_LOOK, USUAL_LOOKS, distinct_looks
+from dccbench.report.figures.series import CUSTOM_STYLE, GREY, USUAL_STYLES, distinct_styles
+from dccbench.report.scaling.curves import is_custom
 from dccbench.report.scaling.growth import LAWS
-from dccbench.report.scaling.own import is_own
 
 # A value for each token count.
 Curve = Mapping[int, float]
 
 
-class Lines:
+class SweepLines:
     """A mixer looks the same in every plot of a sweep."""
 
     def __init__(self, record: Scaling) -> None:
         self.record, mixers = record, record.mixers()
-        own = [mixer for mixer in mixers if is_own(record, mixer)]
-        wishes = [OWN_LOOK if mixer in own else USUAL_LOOKS.get(mixer) for mixer in mixers]
-        self.looks = dict(zip(mixers, distinct_looks(wishes), strict=True))
+        own = [mixer for mixer in mixers if is_custom(record, mixer)]
+        wishes = [CUSTOM_STYLE if mixer in own else USUAL_STYLES.get(mixer) for mixer in mixers]
+        self.styles = dict(zip(mixers, distinct_styles(wishes), strict=True))
         # These may lie on another line. They are hollow, and dashed out of step, so that all of them show.
         self._dashes = dict.fromkeys(("global_filter", NAIVE), (3.0, 2.0))
         self._dashes |= {mixer: (2.0 + place, 2.0 + 1.5 * place) for place, mixer in enumerate(own)}
 
     def line(self, mixer: Mixer, values: Curve) -> Line2D:
-        look, dashes = self.looks[mixer], self._dashes.get(mixer)
+        style, dashes = self.styles[mixer], self._dashes.get(mixer)
         return Line2D(
             list(values),
             list(values.values()),
             label=mixer,
-            color=look.colour,
+            color=style.colour,
             linestyle=(0, dashes) if dashes else "-",
-            marker=look.marker,
+            marker=style.marker,
             markersize=5.5 if dashes else 3.2,
-            markerfacecolor="none" if dashes else look.colour,
+            markerfacecolor="none" if dashes else style.colour,
             markeredgewidth=0.6,
             zorder=3,
         )
@@ -49,7 +49,7 @@ class Lines:
             if point.measured:
                 tokens += [point.tokens] * 3
                 times += [point.measured.q1_ms, point.measured.q3_ms, math.nan]
-        axes.add_line(Line2D(tokens, times, color=self.looks[mixer].colour, linewidth=0.8))
+        axes.add_line(Line2D(tokens, times, color=self.styles[mixer].colour, linewidth=0.8))
 
 
 def frame(axes: Axes, record: Scaling, y_label: str, *, most_ticks: int = 5, room: float = 0) -> None:

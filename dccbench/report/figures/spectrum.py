@@ -6,24 +6,26 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from dccbench.records.spectrum import Gates, LayerSpectrum, Spectrum
-from dccbench.report.figures.layout import lay_out, start_figure, start_plot
-from dccbench.report.figures.looks import BLACK, BLUE
-from dccbench.report.figures.style import Plot
+from dccbench.report.figures.series import BLACK, BLUE
+from dccbench.report.figures.style import Plot, start_figure, start_plot
+from dccbench.report.words import anonymous
 
 # A deeper model's two panels would not fit on a page one above the other.
 _MOST_LAYERS_IN_A_COLUMN = 6
+# About how wide a row of tiles is.
+_TILES_INCHES = 2.6
 
 
-def spectrum_plots(record: Spectrum) -> list[Plot]:
-    what = f"α·G for {record.image}" if record.image else "The static filters G"
+def spectrum_plots(record: Spectrum, subject: str) -> list[Plot]:
+    what = f"α·G for {anonymous(record.image)}" if record.image else "The static filters G"
     caption = (
-        f"{what}, in {record.run}. Each tile is one channel's spectrum, with frequency zero at its centre. "
+        f"{what}, in {subject}. Each tile is one channel's spectrum, with frequency zero at its centre. "
         "Amplitude is relative to the tile's largest."
     )
     plots = [Plot("spectrum", caption, _filters(record))]
     if record.gates:
         caption = (
-            f"The gate's variation over {record.gates.images:,} held-out images, in {record.run}. "
+            f"The gate's variation over {record.gates.images:,} held-out images, in {subject}. "
             "Small points are channels, and the line is the whole layer. Top-1 accuracy is "
             f"{record.gates.top1:.1f}, or {record.gates.top1_frozen:.1f} with the gates frozen."
         )
@@ -39,20 +41,24 @@ def centred_spectra(layer: LayerSpectrum) -> NDArray[np.complex128]:
 
 def _filters(record: Spectrum) -> Figure:
     spectra = [centred_spectra(layer) for layer in record.layers]
-    figure = start_figure(2, 1) if len(spectra) <= _MOST_LAYERS_IN_A_COLUMN else start_figure(1, 2)
+    rows, columns = (2, 1) if len(spectra) <= _MOST_LAYERS_IN_A_COLUMN else (1, 2)
+    figure = start_figure(rows, columns, 0.15 + _TILES_INCHES * len(spectra) / max(map(len, spectra)))
     first, second = figure.axes
     amplitudes = [abs(each) / abs(each).max(axis=(1, 2), keepdims=True).clip(min=1e-30) for each in spectra]
     _tiles(first, "(a) Amplitude", amplitudes, "viridis", {0: "0", 1: "1"})
     # A real bin's phase would otherwise flip between −π and π with rounding.
     phases = [np.angle(each * np.exp(-1e-9j)) for each in spectra]
     _tiles(second, "(b) Phase", phases, "twilight", {-np.pi: "−π", 0: "0", np.pi: "π"})
-    return lay_out(figure, aspect=len(spectra) / max(map(len, spectra)))
+    return figure
 
 
 def _tiles(
     axes: Axes, title: str, layers: list[NDArray[np.float64]], colours: str, ticks: dict[float, str]
 ) -> None:
     """One image with gaps, since a hundred axes take seconds to lay out."""
+    # A pyramid's later layers have smaller grids, which are enlarged to fill their cells.
+    side = max(layer.shape[1] for layer in layers)
+    layers = [each.repeat(side // each.shape[1], 1).repeat(side // each.shape[1], 2) for each in layers]
     height, width = (max(layer.shape[axis] for layer in layers) + 1 for axis in (1, 2))
     channels = max(map(len, layers))
     mosaic = np.full((len(layers) * height - 1, channels * width - 1), np.nan)
@@ -83,4 +89,4 @@ def _variation(gates: Gates) -> Figure:
     axes.plot(numbers, [layer.variation for layer in gates.layers], color=BLACK, marker="o")
     axes.set_ylim(0, 1.03)
     axes.set_xticks(numbers[:: 1 + len(numbers) // 16])
-    return lay_out(figure)
+    return figure

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dccbench.records.scaling import RIVAL, Mixer, Mode, Point, Scaling, Scope
+from dccbench.records.scaling import PAPER_MIXERS, RIVAL, Mixer, Mode, Point, Scaling, Scope
 from dccbench.report.scaling.growth import MIN_POINTS, Crossover, Growth, fit_growth, last_crossover
+from dccbench.spec.model import load_model
+from dccbench.spec.presets import bundled
 
 Quantity = Literal["time", "memory", "macs"]
 
@@ -36,6 +38,23 @@ class Race:
         if len({self.speedups[place] > 1 for place in clear}) < 2:
             return None
         return last_crossover(self.tokens[: clear[-1] + 1], self.speedups)
+
+
+def is_custom(record: Scaling, mixer: Mixer) -> bool:
+    """Whether it is the user's own. Their model file may share a bundled model's name."""
+    if mixer in PAPER_MIXERS:
+        return False
+    identity = record.subject(mixer).model.identity()
+    image_size = record.settings.sides[0] * record.settings.network.patch_size
+    return mixer not in bundled("model") or identity != load_model(mixer, image_size).identity()
+
+
+def mixer_groups(record: Scaling, most_others: int) -> list[list[Mixer]]:
+    """Return the paper's mixers, and then the others a few at a time. Each group has fused attention."""
+    papers = [mixer for mixer in record.mixers() if mixer in PAPER_MIXERS]
+    others = [mixer for mixer in record.mixers() if mixer not in PAPER_MIXERS]
+    groups = [[*others[at : at + most_others], RIVAL] for at in range(0, len(others), most_others)]
+    return [papers, *groups] if papers[1:] or not groups else groups
 
 
 def value_of(point: Point, quantity: Quantity) -> float | None:

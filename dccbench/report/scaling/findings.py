@@ -5,10 +5,11 @@ from itertools import product
 from pathlib import Path
 
 from dccbench.records.atomic import write_atomically
-from dccbench.records.scaling import MODES, PAPER_MIXERS, SCOPES, Scaling
-from dccbench.report.scaling.curves import curve, fit_curve, race
+from dccbench.records.scaling import MODES, PAPER_MIXERS, RIVAL, SCOPES, Mixer, Mode, Scaling, Scope
+from dccbench.report.files import may_replace, write_files
+from dccbench.report.scaling.curves import curve, fit_curve, is_custom, race
 from dccbench.report.scaling.growth import MIN_POINTS
-from dccbench.report.scaling.tables import crossovers_table, fits_table, points_table
+from dccbench.report.scaling.tables import scaling_tables
 from dccbench.report.scaling.words import (
     MODE_NAMES,
     SCOPE_NAMES,
@@ -20,14 +21,30 @@ from dccbench.report.scaling.words import (
     reason_text,
     sizes_text,
 )
-from dccbench.report.tables.table import Table, to_csv
+from dccbench.report.tables.writers import TABLES, table_files, to_csv
 
 CSV_NAME = "scaling.csv"
+QUESTION = "Is the cost O(N log N)?"
 
 
-def scaling_tables(record: Scaling) -> list[Table]:
-    """The mixer alone, the whole model, the fits, and the crossovers."""
-    return [*(points_table(record, scope) for scope in SCOPES), fits_table(record), crossovers_table(record)]
+def growth_answer(record: Scaling) -> str:
+    """Return the answer for DCC by FFT, as the paper computes it. The audit judges the same fit."""
+    own, rival = (fit_curve(record, mixer, "mixer", "forward", "time") for mixer in ("dcc_fft", RIVAL))
+    if not own:
+        return "Not measured: DCC was timed at too few sizes."
+    verdict = {True: "Yes, as far as timings can tell.", False: "No.", None: "These timings cannot tell."}
+    beside = f", and {rival.growth.exponent:.2f} for attention" if rival else ""
+    device = "CPU" if record.hardware.device == "cpu" else "GPU"
+    return (
+        f"{verdict[own.growth.is_subquadratic]} On a {device}, time grows with the tokens to the power "
+        f"{own.growth.exponent:.2f} for DCCNet's mixer (by FFT){beside}."
+    )
+
+
+def speed_answers(record: Scaling) -> list[str]:
+    """Return a sentence for each of the user's mixers, and for DCC. The others are left to the detail."""
+    own = [mixer for mixer in record.mixers() if is_custom(record, mixer)]
+    return [said for mixer in (*own, "dcc") for said in _race(record, mixer, "mixer", "forward")]
 
 
 def scaling_findings(record: Scaling) -> list[str]:
@@ -44,12 +61,17 @@ def scaling_findings(record: Scaling) -> list[str]:
 def write_scaling(record: Scaling, out: Path) -> None:
     """Write `out`/scaling.csv, the tables and the plots. The same record gives the same bytes."""
     # Importing matplotlib takes a second, which the tables alone should not pay.
-    from dccbench.report.figures.scaling import write_scaling_plots
+    from dccbench.report.figures.scaling import scaling_plots
+    from dccbench.report.figures.style import house_style, plot_files
 
-    for table in scaling_tables(record):
-        table.write(out / "tables")
-    write_atomically(out / CSV_NAME, to_csv(points_table(record, "mixer")), durable=False)
-    write_scaling_plots(record, out / "figures")
+    tables = scaling_tables(record)
+    write_files(out / TABLES, table_files(tables), after_work=True)
+    if may_replace(out / CSV_NAME, "mixer,tokens,batch,latency_ms,", after_work=True):
+        write_atomically(out / CSV_NAME, to_csv(tables[0]), durable=False)
+    # A sweep that began again may have too few points for a plot, and must not keep the last one's.
+    earlier = dict.fromkeys(path.name for path in out.glob("figures/scaling_*"))
+    with house_style():
+        write_files(out / "figures", earlier | plot_files(scaling_plots(record)), after_work=True)
 
 
 def _growth(record: Scaling) -> Iterator[str]:
@@ -59,11 +81,11 @@ def _growth(record: Scaling) -> Iterator[str]:
             yield f"{subject}: fewer than {MIN_POINTS} sizes were timed, so there is no fit."
             continue
         growth = fit.growth
+        law = f", which fits {growth.best_law}" if growth.best_law else ""
         mixed = f" The fit spans the back ends {' and '.join(fit.backends)}." if len(fit.backends) > 1 else ""
         yield (
             f"{subject}: from {sizes_text(fit.tokens)} tokens, forward time grows with exponent "
-            f"{growth.exponent:.2f} (95% interval {growth.low:.2f} to {growth.high:.2f}), "
-            f"and {growth.best_law} is the nearest of the three laws.{mixed}"
+            f"{growth.exponent:.2f} (95% interval {growth.low:.2f} to {growth.high:.2f}){law}.{mixed}"
         )
 
 
@@ -71,13 +93,16 @@ def _races(record: Scaling) -> Iterator[str]:
     others = [mixer for mixer in record.mixers() if mixer not in PAPER_MIXERS]
     # The crossovers' table has the rest.
     for mixer, scope, mode in [*product(others, SCOPES[:1], MODES[:1]), *product(["dcc"], SCOPES, MODES)]:
-        if result := race(record, mixer, scope, mode):
-            yield (
-                f"Against fused attention ({SCOPE_NAMES[scope]}, {MODE_NAMES[mode]}), "
-                f"{record.label(mixer)} is {race_text(result)}. "
-                f"At {result.tokens[-1]:,} tokens, the largest size that both "
-                f"reached, it runs at {figure_text(result.speedups[-1])} times the speed."
-            )
+        yield from _race(record, mixer, scope, mode)
+
+
+def _race(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode) -> Iterator[str]:
+    if result := race(record, mixer, scope, mode):
+        yield (
+            f"Against fused attention ({SCOPE_NAMES[scope]}, {MODE_NAMES[mode]}), {record.label(mixer)} is "
+            f"{race_text(result)}. At {result.tokens[-1]:,} tokens, the largest size that both reached, "
+            f"it runs at {figure_text(result.speedups[-1])} times the speed."
+        )
 
 
 def _memory(record: Scaling) -> Iterator[str]:

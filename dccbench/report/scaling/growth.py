@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dccbench.report.stats.intervals import t_margin
+from dccbench.report.inference import t_margin
 
 MIN_POINTS = 3
 # Halfway from N to N². Timings cannot tell N from N log N, whose exponent at these sizes is about 1.1.
 DIVIDING_EXPONENT = 1.5
+# Exponents are shown to two decimals.
+_ROUNDING = 0.005
 LAWS: dict[str, Callable[[float], float]] = {
     "N": lambda tokens: tokens,
     "N log N": lambda tokens: tokens * math.log(tokens),
@@ -27,6 +29,8 @@ class Growth:
     high: float
     # The root mean square of ln(cost / fit). When small, it is the typical relative error.
     misfits: dict[str, float]
+    # Those whose own exponent, over these sizes, lies in the interval.
+    possible_laws: tuple[str, ...]
 
     @property
     def is_subquadratic(self) -> bool | None:
@@ -35,7 +39,8 @@ class Growth:
 
     @property
     def best_law(self) -> str:
-        return min(self.misfits, key=self.misfits.__getitem__)
+        """The laws that the interval supports, or nothing if it cannot tell N² from the others."""
+        return " or ".join(self.possible_laws) if self.is_subquadratic is not None else ""
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,12 @@ def fit_growth(tokens: Sequence[int], costs: Sequence[float]) -> Growth | None:
     x, y = np.log(tokens) - np.log(tokens).mean(), log_costs - log_costs.mean()
     slope, freedom = float(x @ y / (x @ x)), len(tokens) - 2
     standard_error = math.sqrt(((y - slope * x) ** 2).sum() / freedom / (x @ x))
-    margin = t_margin(standard_error, freedom)
-    misfits = {
-        name: float(np.std(log_costs - np.log([law(n) for n in tokens]))) for name, law in LAWS.items()
-    }
-    return Growth(slope, slope - margin, slope + margin, misfits)
+    margin = float(t_margin(standard_error, freedom))
+    shapes = {name: np.log([law(n) for n in tokens]) for name, law in LAWS.items()}
+    misfits = {name: float(np.std(log_costs - shape)) for name, shape in shapes.items()}
+    gaps = {name: abs(x @ shape / (x @ x) - slope) for name, shape in shapes.items()}
+    possible = tuple(name for name, gap in gaps.items() if gap <= margin + _ROUNDING)
+    return Growth(slope, slope - margin, slope + margin, misfits, possible)
 
 
 def last_crossover(tokens: Sequence[int], ratios: Sequence[float]) -> Crossover | None:

@@ -2,6 +2,7 @@
 
 from dccbench.records.scaling import Basis, Limit, Mode, Overrun, Scaling, Scope
 from dccbench.report.scaling.curves import Fit, Race
+from dccbench.report.words import anonymous, counted
 
 SCOPE_NAMES: dict[Scope, str] = {"mixer": "mixer alone", "model": "whole model"}
 MODE_NAMES: dict[Mode, str] = {"forward": "forward", "forward_backward": "forward and backward"}
@@ -28,11 +29,11 @@ def overrun_text(overrun: Overrun) -> str:
 
 
 def reason_text(overrun: Overrun) -> str:
-    return f": {overrun.reason.removesuffix('.')}" if overrun.reason else ""
+    return f": {anonymous(overrun.reason).removesuffix('.')}" if overrun.reason else ""
 
 
 def point_text(record: Scaling) -> str:
-    """Of its newest point."""
+    """Return the log's line for its newest point."""
     point = record.points[-1]
     where = f"{record.label(point.mixer)}, {SCOPE_NAMES[point.scope]}, {MODE_NAMES[point.mode]}"
     if point.overrun:
@@ -63,7 +64,7 @@ def race_text(race: Race) -> str:
 
 def conditions_text(record: Scaling) -> str:
     hardware, settings = record.hardware, record.settings
-    threads = f"{hardware.threads} thread{'s' if hardware.threads > 1 else ''}"
+    threads = counted(hardware.threads, "thread")
     parts = [
         f"{hardware.name} (CPU, {threads})" if hardware.device == "cpu" else hardware.name,
         *(f"torch {version}" for name, version in record.libraries.items() if name == "torch"),

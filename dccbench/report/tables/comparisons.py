@@ -1,146 +1,90 @@
-"""Every study's differences between models."""
+"""Every study's differences between models, on the held-out split and on further test sets."""
 
 import statistics
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-from dccbench.report.stats.comparisons import Comparison, compare
-from dccbench.report.stats.further import FurtherSet
-from dccbench.report.stats.marks import marked
-from dccbench.report.stats.studies import Study
-from dccbench.report.stats.values import values_text
-from dccbench.report.tables.measured import row_notes
-from dccbench.report.tables.table import (
-    COUNT,
-    COUNT_OR_NONE,
-    NUMBER,
-    TEXT,
-    Column,
-    Row,
-    Table,
-    decimals_for,
-    if_any,
-    number,
-    spare,
-    text,
-)
+from dccbench.report.data import ReportData, on_further_sets, on_held_out
+from dccbench.report.marks import mark_notes
+from dccbench.report.rows import Row
+from dccbench.report.tables.columns import DIFFERENCE_INTERVAL, columns, row_notes
+from dccbench.report.tables.table import Column, Table
+from dccbench.report.words import values_text
 
-KEYS = {
-    **dict.fromkeys(("suite", "question", "comparison"), TEXT),
-    **dict.fromkeys(("difference", "low", "high"), NUMBER),
-    **{"seeds": COUNT, "verdict": TEXT, "test_set_margin": NUMBER},
-    **dict.fromkeys(("absent", "models", "precision", "budget", "model", "against", "unlike"), TEXT),
-    **{"adjusted_verdict": TEXT, "p": NUMBER, "adjusted_p": NUMBER, "margin": NUMBER},
-    **{"seeds_needed": COUNT_OR_NONE, "params": COUNT_OR_NONE, "against_params": COUNT_OR_NONE},
-    **{"gmacs": NUMBER, "against_gmacs": NUMBER},
-    **dict.fromkeys(("study", "values", "against_values", "caveats"), TEXT),
-}
 NOTE = (
     "Differences are in points of top-1, paired by seed, each with its own 95% t interval over seeds. The "
-    "verdict is on what is named first, and is adjusted for the study's number of comparisons (Holm), so it "
-    "can be open where the interval leaves out zero. Seeds needed would settle it if the difference and its "
-    "spread stayed as they are. Test set is the 95% margin from the choice of held-out images."
+    "verdict is on what is named first, and is adjusted for the study's number of comparisons (Holm), those "
+    "not yet measured among them, so it can be open where the interval leaves out zero. Seeds needed have "
+    "an 80% chance to settle it, if the difference and its spread are the true ones. Test set is the 95% "
+    "margin from the choice of held-out images."
 )
-FURTHER_KEYS = {"test_set": TEXT, **KEYS, "fingerprint": TEXT}
-MARGIN_COLUMN = Column("Test set", lambda row: "" if (m := row["test_set_margin"]) is None else f"± {m:.2f}")
+_STORED = (
+    "suite question comparison difference low high seeds test_set_margin absent models precision budget "
+    "model against unlike adjusted_verdict p adjusted_p margin seeds_needed params against_params gmacs "
+    "against_gmacs study values against_values caveats"
+)
 
 
-def comparisons_table(studies: Sequence[Study]) -> Table:
-    rows = [_row(study, comparison) for study in studies for comparison in compare(study)]
-    title = "Differences between models on equal terms"
-    return Table("comparisons", title, KEYS, rows, _columns(rows), _notes(rows))
+def comparisons(data: ReportData) -> Table:
+    rows = [_row(data, row) for row in on_held_out(data.compared)]
+    title, notes = (
+        "Differences between models on equal terms",
+        [NOTE, *data.study_notes(rows), *row_notes(rows)],
+    )
+    return Table("comparisons", title, rows, columns(_STORED), _shown(rows), notes)
 
 
-def further_comparisons_table(further_sets: Sequence[FurtherSet]) -> Table:
-    rows = [
-        _row(further.study, comparison) | {"test_set": further.name, "fingerprint": further.fingerprint}
-        for further in further_sets
-        for comparison in compare(further.study, further)
-    ]
-    title, columns = "Differences on further test sets", [text("Scored on", "test_set"), *_columns(rows)]
-    return Table("test_set_comparisons", title, FURTHER_KEYS, rows, columns, _notes(rows))
+def test_set_comparisons(data: ReportData) -> Table:
+    rows = [_row(data, row) for row in on_further_sets(data.compared)]
+    stored = columns("test_set", _STORED, "fingerprint eval_size?")
+    shown, notes = (
+        columns("test_set eval_size?", *_shown(rows)),
+        [NOTE, *data.study_notes(rows), *row_notes(rows)],
+    )
+    return Table("test_set_comparisons", "Differences on further test sets", rows, stored, shown, notes)
 
 
-def _columns(rows: Sequence[Row]) -> list[Column]:
-    params, gmacs = _both_sides(rows, "params", 1e-6), _both_sides(rows, "gmacs", 1)
-    return [
-        *([text("Study", "key")] if len({row["key"] for row in rows}) > 1 else []),
-        text("Comparison", "comparison"),
-        Column("Difference", lambda row: marked(row["mean_text"], row["marks"])),
-        Column("95% interval", lambda row: row["interval_text"]),
-        Column("Seeds", lambda row: str(row["seeds"])),
-        MARGIN_COLUMN,
-        text("Verdict", "verdict_text"),
-        *if_any(rows, "seeds_needed", number("Seeds needed", "seeds_needed", ",")),
-        spare(Column("Params (M)", params)),
-        spare(Column("GMACs", lambda row: marked(gmacs(row), row["count_marks"]))),
-        *if_any(rows, "absent", spare(text("Left out", "absent"))),
-    ]
+def _shown(rows: Sequence[Row]) -> list[Column]:
+    params, gmacs = columns("params gmacs")
+    return columns(
+        "tag" * (len({row["tag"] for row in rows}) > 1),
+        "comparison difference",
+        DIFFERENCE_INTERVAL,
+        "seeds test_set_margin adjusted_verdict seeds_needed?",
+        replace(params, least_decimals=3, is_spare=True),
+        replace(gmacs, is_spare=True),
+        "absent?",
+    )
 
 
-def _both_sides(rows: Sequence[Row], key: str, scale: float) -> Callable[[Row], str]:
-    def sides(row: Row) -> list[float]:
-        both = (row[key], row[f"against_{key}"])
-        return [] if None in both else [side * scale for side in both]
-
-    decimals = decimals_for((side for row in rows for side in sides(row)), 3)
-    return lambda row: " / ".join(f"{side:.{decimals}f}" for side in sides(row))
-
-
-def _notes(rows: Sequence[Row]) -> list[str]:
-    return [NOTE, *dict.fromkeys(row["study_note"] for row in rows), *row_notes(rows)]
+def _side_counts(row: Row, sign: int, prefix: str) -> Row:
+    """Return one side's parameters and GMACs. A side of several models has their weighted mean."""
+    arms, weights = zip(
+        *((arm, abs(weight)) for arm, weight in row["terms"] if weight * sign > 0), strict=True
+    )
+    if any(arm["params"] is None for arm in arms):
+        return {}
+    params, gmacs = (statistics.fmean([arm[key] for arm in arms], weights) for key in ("params", "gmacs"))
+    return {f"{prefix}params": round(params), f"{prefix}gmacs": gmacs}
 
 
-def _side_counts(comparison: Comparison, sign: int) -> tuple[int, float] | tuple[None, None]:
-    """Return parameters and GMACs. A side of several models has their weighted mean."""
-    side = [(group.cost, abs(weight)) for group, weight in comparison.question.terms if weight * sign > 0]
-    if len(costs := [cost for cost, _ in side if cost]) < len(side):
-        return None, None
-    weights = [weight for _, weight in side]
-    params = statistics.fmean([cost.params for cost in costs], weights)
-    return round(params), statistics.fmean([cost.macs for cost in costs], weights) / 1e9
+def _row(data: ReportData, row: Row) -> Row:
+    study = data.studies[row["key"]]
+    first, *_, last = arms = [arm for arm, _ in sorted(row["terms"], key=lambda term: -term[1])]
+    is_pair = [abs(weight) for _, weight in row["terms"]] == [1, 1]
 
+    def values(arm: Row) -> str:
+        return values_text(arm["trained_point"] | (arm["chosen_values"] if is_pair else {}))
 
-def _row(study: Study, comparison: Comparison) -> dict[str, Any]:
-    question, difference, judgement = comparison.question, comparison.difference, comparison.judgement
-    low, high = difference.interval or (None, None)
-    groups = [group for group, _ in sorted(question.terms, key=lambda term: -term[1])]
-    is_pair = [abs(weight) for _, weight in question.terms] == [1, 1]
-    budgets = {group.budget_id for group in groups}
-    (params, gmacs), (against_params, against_gmacs) = (_side_counts(comparison, sign) for sign in (1, -1))
-    row = {
-        "suite": study.suites,
-        "question": question.text,
-        "comparison": question.name,
-        "difference": difference.mean,
-        "low": low,
-        "high": high,
-        "seeds": len(difference.by_seed),
-        "verdict": difference.verdict,
-        "test_set_margin": comparison.test_set_margin,
-        "absent": "; ".join(comparison.absent),
-        "models": ", ".join(f"{group.name} × {weight:g}" for group, weight in question.terms),
-        "precision": study.precision,
-        "budget": budgets.pop() if len(budgets) == 1 else None,
-        "model": groups[0].name if is_pair else None,
-        "against": groups[1].name if is_pair else None,
-        "unlike": comparison.unlike,
-        "adjusted_verdict": judgement.verdict,
-        "p": judgement.p,
-        "adjusted_p": judgement.adjusted_p,
-        "margin": question.margin,
-        "seeds_needed": judgement.seeds_needed,
-        **{"params": params, "against_params": against_params},
-        **{"gmacs": gmacs, "against_gmacs": against_gmacs},
-        "study": study.name,
-        "values": values_text(groups[0].values | (groups[0].chosen if is_pair else {})),
-        "against_values": values_text(groups[-1].values | (groups[-1].chosen if is_pair else {})),
-        "key": study.tag,
-        "study_note": study.note,
-        "mean_text": comparison.mean_text,
-        "interval_text": comparison.interval_text,
-        "verdict_text": comparison.verdict_text,
-        "marks": comparison.marks,
-        "count_marks": [mark for group in groups for mark in group.count_marks],
+    return row | {
+        **{"suite": study.suites, "study": study.name, "tag": study.tag, "precision": study.precision},
+        "models": ", ".join(f"{arm['model']} × {weight:g}" for arm, weight in row["terms"]),
+        "budget": first["budget"] if len({arm["budget"] for arm in arms}) == 1 else None,
+        "model": first["model"] if is_pair else None,
+        "against": last["model"] if is_pair else None,
+        **_side_counts(row, 1, ""),
+        **_side_counts(row, -1, "against_"),
+        "values": values(first),
+        "against_values": values(last),
+        "caveats": " ".join(mark_notes([*row["marks"], *row["count_marks"]])),
     }
-    return row | {"caveats": " ".join(row_notes([row]))}

@@ -1,108 +1,140 @@
-"""A table as LaTeX floats that go into a two-column paper as they are."""
+"""A table as LaTeX floats that go into a two-column paper as they are. Widths are counted in characters."""
 
+import bisect
 import re
-import unicodedata
+import textwrap
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from dccbench.report.stats.marks import Symbol
-from dccbench.report.tables.typeset import Layout, lay_out, pieces, width_of, wrap
+from dccbench.report.marks import Symbol
+from dccbench.report.tables.latex_text import escape
+from dccbench.report.tables.table import Column, Table
 
-if TYPE_CHECKING:
-    from dccbench.report.tables.table import Column, Table
-
-_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-_ESCAPES = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*"},  # a line break would take these as options
-    **{
-        letter: f"$\\{name.lower() if letter.islower() else name.title()}$"
-        for letter in _GREEK
-        for name in [unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")]
-    },
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "−": "$-$",
-    "†": r"\dag{}",
-    "‡": r"\ddag{}",
-    "§": r"\S{}",
-    "¶": r"\P{}",
-    "°": r"$^\circ$",
-    "²": "$^2$",
-}
+# LaTeX's own two-column article, at 8 pt. Conferences' pages are larger.
+COLUMN, PAGE, MOST_LINES = 51, 106, 46
+_GAP, _EMS_A_CHARACTER = 2, 0.51
+# Spare columns are left out before text is wrapped tighter than this.
+_READABLE = 26
+_LONGEST_WORD = 12
 _MARKED = re.compile(rf"(.*?) ?([{re.escape(''.join(Symbol))}]*)")
 # As many as the gap between two columns holds.
 _MOST_HANGING_MARKS = 2
 
 
-def to_latex(table: "Table") -> str:
+def to_latex(table: Table) -> str:
     """A table that is longer than a page becomes several, labelled tab:NAME, tab:NAME-2 and so on."""
-    layout = lay_out(table)
-    floats = (
-        line for part, rows in enumerate(layout.parts, start=1) for line in _float(table, layout, rows, part)
+    cells = {column: column.cells(table.rows) for column in table.columns}
+    if _total(_widths(cells, _READABLE)) > PAGE:
+        cells = {column: own for column, own in cells.items() if not column.is_spare}
+    room = COLUMN if _total(_widths(cells, PAGE)) <= COLUMN else PAGE
+    widths = _widths(
+        cells, bisect.bisect(range(1, PAGE), room, key=lambda most: _total(_widths(cells, most)))
     )
-    return "\n".join([r"% Needs \usepackage{booktabs}.", *floats]) + "\n"
+    heights = [
+        max(
+            len(textwrap.wrap(own[row], widths[column])) if _has_words(own[row], column) else 1
+            for column, own in cells.items()
+        )
+        for row in range(len(table.rows))
+    ]
+    notes = [*table.notes, *table.bold_note]
+    parts = _parts(heights, len(" ".join(notes)) // room + 1)
+    environment, lines = (
+        "table*" if room == PAGE else "table",
+        [r"% Written by dccbench. Needs \usepackage{booktabs}."],
+    )
+    for number, rows in enumerate(parts, start=1):
+        lines += [
+            # With p, a float that is too tall for the top of a page still gets placed.
+            rf"\begin{{{environment}}}[tp]",
+            rf"\caption{{{escape(table.title)}{' (continued)' * (number > 1)}.}}",
+            rf"\label{{tab:{table.name}{f'-{number}' * (number > 1)}}}",
+            r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            *_tabular(table, cells, widths, rows),
+            *(
+                [r"\par\smallskip\raggedright", *map(_breakable, notes)]
+                if notes and number == len(parts)
+                else ()
+            ),
+            rf"\end{{{environment}}}",
+        ]
+    return "\n".join(lines) + "\n"
 
 
-def _escape(text: str) -> str:
-    return "".join(_ESCAPES.get(each, each) if each.isprintable() else " " for each in text)
+def _has_words(cell: str, column: Column) -> bool:
+    """Whether it may be wrapped, as a figure may not."""
+    return not column.numeric or bool(re.search(r"[^\W\d]{3}", cell))
 
 
-def _float(table: "Table", layout: Layout, rows: Sequence[int], part: int) -> Iterator[str]:
-    environment = "table*" if layout.is_wide else "table"
-    columns = list(zip(layout.columns, layout.widths, strict=True))
-    # With p, a float that is too tall for the top of a page still gets placed.
-    yield rf"\begin{{{environment}}}[tp]"
-    yield rf"\caption{{{_escape(table.title)}{' (continued)' if part > 1 else ''}.}}"
-    yield rf"\label{{tab:{table.name}{f'-{part}' if part > 1 else ''}}}"
-    yield r"\smallskip\centering\footnotesize\setlength{\tabcolsep}{4pt}"
-    yield rf"\begin{{tabular}}{{@{{}}{''.join(_side(column) for column in layout.columns)}@{{}}}}"
+def _widths(cells: dict[Column, list[str]], most: int) -> dict[Column, int]:
+    """Return each column's, with its text wrapped at `most`."""
+    widths = {}
+    for column, own in cells.items():
+        words = [min(len(word), _LONGEST_WORD) + 1 for word in " ".join([column.heading, *own]).split()]
+        lengths = [min(len(cell) + 2, most) if _has_words(cell, column) else len(cell) for cell in own]
+        widths[column] = max([*words, *lengths], default=1)
+    return widths
+
+
+def _total(widths: dict[Column, int]) -> int:
+    return sum(widths.values()) + _GAP * (len(widths) - 1)
+
+
+def _parts(heights: Sequence[int], note_lines: int) -> list[list[int]]:
+    """Return the rows of each float: as few as hold them, and about as long. The last holds the notes."""
+    lines = sum(heights) + note_lines
+    target, parts, used = lines / (1 + (lines - 1) // MOST_LINES), [list[int]()], 0
+    for row, height in enumerate(heights):
+        if parts[-1] and used >= target * len(parts):
+            parts.append([])
+        parts[-1].append(row)
+        used += height
+    return parts
+
+
+def _tabular(
+    table: Table, cells: dict[Column, list[str]], widths: dict[Column, int], rows: Sequence[int]
+) -> Iterator[str]:
+    sides = {column: "r" if column.numeric else "l" for column in cells}
+    yield rf"\begin{{tabular}}{{@{{}}{''.join(sides.values())}@{{}}}}"
     yield r"\toprule"
-    yield " & ".join(_heading(column, width) for column, width in columns) + r" \\"
+    yield " & ".join(_heading(column, sides[column], widths[column]) for column in cells) + r" \\"
     yield r"\midrule"
     for row in rows:
-        cells = (
-            _cell(cells[row], column, width, bold=column.is_score and row in table.best)
-            + _padding(cells[row], cells) * column.quoted
-            for (column, width), cells in zip(columns, layout.cells, strict=True)
+        is_best = bool(table.rows[row].get("is_best"))
+        line = (
+            _cell(own[row], column, widths[column], bold=column.is_score and is_best)
+            + (_padding(own[row], own) if column.is_quoted else "")
+            for column, own in cells.items()
         )
-        yield " & ".join(cells) + r" \\"
+        yield " & ".join(line) + r" \\"
     yield r"\bottomrule"
     yield r"\end{tabular}"
-    if table.notes and part == len(layout.parts):
-        yield r"\par\smallskip\raggedright"
-        yield from (" ".join(map(_breakable, note.split(" "))) for note in table.notes)
-    yield rf"\end{{{environment}}}"
 
 
-def _side(column: "Column") -> str:
-    return "r" if column.numeric else "l"
+def _heading(column: Column, side: str, width: int) -> str:
+    lines = [escape(line) for line in textwrap.wrap(column.heading, max(1, width - 1))]
+    return rf"\shortstack[{side}]{{" + r"\\".join(lines) + "}" if lines[1:] else "".join(lines)
 
 
-def _heading(column: "Column", width: float) -> str:
-    first, *more = map(_escape, wrap(column.heading, width))
-    return rf"\shortstack[{_side(column)}]{{" + r"\\".join([first, *more]) + "}" if more else first
+def _breakable(text: str) -> str:
+    """Let LaTeX cut a word that no narrow column could hold."""
+    words = (
+        textwrap.wrap(word, _LONGEST_WORD // 2) if len(word) > _LONGEST_WORD + 3 else [word]
+        for word in text.split(" ")
+    )
+    return " ".join(r"\allowbreak{}".join(map(escape, pieces)) for pieces in words)
 
 
-def _breakable(word: str) -> str:
-    return r"\allowbreak{}".join(map(_escape, pieces(word)))
-
-
-def _cell(text: str, column: "Column", width: float, *, bold: bool) -> str:
-    if width_of(text) > width:
+def _cell(text: str, column: Column, width: int, *, bold: bool) -> str:
+    if _has_words(text, column) and len(text) + 2 > width:
         ragged = r"\raggedleft" if column.numeric else r"\raggedright"
-        return rf"\parbox[t]{{{width:.1f}em}}{{{ragged} {' '.join(map(_breakable, text.split(' ')))}\strut}}"
+        return rf"\parbox[t]{{{width * _EMS_A_CHARACTER:.1f}em}}{{{ragged} {_breakable(text)}\strut}}"
     found = _MARKED.fullmatch(text) if column.numeric else None
     figure, marks = found.groups() if found else (text, "")
-    shown = rf"\textbf{{{_escape(figure)}}}" if bold else _escape(figure)
+    shown = rf"\textbf{{{escape(figure)}}}" if bold else escape(figure)
     if not marks:
         return shown
-    raised = rf"\textsuperscript{{{_escape(marks).replace('$^', '$')}}}"
+    raised = rf"\textsuperscript{{{escape(marks).replace('$^', '$')}}}"
     # Marks hang in the gap, so that the digits stay in line.
     return shown + (rf"\rlap{{{raised}}}" if len(marks) <= _MOST_HANGING_MARKS else raised)
 
@@ -110,6 +142,4 @@ def _cell(text: str, column: "Column", width: float, *, bold: bool) -> str:
 def _padding(text: str, column: Sequence[str]) -> str:
     """A quoted figure keeps the digits that were printed, and lines up on its decimal point."""
     own, *others = (len(cell.partition(".")[2]) for cell in (text, *column))
-    lacking = max(others) - own
-    is_figure = re.fullmatch(r"\d+\.\d+", text) and all(re.fullmatch(r"[\d.]*", cell) for cell in column)
-    return rf"\phantom{{{'0' * lacking}}}" if is_figure and lacking else ""
+    return rf"\phantom{{{'0' * (max(others) - own)}}}" if 0 < own < max(others) else ""

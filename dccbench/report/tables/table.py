@@ -1,121 +1,99 @@
-"""A table, and its files. Text from users stays text in each."""
+"""A table and its columns."""
 
-import csv
-import io
 import math
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from dccbench.records.atomic import write_atomically
-from dccbench.report.tables.latex import to_latex
-
-Row = Mapping[str, Any]
+from dccbench.report.rows import Row
+from dccbench.report.words import printable
 
 # A column's dtype in a pandas frame.
-TEXT, NUMBER, COUNT, COUNT_OR_NONE = "string", "float64", "int64", "Int64"
-FLAG = "bool"
+TEXT, NUMBER, COUNT, COUNT_OR_NONE, FLAG = "string", "float64", "int64", "Int64", "bool"
 
-
-class Exact(float):
-    """A setting, such as a learning rate. A CSV rounds only what was measured."""
+Format = Callable[[Any], str]
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column as people read it. The CSV has the rows' own keys and unformatted numbers."""
+    """One key of the rows: how a CSV or a frame holds it, and how people read it."""
 
-    heading: str
-    show: Callable[[Row], str]
-    numeric: bool = True
+    key: str
+    dtype: str = TEXT
+    heading: str = ""
+    form: str = ".2f"
+    scale: float = 1
+    # In place of `form`: this many decimals, or as many as leave the smallest value two digits.
+    least_decimals: int | None = None
+    # For a cell that says more than its value. It is given the row and the column's number format.
+    show: Callable[[Row, Format], str] | None = None
+    # A setting, such as a learning rate. A CSV rounds only what was measured.
+    is_exact: bool = False
+    is_quoted: bool = False
     # Where the best is set in bold.
     is_score: bool = False
-    # The rest are for LaTeX: whether it gives way on a full page, and `show` with one number of decimals.
+    # Whether it gives way on a full LaTeX page.
     is_spare: bool = False
-    show_evenly: Callable[[Row], str] | None = None
+    # Whether it is left out where no row has a value. A frame keeps it.
+    is_optional: bool = False
 
     @property
-    def quoted(self) -> bool:
-        return self.heading.startswith("Paper")
+    def numeric(self) -> bool:
+        return self.dtype != TEXT
+
+    def value(self, row: Row) -> Any:
+        value = row.get(self.key)
+        kind = {NUMBER: float, COUNT: int, COUNT_OR_NONE: int, FLAG: bool}.get(self.dtype)
+        return kind(value) if kind and value is not None else value
+
+    def cells(self, rows: Sequence[Row]) -> list[str]:
+        form, values = self.form, [self.value(row) for row in rows]
+        if self.least_decimals is not None:
+            needed = (1 - math.floor(math.log10(value * self.scale)) for value in values if value)
+            form = f",.{max([self.least_decimals, *needed])}f"
+
+        def number(value: Any) -> str:
+            return format(value * self.scale, form).replace("-", "−") if self.numeric else str(value)
+
+        def cell(row: Row, value: Any) -> str:
+            return self.show(row, number) if self.show else number(value)
+
+        return [
+            "" if value is None else printable(cell(row, value))
+            for row, value in zip(rows, values, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
 class Table:
     name: str
     title: str
-    # The CSV's columns. A table that is also a frame maps each to its dtype.
-    keys: Collection[str]
     rows: Sequence[Row]
-    columns: Sequence[Column]
+    # Those of the CSV and the frame, and those that people read.
+    stored: Sequence[Column]
+    shown: Sequence[Column]
     notes: Sequence[str] = ()
-    # The rows whose score is separably the best.
-    best: Collection[int] = ()
+
+    @property
+    def columns(self) -> list[Column]:
+        return self.filled(self.shown)
+
+    @property
+    def bold_note(self) -> list[str]:
+        """The note for the forms that set a row with `is_best` in bold."""
+        contested = {row.get("is_best") for row in self.rows} - {None}
+        if True in contested:
+            return [
+                "Bold marks a mean that is separably above every other of its study (paired by seed, Holm)."
+            ]
+        return ["No mean is bold, since none is separably above every other of its study."] * bool(contested)
+
+    def filled(self, columns: Sequence[Column]) -> list[Column]:
+        def is_filled(column: Column) -> bool:
+            values = (column.value(row) for row in self.rows)
+            return any(value is not None and value is not False and value != "" for value in values)
+
+        return [column for column in columns if not column.is_optional or is_filled(column)]
 
     def cells(self) -> list[list[str]]:
-        return [[printable(column.show(row)) for column in self.columns] for row in self.rows]
-
-    def even_cells(self, column: Column) -> list[str]:
-        return [printable((column.show_evenly or column.show)(row)) for row in self.rows]
-
-    def write(self, folder: Path, labelled: "Table | None" = None) -> None:
-        """`labelled` is this table as a paper would print it, where that differs."""
-        folder.mkdir(parents=True, exist_ok=True)
-        forms = {".csv": to_csv(self), ".md": to_markdown(self), ".tex": to_latex(labelled or self)}
-        for suffix, form in forms.items():
-            write_atomically(folder / f"{self.name}{suffix}", form, durable=False)
-
-
-def text(heading: str, key: str) -> Column:
-    return Column(heading, lambda row: row[key] or "", numeric=False)
-
-
-def number(heading: str, key: str, form: str, scale: float = 1) -> Column:
-    return Column(heading, lambda row: "" if row[key] is None else format(row[key] * scale, form))
-
-
-def spare(column: Column) -> Column:
-    return replace(column, is_spare=True)
-
-
-def decimals_for(values: Iterable[float | None], least: int) -> int:
-    """One count for a whole column, which leaves its smallest value two significant digits."""
-    return max([least, *(1 - math.floor(math.log10(value)) for value in values if value)])
-
-
-def if_any(rows: Sequence[Row], key: str, column: Column) -> list[Column]:
-    """A column that is shown only where it has something to say."""
-    return [column] if any(row[key] not in (None, "") for row in rows) else []
-
-
-def printable(value: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in value)
-
-
-def to_csv(table: Table) -> str:
-    def cell(value: object) -> object:
-        if isinstance(value, str):
-            # A spreadsheet would run text that starts like a formula.
-            return re.sub(r"^(?=\s*[=+\-@])", "'", printable(value))
-        if isinstance(value, bool):
-            return str(value).lower()
-        return round(value, 6) if isinstance(value, float) and not isinstance(value, Exact) else value
-
-    file = io.StringIO()
-    lines = [table.keys, *([cell(row[key]) for key in table.keys] for row in table.rows)]
-    csv.writer(file, lineterminator="\n").writerows(lines)
-    return file.getvalue()
-
-
-def to_markdown(table: Table) -> str:
-    def escape(value: str) -> str:
-        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(value))
-
-    lines = [
-        [escape(column.heading) for column in table.columns],
-        ["---:" if column.numeric else "---" for column in table.columns],
-        *([escape(cell) for cell in row] for row in table.cells()),
-    ]
-    grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return "\n\n".join([f"# {escape(table.title)}", grid, *map(escape, table.notes)]) + "\n"
+        return [list(row) for row in zip(*(column.cells(self.rows) for column in self.columns), strict=True)]

@@ -1,0 +1,212 @@
+"""What the runs show, in sentences: each question's answer, and the page's opening."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from dccbench.report.contrasts import bundled_contrasts
+from dccbench.report.data import ReportData
+from dccbench.report.marks import mark_notes, marked
+from dccbench.report.rows import Row, grouped
+from dccbench.report.scaling.findings import QUESTION, growth_answer
+from dccbench.report.studies import Study
+from dccbench.report.tables.studies import ranked_rows
+from dccbench.report.tables.table import Table
+from dccbench.report.words import counted, listed, signed, span_text
+from dccbench.spec.presets import bundled
+from dccbench.spec.suite import load_suite
+
+# Of the leading study's questions, and of the other studies, in the opening.
+MOST_IN_THE_OPENING = 3
+# An answer with more comparisons quotes the first, and counts their verdicts.
+MOST_QUOTED, MOST_QUOTED_IN_THE_OPENING = 5, 2
+ONE_READING = (
+    "DCCNet's gate is here one reading of the paper, which sees only the top row of tokens. "
+    "A spatial squeeze sees them all."
+)
+_SENTENCES = {
+    "better": "{comparison}: better ({difference}).",
+    "worse": "{comparison}: worse ({difference}).",
+    "equal": "{comparison}: equal within ± {margin:g} ({difference}).",
+    "not separable": "{comparison}: not separable over these seeds ({difference}).",
+    "too few seeds": "{comparison}: too few seeds to tell ({difference}).",
+}
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth")
+
+
+@dataclass(frozen=True)
+class Finding:
+    question: str
+    answer: str
+    # The id of the part of the page that has its evidence.
+    anchor: str
+    comparisons: Sequence[Row] = ()
+
+
+@dataclass(frozen=True)
+class Opening:
+    # The study that it tells of. None until a run has finished.
+    study: Study | None
+    compared: str
+    findings: list[Finding]
+    notes: list[str]
+
+
+def findings_of(data: ReportData, study: Study) -> list[Finding]:
+    questions = grouped(data.comparisons_of(study), "question")
+    return [
+        Finding(
+            question, answer(own, MOST_QUOTED), "-".join(["question", *study.tag.split(), str(number)]), own
+        )
+        for number, (question, own) in enumerate(questions.items(), start=1)
+    ]
+
+
+def answer(comparisons: Sequence[Row], most: int) -> str:
+    """Return a sentence for each, in the order asked, with the signs that the plots and tables have."""
+    if not (measured := [row for row in comparisons if row["seeds"]]):
+        return "Not measured: no seed has finished for every model."
+    said = [
+        _SENTENCES[row["adjusted_verdict"]].format_map(
+            row | {"difference": marked(f"{signed(row['difference'], 1)} points", row["marks"])}
+        )
+        for row in (measured if len(measured) <= most else measured[:1])
+    ]
+    verdicts = Counter(row["adjusted_verdict"] for row in comparisons)
+    tally = listed(f"{verdicts[each]} {each}" for each in (*_SENTENCES, "not measured") if verdicts[each])
+    return " ".join(
+        [*said, *[f"Of all {len(comparisons)} comparisons: {tally}."] * (len(said) < len(comparisons))]
+    )
+
+
+def unanswered(findings: Mapping[str, Sequence[Finding]]) -> dict[str, str]:
+    """Return each bundled suite's question that no study has, with the suites that answer it."""
+    asked, suites = {finding.question for own in findings.values() for finding in own}, defaultdict(set)
+    for suite, contrasts in bundled_contrasts().items():
+        for contrast in contrasts:
+            suites[contrast.question].add(suite)
+    return {text: " or ".join(sorted(names)) for text, names in suites.items() if text not in asked}
+
+
+def rests_on_one_reading(comparisons: Sequence[Row]) -> bool:
+    """Whether DCCNet's default gate is on one side of a measured difference, and does not cancel out."""
+
+    def has_it(arm: Row) -> bool:
+        model = arm["spec"].model
+        return bool(model.architecture == "dccnet" and model.arguments.get("squeeze") != "spatial")
+
+    return any(row["seeds"] and sum(w for arm, w in row["terms"] if has_it(arm)) for row in comparisons)
+
+
+def study_text(data: ReportData, study: Study) -> str:
+    """Return the scale and the tuning that its findings rest on, and who leads it."""
+    arms = data.arms_of(study)
+    models, scored = grouped(arms, "title"), [arm for arm in arms if arm["seeds"]]
+    params = [round(arm["params"] / 1e6, 2) for arm in arms if arm["params"]]
+    size = f" of {span_text(params)} million parameters" if params and all(params) else ""
+    subject = f"{len(models)} models{size}" if len(models) > 1 else arms[0]["title"]
+    setting = f"{subject} on {study.data_title} at {study.sizes} for {study.length}"
+    if not scored:
+        return f"This study is planned for {setting}. No {'final ' * bool(study.searched)}run has finished."
+    seeds = counted(span_text([arm["seeds"] for arm in scored]), "seed")
+    rule = listed([seeds, "one untuned learning rate" * ("lr" not in study.rule.varied_keys), study.terms])
+    verb = "fine-tunes" if study.rule.init else "trains"
+    said = [f"This study {verb} {setting} ({rule}).", _progress(data, study), _leader(data, study)]
+    return " ".join(filter(None, said))
+
+
+def standing(data: ReportData, study: Study) -> str:
+    """Return the place of the user's model, or else of the baseline, as far as the data can tell."""
+    scored = [arm for arm in data.ranked(study) if arm["seeds"]]
+    pairs = [row for row in data.comparisons_of(study) if row["low"] is not None and len(row["terms"]) == 2]
+    duels = grouped((row | {"arm": arm["arm"], "sign": w} for row in pairs for arm, w in row["terms"]), "arm")
+    faces_all = (arm for arm in scored if len(duels[arm["arm"]]) == len(scored) - 1 > 1)
+    baselines = {name for record in study.records for name in record.questions.against}
+    subjects = (arm for arm in faces_all if arm["is_custom"] or arm["name"] in baselines)
+    if not (subject := min(subjects, key=lambda arm: not arm["is_custom"], default=None)):
+        return ""
+    own = duels[subject["arm"]]
+
+    def places(clear: Sequence[Row]) -> str:
+        leads = [row["difference"] * row["sign"] > 0 for row in clear]
+        best, worst = 1 + leads.count(False), len(scored) - leads.count(True)
+        ends = [_ORDINALS[n - 1] if n <= len(_ORDINALS) else f"number {n}" for n in sorted({best, worst})]
+        return (" or " if worst == best + 1 else " to ").join(ends)
+
+    alone = places([row for row in own if row["low"] * row["high"] > 0])
+    adjusted = places([row for row in own if row["adjusted_verdict"] in ("better", "worse")])
+    caution = f", and {adjusted} after allowing for their number" * (adjusted != alone)
+    field = f"the {len(scored)} with a score" if _progress(data, study) else len(scored)
+    return f"{subject['full_title']} is {alone} of {field} by the 95% intervals of its differences{caution}."
+
+
+def opening_of(data: ReportData, findings: Mapping[str, Sequence[Finding]], audit: Table) -> Opening:
+    """Only the project's own report opens with the audit of the paper."""
+    audited = grouped((row for row in audit.rows if row["finding"] and data.is_published), "question")
+    general = [
+        Finding(q, " ".join(["No.", *(row["finding"] for row in own)]), "audit") for q, own in audited.items()
+    ]
+    if data.sweep_of_dcc:
+        general.append(Finding(QUESTION, growth_answer(data.sweep_of_dcc), "scaling"))
+    scored = [study for study in data.studies.values() if study.has_scores]
+    if not scored:
+        nothing = "No run has finished yet" if data.studies else "These folders hold no runs"
+        return Opening(None, f"{nothing}, so none has an accuracy.", general, [])
+
+    def measured(study: Study) -> list[Finding]:
+        own = [each for each in findings[study.key] if any(row["seeds"] for row in each.comparisons)]
+        return [replace(each, answer=answer(each.comparisons, MOST_QUOTED_IN_THE_OPENING)) for each in own]
+
+    # A score of the user's own model leads, then a study that compares, then one that has ended.
+    scored.sort(key=lambda s: (not _featured(data, s)["is_custom"], not measured(s), s.is_under_way))
+    leading = scored[0]
+    others = (study for study in scored[1:] if study.searched and measured(study))
+    shown = [
+        *measured(leading)[:MOST_IN_THE_OPENING],
+        *[_of_study(data, s, measured(s)[0]) for s in others][:MOST_IN_THE_OPENING],
+    ]
+    comparisons = [row for each in shown for row in each.comparisons]
+    resting = (place for place, each in enumerate(shown) if rests_on_one_reading(each.comparisons))
+    if (place := next(resting, None)) is not None and not leading.has_custom_model:
+        shown[place] = replace(shown[place], answer=f"{shown[place].answer} {ONE_READING}")
+    notes = mark_notes(mark for row in (*data.arms_of(leading), *comparisons) for mark in row["marks"])
+    return Opening(leading, study_text(data, leading), [*shown, *general], notes)
+
+
+def _of_study(data: ReportData, study: Study, first: Finding) -> Finding:
+    """Return a further study's headline: a model's place in its field, or else its first answer."""
+    where = listed([study.suites, study.matching, "under way" * bool(_progress(data, study))])
+    return replace(
+        first, question=f"{first.question} ({where})", answer=standing(data, study) or first.answer
+    )
+
+
+def _featured(data: ReportData, study: Study) -> Row:
+    """Return the user's best, or else the best."""
+    return min(ranked_rows(data, study), key=lambda arm: (not arm["seeds"], not arm["is_custom"]))
+
+
+def _leader(data: ReportData, study: Study) -> str:
+    arm, rivals = _featured(data, study), sum(bool(each["seeds"]) for each in data.arms_of(study))
+    score = marked(f"{arm['top1']:.1f}%", arm["marks"])
+    left_out = f", leaving out {counted(arm['failed'], 'failed seed')}" * bool(arm["failed"])
+    if rivals == 1:
+        return f"{arm['full_title']} reaches a top-1 accuracy of {score}{left_out}."
+    if arm["is_custom"]:
+        rank = f"ranks {arm['rank']} of {rivals}"
+        return f"{arm['full_title']} {rank}, with a top-1 accuracy of {score}{left_out}."
+    return f"The highest mean top-1 accuracy is {score} ({arm['full_title']}){left_out}."
+
+
+def _progress(data: ReportData, study: Study) -> str:
+    """Return how far it has come. A published study may be older than some of its suite's models."""
+    arms = data.arms_of(study)
+    ended = sum(all(each.has_ended for each in arm["listings"]) for arm in arms)
+    is_bundled = data.is_published and not study.is_joined and study.suites in bundled("suite")
+    unlisted = set(load_suite(study.suites).models if is_bundled else ()) - {arm["name"] for arm in arms}
+    if not (study.is_under_way or unlisted):
+        return ""
+    allowed = counted(len(data.comparisons_of(study)), "comparison")
+    return (
+        f"It is under way: {ended} of {len(arms) + len(unlisted)} have ended. Verdicts allow for {allowed}."
+    )

@@ -1,1 +1,0 @@
-"""Which runs may be averaged or compared, and what their differences show."""
