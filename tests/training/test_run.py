@@ -148,7 +148,7 @@ def test_a_nan_fails_its_run_and_the_others_go_on(tmp_path):
     )
     for name, training in (("in_loss", "true"), ("in_logits", "false")):
         settings = f"mixer_arguments.training = {training}\narguments = {{ patch_size = 4, depth = 1 }}"
-        (tmp_path / f"{name}.toml").write_text(f'mixer = "nan.py:Nan"\n{settings}')
+        (tmp_path / f"{name}.toml").write_text(f'mixer = "nan.py:Nan"\nmixer_layout = "nhwc"\n{settings}')
     out = tmp_path / "out"
 
     done = cli(
