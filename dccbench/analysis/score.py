@@ -4,6 +4,7 @@ import functools
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -46,8 +47,8 @@ class ScoringRequest:
     device: torch.device
     workers: int
     command: Sequence[str]
-    # Called with the images that one model has been scored on so far, and the total.
-    on_progress: Callable[[int, int], None]
+    # Gives a function of the images that a model has been scored on so far, and the total.
+    progress: Callable[[], AbstractContextManager[Callable[[int, int], None]]]
 
 
 @dataclass(frozen=True)
@@ -166,11 +167,11 @@ class Scorer:
             highest.append(
                 torch.stack([columns[logits[:, columns].argmax(dim=1)], logits.argmax(dim=1)], dim=1)
             )
-            self.request.on_progress(done + sum(map(len, highest)), total)
+            on_progress(done + sum(map(len, highest)), total)
             return logits[:, columns]
 
         try:
-            with trained.model.register_forward_hook(mask):
+            with self.request.progress() as on_progress, trained.model.register_forward_hook(mask):
                 score = evaluate(trained.model.to(device), batches, trained.precision, Ranks(device))
         except RunFailedError as error:
             raise InputError(f"these weights cannot be scored: {error}. Give other weights.") from None

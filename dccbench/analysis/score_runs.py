@@ -3,15 +3,16 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from dccbench.analysis.class_order import Head, OtherClassesError
-from dccbench.analysis.load import from_run, model_of
-from dccbench.analysis.score import Scorer, ScoringRequest
+from dccbench.analysis.load import TrainedModel, from_run, model_of
+from dccbench.analysis.score import Measurement, Scorer, ScoringRequest
 from dccbench.data.classes import numbered
 from dccbench.data.content_order import decoding_marks
 from dccbench.errors import InputError
 from dccbench.models.registry import resolve_model
-from dccbench.records.folder import WEIGHTS, StoredRun, file_sha256
+from dccbench.records.folder import WEIGHTS, StoredRun, file_sha256, read_run, read_runs
 from dccbench.records.scores import Scores, read_scores
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,25 @@ class ScoredRun:
     problem: str = ""
 
 
-def keep(scores: Scores, run: StoredRun) -> Scores:
+def score_run(
+    folder: Path, request: ScoringRequest, model_file: str | None, image_size: int | None
+) -> tuple[TrainedModel, Measurement]:
+    """The score is kept if a size is given."""
+    trained, run = from_run(folder, model_file, image_size), read_run(folder)
+    assert run
+    if isinstance(run.spec.data.validation, float):
+        log.warning(
+            "This run is a search's trial: its recorded score is on a slice of the training split. "
+            "Choosing among trials by this one would bias the result."
+        )
+    found = Scorer(request, [run.spec.data]).score(trained)
+    if image_size and not run.spec.is_trial:
+        _keep(found.scores, run)
+        log.info("The score is kept with the run. `dccbench tables` adds it to the tables.")
+    return trained, found
+
+
+def _keep(scores: Scores, run: StoredRun) -> Scores:
     own_size = scores.image_size == run.spec.budget.image_size
     kept = scores.model_copy(update={"image_size": None}) if own_size else scores
     kept.write(run.folder)
@@ -35,12 +54,21 @@ def keep(scores: Scores, run: StoredRun) -> Scores:
 
 
 def score_runs(
-    runs: Sequence[StoredRun], request: ScoringRequest, model_files: Sequence[str], image_size: int | None
+    folders: Sequence[Path], request: ScoringRequest, model_files: Sequence[str], image_size: int | None
 ) -> list[ScoredRun]:
     """Each score is kept as soon as it is known, and one run's problem does not stop the others.
 
-    Runs with other classes than the test set's are passed over, unless there are no others.
+    Trials are passed over, since scoring them would invite a choice by test scores. So are runs with other
+    classes than the test set's, unless there are no others.
     """
+    runs: list[StoredRun] = []
+    for folder in folders:
+        found = [run] if (run := read_run(folder)) else read_runs(folder)
+        runs += [run for run in found if run.result and not run.spec.is_trial]
+    if not runs:
+        raise InputError(
+            f"{folders[0]}: has no finished run, trials aside. See `dccbench status`, or give another folder."
+        )
     # Each run must see 16-bit files at the scale that it was trained on.
     scorers = {
         bits: Scorer(request, [run.spec.data for run in runs if run.spec.data.bits == bits])
@@ -94,7 +122,7 @@ def _score(run: StoredRun, scorer: Scorer, model_files: Sequence[str], image_siz
         raise InputError(f"{weights} does not exist. Restore it to score this run.")
     scorer.order(_head(run))  # so that a run of another task is not asked for its code
     trained = from_run(run.folder, _model_file(run, model_files), image_size)
-    return ScoredRun(run, keep(scorer.score(trained).scores, run))
+    return ScoredRun(run, _keep(scorer.score(trained).scores, run))
 
 
 def _is_outdated(kept: Scores, run: StoredRun, scorer: Scorer) -> bool:

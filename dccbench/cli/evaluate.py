@@ -95,6 +95,7 @@ def evaluate(
 
     from dccbench.analysis import load
     from dccbench.analysis.score import ScoringRequest
+    from dccbench.analysis.score_runs import score_run, score_runs
     from dccbench.records.folder import check_output_folder
     from dccbench.runtime import hardware
 
@@ -104,32 +105,29 @@ def evaluate(
         check_output_folder(out)
     chosen = torch.device(hardware.choose_device(o.device_type(device)))
     workers = hardware.default_workers(chosen) if workers is None else workers
-    with counting("images scored") as on_progress:
-        request = ScoringRequest(data, class_order, chosen, workers, command_line(), on_progress)
-        if pretrained:
-            show = _score_models(
-                [(name, partial(load.from_pretrained, name)) for name in subjects], request, out
-            )
-        elif checkpoint:
-            pairs = zip(subjects, checkpoint, strict=True)
-            loaders = [
-                (name, partial(load.from_checkpoint, name, file, size, weights)) for name, file in pairs
-            ]
-            show = _score_models(loaders, request, out)
-        elif len(subjects) == 1 and not Path(subjects[0], "runs").is_dir():
-            show = _score_run(Path(subjects[0]), request, model[-1] if model else None, size)
-        else:
-            show = _score_folders(list(map(Path, subjects)), request, model or [], size)
-    show(as_json)
-
-
-# Scoring returns what prints its result, as JSON or not, once the progress bar has gone.
-_Show = Callable[[bool], None]
+    request = ScoringRequest(
+        data, class_order, chosen, workers, command_line(), partial(counting, "images scored")
+    )
+    if pretrained:
+        loaders = [partial(load.from_pretrained, name) for name in subjects]
+    elif checkpoint:
+        pairs = zip(subjects, checkpoint, strict=True)
+        loaders = [partial(load.from_checkpoint, name, file, size, weights) for name, file in pairs]
+    elif len(subjects) == 1 and not Path(subjects[0], "runs").is_dir():
+        trained, found = score_run(Path(subjects[0]), request, model[-1] if model else None, size)
+        return _print_one(_describe(trained, found), found.scores, as_json)
+    else:
+        return _print_runs(score_runs(list(map(Path, subjects)), request, model or [], size), as_json)
+    return _score_models(list(zip(subjects, loaders, strict=True)), request, out, as_json)
 
 
 def _score_models(
-    loaders: Sequence[tuple[str, Callable[[], "TrainedModel"]]], request: "ScoringRequest", out: Path | None
-) -> _Show:
+    loaders: Sequence[tuple[str, Callable[[], "TrainedModel"]]],
+    request: "ScoringRequest",
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    """One model is in memory at a time, and its problem does not stop the others."""
     from dccbench.analysis.score import Scorer
 
     scorer_for = cache(lambda trained_on: Scorer(request, [trained_on] if trained_on else []))
@@ -146,58 +144,16 @@ def _score_models(
         if out and found.scores.weights:
             found.scores.write(found.scores.weights.folder(out, found.scores.weights_sha256))
         scored.append((name, _describe(trained, found), found.scores))
-
-    def show(as_json: bool) -> None:
-        if len(loaders) == 1:
-            _print_one(*scored[0][1:], as_json)
-        elif as_json:
-            print_json([{"model": name} | facts for name, facts, _ in scored])
-        elif scored:
-            cells = [[name, facts["weights"], *_cells(scores)] for name, facts, scores in scored]
-            print_grid(["Model", "Weights", *_NUMERIC, "Class order"], cells, _NUMERIC)
-        if out and scored:
-            log.info("The scores are kept. `dccbench tables %s` adds them to the tables.", out)
-        _raise_problems(problems, f"{len(loaders)} models")
-
-    return show
-
-
-def _score_run(folder: Path, request: "ScoringRequest", model_file: str | None, size: int | None) -> _Show:
-    from dccbench.analysis.load import from_run
-    from dccbench.analysis.score import Scorer
-    from dccbench.analysis.score_runs import keep
-    from dccbench.records.folder import read_run
-
-    trained, run = from_run(folder, model_file, size), read_run(folder)
-    assert run
-    if isinstance(run.spec.data.validation, float):
-        log.warning(
-            "This run is a search's trial: its recorded score is on a slice of the training split. "
-            "Choosing among trials by this one would bias the result."
-        )
-    found = Scorer(request, [run.spec.data]).score(trained)
-    if size and not run.spec.is_trial:
-        keep(found.scores, run)
-        log.info("The score is kept with the run. `dccbench tables` adds it to the tables.")
-    return partial(_print_one, _describe(trained, found), found.scores)
-
-
-def _score_folders(
-    folders: list[Path], request: "ScoringRequest", model_files: list[str], size: int | None
-) -> _Show:
-    from dccbench.analysis.score_runs import score_runs
-    from dccbench.records.folder import read_run, read_runs
-
-    runs = []
-    for folder in folders:
-        found = [run] if (run := read_run(folder)) else read_runs(folder)
-        # Scoring a search's trials would invite a choice by test scores.
-        runs += [run for run in found if run.result and not run.spec.is_trial]
-    if not runs:
-        raise InputError(
-            f"{folders[0]}: has no finished run, trials aside. See `dccbench status`, or give another folder."
-        )
-    return partial(_print_runs, score_runs(runs, request, model_files, size))
+    if len(loaders) == 1:
+        _print_one(*scored[0][1:], as_json)
+    elif as_json:
+        print_json([{"model": name} | facts for name, facts, _ in scored])
+    elif scored:
+        cells = [[name, facts["weights"], *_cells(scores)] for name, facts, scores in scored]
+        print_grid(["Model", "Weights", *_NUMERIC, "Class order"], cells, _NUMERIC)
+    if out and scored:
+        log.info("The scores are kept. `dccbench tables %s` adds them to the tables.", out)
+    _raise_problems(problems, f"{len(loaders)} models")
 
 
 def _describe(trained: "TrainedModel", found: "Measurement") -> dict[str, Any]:

@@ -17,15 +17,16 @@ MAX_CLASSES = 100_000
 WORDNET_ID = re.compile(r"n[0-9]{8}(?![0-9])")
 # Publishers reword a few of ImageNet's names, such as the second "crane".
 _MIN_SAME_NAMES = 990
-# Characters that show as a space, or as nothing, though Unicode files them as letters, symbols or marks.
-_BLANKS = dict.fromkeys([0x115F, 0x1160, 0x2800, 0x3164, 0xFFA0], " ")
-_BLANKS |= dict.fromkeys([0x034F, *range(0xFE00, 0xFE10)], "")
+# Letters, symbols and marks that show as a space or as nothing, and the full-width forms of ASCII.
+_LOOKS = dict.fromkeys([0x115F, 0x1160, 0x2800, 0x3164, 0xFFA0], " ")
+_LOOKS |= dict.fromkeys([0, 0x034F, *range(0xFE00, 0xFE10)], "")
+_LOOKS |= {0xFEE0 + code: chr(code) for code in range(0x21, 0x7F)}
 
 
 def plain(name: str) -> str:
     """Return a name as it looks: with plain spaces, composed accents, and no invisible characters."""
-    if not name.isascii():
-        visible = "".join(char for char in name.translate(_BLANKS) if unicodedata.category(char) != "Cf")
+    if not (name.isascii() and name.isprintable()):
+        visible = "".join(char for char in name.translate(_LOOKS) if unicodedata.category(char) != "Cf")
         name = unicodedata.normalize("NFC", visible)
     return " ".join(name.split())
 
@@ -82,9 +83,12 @@ def classes_of_texts(texts: Iterable[str]) -> tuple[tuple[str, ...], dict[str, i
     spelling: dict[str, str] = {}
     for name in map(plain, names):
         # In handwriting, a and A are two classes.
-        if len(name) > 1 and (other := spelling.setdefault(name.casefold(), name)) != name:
+        if (
+            sum(map(str.isalpha, name)) > 1
+            and (other := spelling.setdefault(name.casefold().strip(".,*"), name)) != name
+        ):
             raise InputError(
-                f"the labels {other!r} and {name!r} differ only in their capitals. "
+                f"the labels {other!r} and {name!r} differ only in capitals or punctuation. "
                 "Spell them alike, or rename one if they are two classes."
             )
     return tuple(map(storable, names)), {name: label for label, name in enumerate(names)}

@@ -82,10 +82,6 @@ def flaws(source: Source, copies: Copies) -> list[str]:
         lines.append(
             "The validation split is the held-out one. Only a search's final runs use the test split."
         )
-    if len(source.classes) == 1:
-        lines.append(
-            f"The data has one class, {source.classes[0]}, so any model that is trained on it scores 100."
-        )
     return [line for line in lines if line]
 
 

@@ -22,6 +22,10 @@ _NO_VALIDATION = "Remove the validation split, and the search sets training imag
 def check_data(data: Dataset, trial_data: Dataset | None, starts: Iterable[Init]) -> None:
     """Call this once for a study, and not in each of its jobs."""
     assert data.source
+    if len(classes := data.spec.classes) == 1:
+        raise InputError(
+            f"{data.spec.name}: has one class, {classes[0]}, so any model scores 100. Check its labels."
+        )
     copies = find_copies(data.source, data.pixel_keys)
     if copies.is_leak:
         raise InputError(f"{data.spec.name}: {leak_refusal(copies)}")

@@ -11,7 +11,7 @@ from dccbench.records.behaviour import Behaviour
 from dccbench.records.correct import Correct
 from dccbench.records.folder import file_sha256
 from dccbench.records.formats import Result
-from dccbench.records.scores import read_scores
+from dccbench.records.scores import read_outside_scores, read_scores
 from tests.support import FIXTURES, ROOT, TINY, cli, refused, run_folders, succeed
 
 
@@ -162,3 +162,10 @@ def test_version_1_still_opens():
     (scores,) = read_scores(FIXTURES / "scores-v1")
     assert (scores.data, scores.evaluated, scores.class_order) == ("digits", 360, "names")
     assert 100 * scores.correct.flags().mean() == pytest.approx(scores.top1)
+
+
+def test_version_2_still_opens():
+    (scores,) = read_outside_scores(FIXTURES / "scores-v2")
+    assert (scores.weights.model.name, scores.weights.origin, scores.image_size) == ("gfnet_nano", "file", 8)
+    assert [part.name for part in scores.parts] == ["blur", "noise"]
+    assert scores.top1 == pytest.approx(sum(part.top1 for part in scores.parts) / 2)

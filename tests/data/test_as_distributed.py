@@ -102,6 +102,10 @@ def test_a_held_out_split_is_never_divided_or_replaced_because_it_is_faulty(tmp_
     root = with_unlabelled_test("0.jpg")(tmp_path / "c")
     write(root / "test" / "metadata.csv", "file_name,label\n0.jpg,a\n".encode("utf-16"))
     assert "Save it as UTF-8" in refusal(root)
+    assert "dev: has the classes of train" in refusal(layouts.folders(tmp_path / "e", PICTURES, "dev"))
+    root = layouts.text_parquet(tmp_path / "f", PICTURES)
+    (root / "val.parquet").rename(root / "dev.parquet")
+    assert "dev.parquet: its name gives no split" in refusal(root)
     assert "too few distinct images" in refusal(bare(tmp_path / "d", ALL[:3]))
 
 
@@ -179,6 +183,7 @@ def test_class_folders_for_training_go_with_a_table_for_the_test(tmp_path):
             {"header": "id,breed,colour", "row": "{cell},{label},red"},
             "train.csv: has the columns id, breed, colour",
         ),
+        ({"row": "{cell},"}, "train.csv: gives no image a label"),
         ({"header": "a,b"}, "train.csv: has the columns a, b"),
         ({"cell": "{n}.png"}, "train.csv: lists no image"),
         (

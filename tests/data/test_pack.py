@@ -142,6 +142,13 @@ def test_a_version_1_pack_still_opens():
     assert spec.fingerprint == "213a2d32b5bc20272c74691b8ef25fde6b2fe98c0dc349e2aff949a342f3c0ab"
 
 
+def test_a_version_2_pack_still_opens():
+    source = open_source(str(FIXTURES / "pack-v2"))
+    assert (source.classes, source.stored_order, source.has_spare_test) == (("a", "b"), ("b", "a"), True)
+    test = open_source(str(FIXTURES / "pack-v2"), test=True).held_out
+    assert (len(source.train), len(source.held_out), test.labels.tolist()) == (4, 2, [1])
+
+
 def test_a_later_version_asks_for_an_upgrade(tmp_path):
     manifest = shutil.copytree(FIXTURES / "v1" / "pack", tmp_path / "pack") / "pack.json"
     write(manifest, json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))

@@ -49,6 +49,8 @@ def test_any_usual_csv_reads_the_same(tmp_path, file, resave, caplog):
         (lambda text: text.replace("label", "caption"), "has the columns file_name, caption. Name the one"),
         (lambda text: text.replace("\n3.JPEG,pear", ""), "gives it no label.*the file_name 3.JPEG"),
         (lambda text: text.replace("\n3.JPEG,pear", "\n3.JPEG"), "gives it no label"),
+        (lambda text: text.replace("\n3.JPEG,pear", "\n3.JPEG,NaN"), "gives it no label"),
+        (lambda text: text.replace("\n3.JPEG,pear", "\n3.JPEG,#DIV/0!"), "gives it no label"),
         (lambda text: text + "3.JPEG,fig", "line 14: 3.JPEG is 'fig' here and 'pear' above"),
         (
             lambda text: text.replace("\n3.JPEG,pear", "\n3.JPEG,pear, ripe"),
@@ -76,12 +78,21 @@ def test_an_absent_image_is_reported_and_a_second_spelling_refused(tmp_path, fil
     assert len(open_dataset(str(tmp_path)).train) == 12
     assert "lists 1 images that are not there" in caplog.text
     write(file, file.read_text().replace("\n3.JPEG,pear", "\n3.JPEG,Pear"))
-    with pytest.raises(InputError, match="'Pear' and 'pear' differ only in their capitals"):
+    with pytest.raises(InputError, match="'Pear' and 'pear' differ only in capitals"):
         open_dataset(str(tmp_path))
     assert open_source(str(layouts.metadata_csv(tmp_path / "letters", made_up("Aa")))).classes == ("A", "a")
 
 
-LOOK_ALIKES = ["é\xa0b", "é\u202fb", "é  b", "é\u3000b", "\u200bé b", "é b\u2060", "e\u0301 b", "é\u2800b"]
+LOOK_ALIKES = [
+    "é\xa0b",
+    "é\u202fb",
+    "é  b",
+    "é\u3000\uff42",
+    "\u200bé b",
+    "é b\u2060",
+    "e\u0301 b",
+    "é\u2800b",
+]
 
 
 @pytest.mark.parametrize("layout", [layouts.folders, *layouts.TEXT_LAYOUTS])
@@ -169,9 +180,9 @@ def test_the_images_folder_may_have_any_name_and_the_path_any_spelling(tmp_path,
     assert not caplog.text
 
 
-def test_data_with_one_class_is_warned_of(tmp_path, caplog):
-    check_data(open_dataset(str(layouts.folders(tmp_path, made_up(["imgs"])))), None, [])
-    assert "one class, imgs" in caplog.text
+def test_data_with_one_class_is_not_trained_on(tmp_path):
+    with pytest.raises(InputError, match="one class, imgs"):
+        check_data(open_dataset(str(layouts.folders(tmp_path, made_up(["imgs"])))), None, [])
 
 
 def test_a_label_column_of_text_comes_before_a_category_of_numbers(tmp_path):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dccbench.data.sources.archives import ARCHIVE_SUFFIXES, member_names
 from dccbench.data.sources.cifar import CIFAR_FILES
-from dccbench.data.sources.ilsvrc import HELD_OUT_TAR, TRAIN_TAR
+from dccbench.data.sources.imagenet import HELD_OUT_TAR, TRAIN_TAR
 from dccbench.data.sources.listing import class_folders, holds_images, is_flat, unlabelled
 from dccbench.data.sources.metadata import METADATA_FILES
 from dccbench.data.sources.names import is_image, resembles_split

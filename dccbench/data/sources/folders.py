@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dccbench.data.classes import WORDNET_ID, as_wordnet_ids, classes_of_texts, numbered, plain
-from dccbench.data.sources.label_files import DEVKIT
+from dccbench.data.sources.imagenet import DEVKIT
 from dccbench.data.sources.listing import (
     Listing,
     check_not_wrapped,
+    class_folders,
     devkit_wordnet_ids,
     has_labels,
     is_flat,
@@ -94,9 +95,20 @@ def open_folders(root: Path, folders: dict[str, Path], wanted: Wanted) -> Source
         with suppress(*([] if lacks_labels else [NoLabelColumnError])):
             if listed := list_tables(root):
                 return open_listed(root, _unlisted(folders, listed) | listed, wanted)
+    if only_split == "train":
+        _check_no_other_split(root, folders[name])
     if only_split or not name:
         return replace(_open_splits({"val": folders[name]}, "val", wanted), only_split=only_split)
     return _open_splits(folders, name, wanted)
+
+
+def _check_no_other_split(root: Path, train: Path) -> None:
+    classes = set(class_folders(train)) - {"images"}
+    for name in class_folders(root):
+        if name != train.name and not classes.isdisjoint(class_folders(root / name)):
+            raise InputError(
+                f"{root / name}: has the classes of {train.name}. Name it val or test, or move it away."
+            )
 
 
 def _unlisted(folders: dict[str, Path], listed: dict[str, Listing]) -> dict[str, Listing]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dccbench.data.sources.label_files import (
+from dccbench.data.sources.imagenet import (
     KAGGLE_LABELS,
     TINY_IMAGENET_LABELS,
     classes_of,

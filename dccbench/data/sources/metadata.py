@@ -21,8 +21,8 @@ from dccbench.spec.files import read_text
 log = logging.getLogger(__name__)
 
 METADATA_FILES = ("metadata.csv", "metadata.jsonl")
-# Hugging Face marks an unlabelled image with -1.
-NO_LABEL = ("", "-1", "-1.0")
+# Hugging Face marks an unlabelled image with -1. The rest is what pandas and spreadsheets leave.
+_NO_LABEL = re.compile(r"|-1(\.0)?|nan|inf|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 # Enough for a row for each of ImageNet's training images.
 MAX_BYTES = 2**28
 # Patterns for the headings of each column, by preference.
@@ -62,7 +62,7 @@ def read_rows(file: Path) -> Iterator[Row]:
     """Yield the rows that name an image. One without a label has "" for it."""
     for row in (_json_rows if file.suffix == ".jsonl" else _csv_rows)(file, read_text(file, MAX_BYTES)):
         if row.image:
-            label = "" if plain(row.label) in NO_LABEL else row.label
+            label = "" if _NO_LABEL.fullmatch(plain(row.label)) else row.label
             yield row._replace(image=row.image.replace("\\", "/"), label=label)
 
 

@@ -11,7 +11,7 @@ from dccbench.data.sources.arrays import image_arrays, open_arrays
 from dccbench.data.sources.arrow import open_arrow
 from dccbench.data.sources.cifar import find_cifar, open_cifar
 from dccbench.data.sources.folders import open_folders, open_listed, split_folders
-from dccbench.data.sources.ilsvrc import HELD_OUT_TAR, TRAIN_TAR, open_ilsvrc
+from dccbench.data.sources.imagenet import HELD_OUT_TAR, TRAIN_TAR, open_ilsvrc
 from dccbench.data.sources.listing import KAGGLE_NESTING, class_folders, holds_images, is_flat, is_labelled
 from dccbench.data.sources.metadata import find_metadata
 from dccbench.data.sources.names import HELD_OUT_NAMES, is_image, is_stray, resembles_split, split_named_in
@@ -66,8 +66,8 @@ def _open_folder(root: Path, wanted: Wanted) -> Source:
     if any(path.exists() for path in (root / MANIFEST, root / UNFINISHED, shard_path(root, "held-out", 0))):
         return open_packed(root, wanted)
     for depth in range(len(KAGGLE_NESTING)):
-        if (nested := root.joinpath(*KAGGLE_NESTING[depth:])).is_dir():
-            return open_folders(nested, split_folders(nested), wanted)
+        if (nested := root.joinpath(*KAGGLE_NESTING[depth:])).is_dir() and (folders := split_folders(nested)):
+            return open_folders(nested, folders, wanted)
 
     folders = split_folders(root)
     if root.name.lower() in HELD_OUT_NAMES and not folders.keys() & HELD_OUT_NAMES and _is_one_split(root):

@@ -38,11 +38,15 @@ def by_split(root: Path, files: list[Path], wanted: Wanted, has_labels: Callable
     splits: dict[str, list[Path]] = defaultdict(list)
     for file in files:
         splits[split_named_in(str(file.relative_to(root))) or split_named_in(root.name) or ""].append(file)
-    if len(splits) > 1 and "" in splits:
-        log.warning("%s: left out, with any others whose names give no split.", splits.pop("")[0])
     if splits.keys() == {"train", TEST} and not has_labels(splits[TEST][0]):
         del splits[TEST]
     name, only_split = held_out_name(root, splits, wanted.test)
+    if name and (unnamed := splits.pop("", None)):
+        if only_split:
+            raise InputError(
+                f"{unnamed[0]}: its name gives no split. Put val or test in it, or move it away."
+            )
+        log.warning("%s: left out, with any others whose names give no split.", unnamed[0])
     held_out = splits.pop(name)
     for shards in (splits["train"], held_out):
         if len({file.parent for file in shards}) > 1:

@@ -108,6 +108,8 @@ def _read_tables(root: Path) -> dict[tuple[Path, str], list[Row]]:
             try:
                 if bool(split) == named and (own := [row for row in read_rows(file) if row.label]):
                     rows[file, split] = own
+                elif named and split in ("train", "val"):
+                    raise InputError(f"{file}: gives no image a label. Fill it in, or remove it.")
             except NoLabelColumnError as error:
                 if split in ("train", "val"):
                     raise

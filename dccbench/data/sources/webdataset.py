@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from dccbench.data.classes import MAX_CLASSES, WORDNET_ID, imagenet_names, numbered, plain
-from dccbench.data.sources.label_files import MAX_BYTES
 from dccbench.data.sources.names import TEST, is_image, split_named_in
 from dccbench.data.sources.shards import by_split, check_numbering, missing_shard
 from dccbench.data.sources.tar import Entry, Tar, TarSplit, index_tars
@@ -21,6 +20,7 @@ CLASS_NAMES = "classnames.txt"
 SHARD_LISTS = ("_info.json", "info.json")
 MAX_LABEL_CHARACTERS = 256
 _MAX_JSON_BYTES = 2**20
+_MAX_LIST_BYTES = 2**25
 # Between a sample's label and the WordNet id that its name starts with, in the index.
 _SEPARATOR = "\n"
 
@@ -61,7 +61,7 @@ def _check_complete(root: Path, shards: list[Path]) -> None:
     listed: list[str] = []
     for info in [root / name for name in SHARD_LISTS if (root / name).is_file()][:1]:
         try:
-            splits = json.loads(read_text(info, MAX_BYTES)).get("splits", {})
+            splits = json.loads(read_text(info, _MAX_LIST_BYTES)).get("splits", {})
             for name, split in splits.items():
                 if split_named_in(name) == split_named_in(str(shards[0].relative_to(root))):
                     listed += [Path(file).name.removesuffix(".gz") for file in split.get("filenames", [])]
@@ -86,7 +86,7 @@ def _numbered_classes(root: Path, shard: Path, count: int) -> tuple[str, ...]:
 
 
 def _read_class_names(file: Path) -> tuple[str, ...]:
-    names = tuple(line.strip() for line in read_text(file, MAX_BYTES).strip().splitlines())
+    names = tuple(line.strip() for line in read_text(file, _MAX_LIST_BYTES).strip().splitlines())
     if not names or "" in names:
         raise InputError(f"{file}: has an empty line, which would shift the names. Give one name a line.")
     return names
