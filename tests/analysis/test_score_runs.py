@@ -169,3 +169,34 @@ def test_version_2_still_opens():
     assert (scores.weights.model.name, scores.weights.origin, scores.image_size) == ("gfnet_nano", "file", 8)
     assert [part.name for part in scores.parts] == ["blur", "noise"]
     assert scores.top1 == pytest.approx(sum(part.top1 for part in scores.parts) / 2)
+
+
+GAIN = """
+import torch
+
+class Gain(torch.nn.Module):
+    def __init__(self, dim, grid):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.ones(*grid, 1))
+
+    def forward(self, x):
+        return x.roll((1, 1), (1, 2)) * self.gain
+"""
+RESIZE = """
+    def resize_weight(self, name, stored):
+        return stored.mean().expand_as(self.gain)
+"""
+
+
+@pytest.mark.slow
+def test_a_mixer_of_ones_own_is_scored_at_another_size_once_it_says_how(trained, tmp_path):
+    code, model = tmp_path / "gain.py", tmp_path / "gain.toml"
+    code.write_text(GAIN)
+    model.write_text('mixer = "gain.py:Gain"\n[arguments]\nembed_dim = 8\ndepth = 1\npatch_size = 2\n')
+    data, out = ("--data", trained["data"]), tmp_path / "out"
+    succeed("run", TINY, *data, "--out", out, "--models", model, "--set=steps=5", "--set=batch_size=4")
+    command = (run_folders(out)[0], *data, "--model", model, "--size", 20)
+    assert "resize_weight" in refused("eval", *command)
+    code.write_text(GAIN + RESIZE)
+    assert scored(*command)["preprocessing"]["input_size"] == [20, 20]
+    assert [scores.image_size for scores in read_scores(command[0])] == [20]
