@@ -24,7 +24,7 @@ CUSTOM_BACKENDS = ("triton", "axes")
 BACKEND_VARIABLE = "DCCBENCH_BACKEND"
 
 # Keyed by device ("cpu", or a GPU as "sm_90") and the matrices' dtype. An entry is added only from a run on
-# real hardware. Triton needs none: training takes it from `doctor`'s verdict.
+# real hardware. Triton needs none: training takes it from the machine's verdict.
 MEASURED: dict[tuple[str, torch.dtype], Ranges] = {
     ("cpu", torch.float32): {"axes": 112},
 }
@@ -46,21 +46,22 @@ class FourierFilter(nn.Module):
             raise ValueError(
                 f"backend 'matmul' takes up to {MATMUL_TOKEN_LIMIT} tokens, not {tokens}. Use 'fft'"
             )
-        names = {self.requested}
-        if self.requested in ("auto", "triton"):
-            names.update(
-                name for ranges in (UNMEASURED, *MEASURED.values()) for name in _within(ranges, grid)
-            )
-        if not fused.takes_grid(grid):
-            names.discard("triton")
-        self.backends = nn.ModuleDict({name: make(grid) for name, make in _FILTERS.items() if name in names})
-        self.backends["fft"] = FftFilter()
+        self.backends = nn.ModuleDict({"fft": FftFilter()})
+        self.use(self.requested)
 
     def use(self, backend: Backend) -> None:
         """A back end that the layer does not hold yet gets its tables on the CPU."""
         self.requested = backend
-        if backend in _FILTERS and backend not in self.backends:
-            self.backends[backend] = _FILTERS[backend](self.grid)
+        names = {backend}
+        if backend in ("auto", "triton"):
+            names.update(
+                name for ranges in (UNMEASURED, *MEASURED.values()) for name in _within(ranges, self.grid)
+            )
+        if not fused.takes_grid(self.grid):
+            names.discard("triton")
+        for name, make in _FILTERS.items():
+            if name in names and name not in self.backends:
+                self.backends[name] = make(self.grid)
 
     def backend_for(self, x: Tensor, *operands: Tensor | None) -> Backend:
         call = (self.requested, x.device, matmul_dtype(x), self.grid)
@@ -70,9 +71,12 @@ class FourierFilter(nn.Module):
             name = choose(*call, True)
         return name
 
+    def backend_module(self, x: Tensor, *operands: Tensor | None) -> nn.Module:
+        return self.backends[self.backend_for(x, *operands)]
+
     def forward(self, x: Tensor, weight: Tensor, gain: Tensor | None) -> Tensor:
         """Filter x (B, H, W, C) by weight (H, W//2+1, C, 2) times gain (B, C, 2)."""
-        y: Tensor = self.backends[self.backend_for(x, weight, gain)](x, weight, gain)
+        y: Tensor = self.backend_module(x, weight, gain)(x, weight, gain)
         return y
 
     def extra_repr(self) -> str:

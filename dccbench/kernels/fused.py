@@ -135,7 +135,9 @@ def _launch_parameter_gradients(
             tiles.GROUP,
             **_settings(x, waves, tile),
         )
-    d_gain = weight.new_empty(0) if gain is None else gain_parts.sum(0).to(gain.dtype)
+    # The usual grids have one block of bins, and no sum to launch.
+    d_gain = gain_parts.sum(0) if bin_blocks > 1 else gain_parts.squeeze(0)
+    d_gain = weight.new_empty(0) if gain is None else d_gain.to(gain.dtype)
     return weight_parts.sum(0).to(weight.dtype), d_gain
 
 

@@ -3,8 +3,9 @@
 Cosines are even and sines are odd, so each token is folded with its mirror image (−m, −n): the sum gives
 the real part of the spectrum and the difference gives the imaginary part. That halves the matrix products.
 
-All tensors are contiguous. `waves` is (padded bins, 2, PADDED_TOKENS): the cosines and the negated sines of
-the orthonormal transform, with zeros as padding. Its dtype is that of the products, which accumulate in fp32.
+All tensors but the gate's row are contiguous. `waves` is (padded bins, 2, PADDED_TOKENS): the cosines and the
+negated sines of the orthonormal transform, with zeros as padding. Its dtype is that of the products, which
+accumulate in fp32.
 """
 
 import triton
@@ -120,6 +121,106 @@ def parameter_gradient_kernel(
             total_imag += imag
     d_weight = d_weight_parts + group * (2 * bin_count * CHANNELS)
     _store_pairs(d_weight, bins, channels, bin_count, CHANNELS, total_real, total_imag)
+
+
+@triton.jit
+def gate_kernel(
+    row: tl.tensor,
+    image_stride: tl.tensor,
+    squeeze: tl.tensor,
+    w1: tl.tensor,
+    w2: tl.tensor,
+    gain: tl.tensor,
+    squeezed: tl.tensor,
+    hidden: tl.tensor,
+    WIDTH: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    HIDDEN: tl.constexpr,
+    WIDTH_BLOCK: tl.constexpr,
+    CHANNEL_BLOCK: tl.constexpr,
+    HIDDEN_BLOCK: tl.constexpr,
+) -> None:
+    """Take one image's top row to α, in fp32. A vector is a block of one row, and `squeeze` is (2, WIDTH)."""
+    image, one = tl.program_id(0).to(tl.int64), tl.arange(0, 1)
+    columns, units = tl.arange(0, WIDTH_BLOCK)[:, None], tl.arange(0, HIDDEN_BLOCK)
+    to_real, to_imag = _load_squeeze(squeeze, columns, WIDTH)
+    hidden_real = tl.zeros((1, HIDDEN_BLOCK), tl.float32)
+    hidden_imag = tl.zeros((1, HIDDEN_BLOCK), tl.float32)
+    for first in range(0, CHANNELS, CHANNEL_BLOCK):
+        channels = first + tl.arange(0, CHANNEL_BLOCK)
+        offsets, mask = (
+            columns * CHANNELS + channels[None, :],
+            (columns < WIDTH) & (channels[None, :] < CHANNELS),
+        )
+        values = tl.load(row + image * image_stride + offsets, mask, 0.0).to(tl.float32)
+        real, imag = tl.sum(values * to_real, 0)[None, :], tl.sum(values * to_imag, 0)[None, :]
+        _store_pairs(squeezed + image * (2 * CHANNELS), one, channels, 1, CHANNELS, real, imag)
+        by_real, by_imag = _load_pairs(w1, channels, units, CHANNELS, HIDDEN)
+        real, imag = _times_matrix(real, imag, by_real, by_imag)
+        hidden_real += real
+        hidden_imag += imag
+    _store_pairs(hidden + image * (2 * HIDDEN), one, units, 1, HIDDEN, hidden_real, hidden_imag)
+    for first in range(0, CHANNELS, CHANNEL_BLOCK):
+        channels = first + tl.arange(0, CHANNEL_BLOCK)
+        by_real, by_imag = _load_pairs(w2, units, channels, HIDDEN, CHANNELS)
+        real, imag = _times_matrix(hidden_real, hidden_imag, by_real, by_imag)
+        _store_pairs(gain + image * (2 * CHANNELS), one, channels, 1, CHANNELS, real, imag)
+
+
+@triton.jit
+def gate_gradient_kernel(
+    d_gain: tl.tensor,
+    squeeze: tl.tensor,
+    w1: tl.tensor,
+    w2: tl.tensor,
+    d_hidden: tl.tensor,
+    d_row: tl.tensor,
+    WIDTH: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    HIDDEN: tl.constexpr,
+    WIDTH_BLOCK: tl.constexpr,
+    CHANNEL_BLOCK: tl.constexpr,
+    HIDDEN_BLOCK: tl.constexpr,
+) -> None:
+    """Take one image's gradient back through the conjugate transposes of w2 and w1, to its top row."""
+    image, one = tl.program_id(0).to(tl.int64), tl.arange(0, 1)
+    columns, units = tl.arange(0, WIDTH_BLOCK)[:, None], tl.arange(0, HIDDEN_BLOCK)
+    to_real, to_imag = _load_squeeze(squeeze, columns, WIDTH)
+    hidden_real = tl.zeros((1, HIDDEN_BLOCK), tl.float32)
+    hidden_imag = tl.zeros((1, HIDDEN_BLOCK), tl.float32)
+    for first in range(0, CHANNELS, CHANNEL_BLOCK):
+        channels = first + tl.arange(0, CHANNEL_BLOCK)
+        real, imag = _load_pairs(d_gain + image * (2 * CHANNELS), one, channels, 1, CHANNELS)
+        by_real, by_imag = _load_pairs(w2, units, channels, HIDDEN, CHANNELS)
+        real, imag = _times_matrix(real, imag, tl.trans(by_real), -tl.trans(by_imag))
+        hidden_real += real
+        hidden_imag += imag
+    _store_pairs(d_hidden + image * (2 * HIDDEN), one, units, 1, HIDDEN, hidden_real, hidden_imag)
+    for first in range(0, CHANNELS, CHANNEL_BLOCK):
+        channels = first + tl.arange(0, CHANNEL_BLOCK)
+        by_real, by_imag = _load_pairs(w1, channels, units, CHANNELS, HIDDEN)
+        real, imag = _times_matrix(hidden_real, hidden_imag, tl.trans(by_real), -tl.trans(by_imag))
+        offsets, mask = (
+            columns * CHANNELS + channels[None, :],
+            (columns < WIDTH) & (channels[None, :] < CHANNELS),
+        )
+        tl.store(d_row + image * (WIDTH * CHANNELS) + offsets, to_real * real + to_imag * imag, mask)
+
+
+@triton.jit
+def _load_squeeze(squeeze: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    real = tl.load(squeeze + columns, columns < WIDTH, 0.0)
+    imag = tl.load(squeeze + WIDTH + columns, columns < WIDTH, 0.0)
+    return real.to(tl.float32), imag.to(tl.float32)
+
+
+@triton.jit
+def _times_matrix(
+    real: tl.tensor, imag: tl.tensor, by_real: tl.tensor, by_imag: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """Multiply a complex row (1, I) by (I, O). One row is too few for tensor cores."""
+    real, imag = _multiply(tl.trans(real), tl.trans(imag), by_real, by_imag)
+    return tl.sum(real, 0)[None, :], tl.sum(imag, 0)[None, :]
 
 
 @triton.jit

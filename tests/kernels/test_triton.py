@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dccbench.kernels import fused, tiles
+from dccbench.kernels import fused, fused_gate, tiles
 from dccbench.kernels.fused import FusedFilter
 from dccbench.models import DynamicCircularConv, GlobalFilter
 from tests.kernels.twin import (
@@ -114,6 +114,43 @@ def test_values_and_gradients_match_the_twin(grid, gated, dtype):
 )
 def test_any_small_shape_matches_the_twin(grid, channels, gated, dtype, seed):
     check(2, grid, channels, gated, dtype, seed)
+
+
+@settings(max_examples=8)
+@given(
+    grid=st.tuples(st.integers(1, 3), st.integers(1, 18)),
+    hidden=st.integers(1, 18),
+    reduction=st.integers(1, 3),
+    gate=st.sampled_from(["alpha", "one_plus_alpha"]),
+    transposed=st.booleans(),
+)
+def test_the_gates_kernels_match_the_plain_gate(grid, hidden, reduction, gate, transposed):
+    torch.manual_seed(0)
+    dim = hidden * reduction
+    ours, plain = (
+        DynamicCircularConv(dim, grid, reduction, gate=gate, backend=each) for each in ("triton", "fft")
+    )
+    torch.nn.init.normal_(ours.w1), torch.nn.init.normal_(ours.w2)
+    plain.double().load_state_dict(ours.state_dict())
+    x, upstream = torch.randn(2, *grid, dim), torch.randn(2, dim, 2)
+
+    def outcome(mixer, x):
+        gain = mixer._gain(x.requires_grad_())
+        return gain, *torch.autograd.grad(gain, [x, mixer.w1, mixer.w2], upstream.to(gain))
+
+    found = outcome(ours.to(DEVICE), (x.mT.contiguous().mT if transposed else x.clone()).to(DEVICE))
+    assert_close(found, outcome(plain, x.double()), 1e-5)
+
+
+def test_the_gates_operator_keeps_its_contract():
+    ours, _, x = small_mixers()
+    row = x[:, 0].detach().requires_grad_()
+    torch.library.opcheck(
+        fused_gate._gate,
+        (row, ours._top_row_weights.values, ours.w1, ours.w2),
+        test_utils=("test_schema", "test_faketensor"),
+    )
+    assert "dccbench.fused_gate" in compiled_code(ours, x)
 
 
 def test_sums_span_groups_of_images_and_blocks_of_channels():

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dccbench.kernels import fused, tiles
+from dccbench.kernels import fused, fused_gate, tiles
 from tests.support import ROOT
 
 triton = pytest.importorskip("triton", reason="Triton is not installed")
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") == "1", reaso
 
 # A block may have 163 KiB on sm_80 and 227 KiB on sm_90, but only this on sm_86, sm_89 and sm_120.
 SHARED_BYTES = 99 * 1024
-POINTERS = {torch.float32: "*fp32", torch.bfloat16: "*bf16"}
+POINTERS = {torch.float32: "*fp32", torch.bfloat16: "*bf16", torch.float64: "*fp64"}
 
 
 @pytest.mark.slow
@@ -127,11 +127,33 @@ def test_the_kernels_compile_to_tensor_cores_and_fit(
         assert "mma.sync" in kernel.asm["ptx"] or "wgmma.mma_async" in kernel.asm["ptx"]
         assert "tt.atomic" not in kernel.asm["ttir"]
         if capability == 90:
-            (binary := tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
-            listing = subprocess.check_output(
-                [triton.knobs.nvidia.nvdisasm.path, "-c", "-ndf", binary], text=True
-            )
-            assert read_before_set(listing) == []
+            assert read_before_set(machine_code(kernel, tmp_path)) == []
+
+
+def machine_code(kernel, folder):
+    (binary := folder / "kernel.cubin").write_bytes(kernel.asm["cubin"])
+    return subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, "-c", "-ndf", binary], text=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("capability", "hidden"), [(80, 32), (90, 16)])
+def test_the_gates_kernels_compile_and_spill_nothing(monkeypatch, tmp_path, capability, hidden):
+    from dccbench.kernels import triton_kernels
+
+    compiled = []
+    for name in ("gate_kernel", "gate_gradient_kernel"):
+        monkeypatch.setattr(
+            triton_kernels, name, Compiler(getattr(triton_kernels, name), capability, compiled)
+        )
+    weights = torch.zeros(2, 14).double(), torch.zeros(256, hidden, 2), torch.zeros(hidden, 256, 2)
+    gain, *kept = fused_gate._gate(torch.zeros(2, 14, 256), *weights)
+    fused_gate._gradients(gain, *weights, *kept)
+
+    assert len(compiled) == 2
+    for kernel in compiled:
+        assert kernel.metadata.shared <= SHARED_BYTES
+        assert " STL" not in (listing := machine_code(kernel, tmp_path))
+        assert read_before_set(listing) == []
 
 
 def test_hopper_takes_more_than_32_tokens_at_once_only_on_the_tile_that_has_passed_there():
@@ -150,5 +172,7 @@ def test_every_tile_stays_within_the_padded_table():
         assert fused.takes_grid(grid)
         padded_bins, _, padded_tokens = fused.FusedFilter(grid).waves.values.shape
         for choose in (tiles.filter_tile, tiles.gradient_tile):
-            for tile in (choose(grid, dtype, major) for dtype in POINTERS for major in (8, 9)):
+            for tile in (
+                choose(grid, dtype, major) for dtype in (torch.float32, torch.bfloat16) for major in (8, 9)
+            ):
                 assert padded_bins % tile.bins == padded_tokens % tile.tokens == 0

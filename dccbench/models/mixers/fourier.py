@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from dccbench.kernels.autocast import Matmul, matmul_in, no_autocast
 from dccbench.kernels.choice import CUSTOM_BACKENDS, Backend, FourierFilter
 from dccbench.kernels.constant import Constant
+from dccbench.kernels.fused import FusedFilter
+from dccbench.kernels.fused_gate import fused_gate
 from dccbench.kernels.top_row import split_top_row
 
 Gate = Literal["alpha", "one_plus_alpha"]
@@ -101,6 +103,10 @@ class DynamicCircularConv(FourierMixer):
 
     def _gain(self, x: Tensor) -> Tensor:
         """Return the gate as (B, C, 2), in fp32 or better because α starts near 0.005."""
+        is_papers = (self.squeeze, self.excitation) == ("spectrum", "linear")
+        if is_papers and isinstance(self._filter.backend_module(x, self.w1, self.w2), FusedFilter):
+            alpha = fused_gate(x[:, 0], self._top_row_weights.beside(x, torch.float64), self.w1, self.w2)
+            return alpha if self.gate == "alpha" else torch.stack([alpha[..., 0] + 1, alpha[..., 1]], dim=-1)
         dtype = torch.promote_types(x.dtype, torch.float32)
         matmul = matmul_in(dtype, x)
         with no_autocast(x):
