@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from dccbench.data.batches import Batch
+from dccbench.data.draws import Draws
 from dccbench.runtime.hardware import upload
 from dccbench.runtime.ranks import Ranks
 
@@ -40,10 +41,13 @@ class BatchFingerprint:
         self.draws = state["draws"]
         self.pixels.fill_(state["pixels"] if self._ranks.is_first else 0)
 
-    def add(self, batch: Batch) -> None:
-        self.draws = hashlib.sha256(self.draws.encode() + batch.draws.to_bytes()).hexdigest()
-        by_column = batch.inputs.view(torch.int32).sum(dim=(1, 2), dtype=torch.int32)
-        target_bits = batch.targets.view(torch.int32)
+    def add_draws(self, draws: Draws) -> None:
+        self.draws = hashlib.sha256(self.draws.encode() + draws.to_bytes()).hexdigest()
+
+    def add_pixels(self, inputs: Tensor, targets: Tensor) -> None:
+        """This works in place, so that a CUDA graph can repeat it."""
+        by_column = inputs.view(torch.int32).sum(dim=(1, 2), dtype=torch.int32)
+        target_bits = targets.view(torch.int32)
         by_class = target_bits * torch.arange(1, target_bits.shape[1] + 1, device=target_bits.device)
         sums = torch.cat([by_column.long(), by_class.sum(dim=1, keepdim=True)], dim=1)
-        self.pixels = self.pixels * _MULTIPLIER + (sums * self._weights).sum()
+        self.pixels.mul_(_MULTIPLIER).add_((sums * self._weights).sum())

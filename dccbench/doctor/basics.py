@@ -20,7 +20,7 @@ from dccbench.records.folder import LOCK
 from dccbench.runtime import hardware
 from dccbench.runtime.ranks import join_ranks
 from dccbench.spec.options import DeviceType
-from dccbench.training.backends import this_machine
+from dccbench.training.fast_paths import this_machine
 
 RANKS_LIMIT_S = 180
 LOCK_LIMIT_S = 30

@@ -12,7 +12,6 @@ from torch import nn
 from dccbench.data.batches import TrainingBatches
 from dccbench.data.dataset import open_dataset
 from dccbench.doctor.isolation import CheckError
-from dccbench.doctor.twins import clock
 from dccbench.kernels import fused
 from dccbench.models.registry import build_model
 from dccbench.records.doctor import Estimate, ModelEstimate, TritonCase
@@ -35,6 +34,7 @@ from dccbench.training.checkpoints import KEPT
 from dccbench.training.graph import WARM_UP_STEPS
 from dccbench.training.setup import choose
 from dccbench.training.step import Stepper
+from dccbench.training.twins import clock
 
 SAMPLED_IMAGES = 64
 PLENTY_OF_IMAGES = 10**7

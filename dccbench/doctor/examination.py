@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -11,16 +11,17 @@ import torch
 
 from dccbench.doctor import basics, estimate
 from dccbench.doctor.isolation import CheckError, isolated
-from dccbench.doctor.twins import Compared, StepConfig, TwinBench
 from dccbench.kernels.choice import BACKEND_VARIABLE, Backend
 from dccbench.records.doctor import (
     CheckResult,
     Diagnosis,
     Estimate,
+    GpuVerdict,
     Machine,
+    PathTrial,
+    StepPath,
     TritonCase,
     TritonTrial,
-    TritonVerdict,
 )
 from dccbench.runtime import hardware
 from dccbench.spec.budget import Precision
@@ -28,6 +29,8 @@ from dccbench.spec.request import DoctorRequest
 from dccbench.spec.suite import Suite
 from dccbench.study.stages import arm_text
 from dccbench.training.backends import triton_obstacle
+from dccbench.training.fast_paths import config_with
+from dccbench.training.twins import Compared, StepConfig, TwinBench
 
 T = TypeVar("T")
 
@@ -138,13 +141,15 @@ class _Examination:
             lambda data: f"{data.name}: {data.train_images:,} training images in {data.classes:,} classes",
         )
 
-    def _twins(self, name: str, obstacle: str | None, call: Callable[[], Compared], fix: str) -> None:
+    def _twins(
+        self, name: str, obstacle: str | None, call: Callable[[], Compared], fix: str
+    ) -> Compared | None:
         if obstacle:
             self._skip(name, obstacle)
-        else:
-            self._check(name, call, fix)
+            return None
+        return self._check(name, call, fix)
 
-    def _check_fast_paths(self, *, has_compiler: bool) -> list[TritonTrial]:
+    def _check_fast_paths(self, *, has_compiler: bool) -> list[TritonTrial | PathTrial]:
         device, bench = self._device, TwinBench(self._device)
         on_gpu, asked = device.type == "cuda", self._suite.budget.precision if self._suite else "auto"
 
@@ -163,7 +168,8 @@ class _Examination:
             other = "matmul" if backend == "fft" else "fft"
             call = partial(bench.compare_backend, replace(plain, backend=backend), plain)
             self._twins(f"back end {backend}", None, call, f"Set {BACKEND_VARIABLE}={other}.")
-        trials = self._check_triton(precision, no_triton or (no_compiler if on_gpu else None))
+        trials: list[TritonTrial | PathTrial] = []
+        trials += self._check_triton(precision, no_triton or (no_compiler if on_gpu else None))
 
         halves: dict[Precision, str | None] = {
             "bf16": None if "bf16" in (precision, fastest) else "this device has no bf16 units",
@@ -172,11 +178,17 @@ class _Examination:
         for half, obstacle in halves.items():
             call = partial(bench.compare, StepConfig("auto", half), StepConfig("auto"))
             self._twins(half, obstacle, call, "Run with --set precision=fp32.")
-        eager = StepConfig("auto", precision)
-        call = partial(bench.compare, replace(eager, compiled=True), eager)
-        self._twins("torch.compile", no_compiler, call, "Run with --no-compile.")
-        call = partial(bench.compare, replace(eager, cuda_graph=True), eager)
-        self._twins("CUDA graph", None if on_gpu else "it needs a GPU", call, "Run with --no-cuda-graph.")
+        paths: dict[StepPath, str | None] = {
+            "torch.compile": no_compiler,
+            "CUDA graph": None if on_gpu else "it needs a GPU",
+        }
+        for path, obstacle in paths.items():
+            call = partial(bench.compare, config_with([path], precision), config_with([], precision))
+            compared = self._twins(
+                path, obstacle, call, "Runs leave it out. Another torch release may be right."
+            )
+            if not obstacle:
+                trials.append(PathTrial(path=path, precision=precision, right=compared is not None))
         fix = "Install another build of torch, or train on another device."
         self._twins("augmentation", None, bench.compare_augmentation, fix)
         return trials
@@ -196,7 +208,9 @@ class _Examination:
             compared = self._check(
                 f"back end triton, {side}×{side}",
                 partial(
-                    TwinBench(self._device, side).compare_backend, replace(default, backend="triton"), default
+                    TwinBench(self._device, (side, side)).compare_backend,
+                    replace(default, backend="triton"),
+                    default,
                 ),
                 "Do not force it. New studies leave it out, and another Triton release may be right.",
                 limit_s=LONG_LIMIT_S,
@@ -206,10 +220,8 @@ class _Examination:
             trials.append(TritonTrial(case=case, right=compared is not None, speedup=speedup))
         return trials
 
-    def _store(self, machine: Machine, trials: list[TritonTrial]) -> TritonVerdict:
-        """Trials of other grids and precisions, from another suite's examination, still hold."""
-        by_case = {trial.case: trial for trial in (*TritonVerdict.of(machine).triton, *trials)}
-        verdict = TritonVerdict(machine=machine, triton=tuple(by_case.values()))
+    def _store(self, machine: Machine, trials: Sequence[TritonTrial | PathTrial]) -> GpuVerdict:
+        verdict = GpuVerdict.of(machine).with_trials(trials)
 
         def write() -> str:
             machine.verdict_folder.mkdir(parents=True, exist_ok=True)
@@ -219,7 +231,7 @@ class _Examination:
         self._check("cache", write, "Set XDG_CACHE_HOME to a writable folder that jobs can read.")
         return verdict
 
-    def _estimate(self, suite: Suite, data: estimate.DataFacts, verdict: TritonVerdict) -> Estimate:
+    def _estimate(self, suite: Suite, data: estimate.DataFacts, verdict: GpuVerdict) -> Estimate:
         ranks, fix = self._request.job_ranks or 1, "Mend it, or leave it out of the suite."
         find_arms = partial(estimate.find_arms, suite, data.classes, verdict.machine.device)
         arms = self._check("models", find_arms, fix, None) or []

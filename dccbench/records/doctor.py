@@ -1,6 +1,7 @@
-"""What `doctor` found, what `run` keeps of it, and where."""
+"""What `doctor` or a first launch found of a machine, what a study keeps of it, and where."""
 
 import logging
+from collections.abc import Hashable, Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, Self
@@ -16,6 +17,8 @@ from dccbench.spec.options import DeviceType
 
 # A smaller lead is within the timing's noise.
 LEAST_SPEEDUP = 1.02
+
+StepPath = Literal["torch.compile", "CUDA graph"]
 
 log = logging.getLogger(__name__)
 
@@ -40,36 +43,75 @@ class TritonCase(Record):
     grid: tuple[int, int]
 
 
-class TritonTrial(Record):
-    case: TritonCase
+class _Trial(Record):
     right: bool
-    # Of a training step, over the default back end.
+    # Of a training step, over the one without it.
     speedup: float | None = None
 
 
-class TritonVerdict(Stored):
+class TritonTrial(_Trial):
+    case: TritonCase
+
+    @property
+    def key(self) -> Hashable:
+        return self.case
+
+    def __str__(self) -> str:
+        return "the Triton kernels for {}×{} tokens".format(*self.case.grid)
+
+
+class PathTrial(_Trial):
+    path: StepPath
+    precision: Precision
+
+    @property
+    def key(self) -> Hashable:
+        return self.path, self.precision
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class GpuVerdict(Stored):
+    """Which fast paths agree with their plain twins on a machine. Version 1 has Triton's trials alone."""
+
     FILE_NAME = "verdict.json"
 
+    format_version: int = 2
     machine: Machine
-    triton: tuple[TritonTrial, ...]
+    triton: tuple[TritonTrial, ...] = ()
+    paths: tuple[PathTrial, ...] = ()
     time: datetime = Field(default_factory=now)
 
     @classmethod
     def of(cls, machine: Machine) -> Self:
-        """A machine that `doctor` has not examined has no trials."""
+        """A machine that is new here has no trials."""
         try:
             stored = cls.read(machine.verdict_folder)
         except (InputError, OSError):
             log.warning("Ignoring the unreadable verdict in %s.", machine.verdict_folder)
             stored = None
-        return stored or cls(machine=machine, triton=())
+        return stored or cls(machine=machine)
+
+    @property
+    def trials(self) -> tuple[TritonTrial | PathTrial, ...]:
+        return (*self.triton, *self.paths)
+
+    def with_trials(self, newer: Iterable[TritonTrial | PathTrial]) -> "GpuVerdict":
+        """Those of other paths, grids and precisions still hold."""
+        trials = {trial.key: trial for trial in (*self.trials, *newer)}.values()
+        return GpuVerdict(
+            machine=self.machine,
+            triton=tuple(trial for trial in trials if isinstance(trial, TritonTrial)),
+            paths=tuple(trial for trial in trials if isinstance(trial, PathTrial)),
+        )
 
     @property
     def use_triton(self) -> tuple[TritonCase, ...]:
         return tuple(each.case for each in self.triton if each.right and (each.speedup or 0) > LEAST_SPEEDUP)
 
-
-Verdict = TritonVerdict
+    def wrong_paths(self, precision: Precision) -> set[StepPath]:
+        return {each.path for each in self.paths if each.precision == precision and not each.right}
 
 
 class StudyBackends(Stored):
@@ -116,7 +158,7 @@ class Diagnosis(Stored):
 
     host: str | None = None
     findings: tuple[CheckResult, ...]
-    verdict: TritonVerdict | None = None
+    verdict: GpuVerdict | None = None
     estimate: Estimate | None = None
 
     @property

@@ -5,6 +5,7 @@ import platform
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -24,9 +25,16 @@ MAX_DEFAULT_WORKERS = 16
 _FIRST_BF16_GPU = (8, 0)
 # The rest is for each process's CUDA context, which PyTorch's cap does not count.
 _SHARED_GPU_MEMORY = 0.8
+_OVERLAPPED_BYTES = 2**17
 
 
 def choose_device(requested: DeviceType | None) -> DeviceType:
+    # The count comes from the driver's management library, which works where CUDA itself is too new for it.
+    if requested != "cpu" and not torch.cuda.is_available() and torch.cuda.device_count():
+        raise InputError(
+            f"torch {torch.__version__} cannot use this machine's GPU, whose driver is likely too old for "
+            f"CUDA {torch.version.cuda}. Install torch's build for CUDA 12.6, or use --device cpu."
+        )
     if requested == "cuda" and not torch.cuda.is_available():
         raise InputError(
             "--device cuda: PyTorch sees no GPU here. Use --device cpu, or submit to a GPU node."
@@ -123,6 +131,11 @@ def take_a_gpu(place: int, runs_at_once: int) -> torch.device:
     gpus = torch.cuda.device_count()
     device = torch.device("cuda", place % gpus)
     torch.cuda.set_device(device)
+    # Inductor would start a worker for every core, in each run.
+    if runs_at_once > 1 and "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
+        from torch._inductor import config
+
+        config.compile_threads = max(1, min(own_cores() // runs_at_once, config.compile_threads or 1))
     if (sharing := len(range(device.index, runs_at_once, gpus))) > 1:
         torch.cuda.set_per_process_memory_fraction(_SHARED_GPU_MEMORY / sharing, device)
     return device
@@ -159,6 +172,22 @@ def _cpu_fact(key: str) -> str:
 
 
 def upload(array: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
+    """The host runs ahead of a GPU, so images on a stream of their own arrive during the step before."""
     tensor = torch.as_tensor(array)
+    if device.type != "cuda":
+        return tensor.to(device)
     # A copy from pageable memory may wait for the kernels that are already queued.
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    if tensor.nbytes < _OVERLAPPED_BYTES:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    computing, copying = torch.cuda.current_stream(device), _copying_stream(device)
+    with torch.cuda.stream(copying):
+        copy = tensor.pin_memory().to(device, non_blocking=True)
+    computing.wait_stream(copying)
+    # Otherwise its memory could be given to the next copy while a kernel still reads it.
+    copy.record_stream(computing)
+    return copy
+
+
+@cache
+def _copying_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

@@ -11,10 +11,6 @@ from torch.autograd import profiler
 _KINETO_SILENT = "6"
 
 
-def silence_profiler() -> None:
-    os.environ.setdefault("KINETO_LOG_LEVEL", _KINETO_SILENT)
-
-
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
@@ -25,7 +21,7 @@ def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
         return torch.cuda.max_memory_allocated(device) - before
     # The CPU allocator keeps no statistics, but tells the profiler of each allocation and release.
     # The resident set size would not do: it stays high once malloc has kept a freed block.
-    silence_profiler()
+    os.environ.setdefault("KINETO_LOG_LEVEL", _KINETO_SILENT)
     with profiler.profile(profile_memory=True) as profile:
         work()
     assert profile.kineto_results is not None

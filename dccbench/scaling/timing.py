@@ -1,19 +1,19 @@
 """Measure one workload: warm it up, find its peak memory, then time whole passes.
 
-On a GPU a pass's time is that of its kernels, since at small sizes the clock would show Python's launches.
+On a GPU a pass is replayed as a CUDA graph, since at small sizes the clock would show Python's launches.
 """
 
 import statistics
+from functools import partial
 from time import perf_counter
 
 import torch
-from torch.profiler import DeviceType, ProfilerActivity, profile
 
-from dccbench.errors import InputError
 from dccbench.records.scaling import Measurement
 from dccbench.runtime.memory import MIB
-from dccbench.scaling.peak import peak_bytes, silence_profiler
+from dccbench.scaling.peak import peak_bytes
 from dccbench.scaling.workload import Workload
+from dccbench.training.graph import CaptureError, capture, run_on
 
 MIN_SAMPLES = 3
 _MAX_SAMPLES = 1000
@@ -34,15 +34,16 @@ def measure(workload: Workload, *, time_limit_s: float, sample_for_s: float) -> 
         while perf_counter() - started < sample_for_s / 4:
             _wall_seconds(workload)
 
-    timed_pass = _device_seconds if on_gpu else _wall_seconds
+    graph = _captured(workload) if on_gpu else None
+    timed_pass = partial(_replay_seconds, graph) if graph else partial(_wall_seconds, workload)
     seconds: list[float] = []
     started = perf_counter()
     while len(seconds) < MIN_SAMPLES:
-        seconds.append(timed_pass(workload))
+        seconds.append(timed_pass())
         if sum(seconds) > time_limit_s:
             return None
     while len(seconds) < _MAX_SAMPLES and perf_counter() - started < min(sample_for_s, time_limit_s):
-        seconds.append(timed_pass(workload))
+        seconds.append(timed_pass())
     q1, median, q3 = (1000 * value for value in statistics.quantiles(seconds, method="inclusive"))
     return Measurement(
         median_ms=median,
@@ -50,7 +51,7 @@ def measure(workload: Workload, *, time_limit_s: float, sample_for_s: float) -> 
         q3_ms=q3,
         samples=len(seconds),
         peak_mib=(workload.resident_bytes + peak) / MIB,
-        clock="device" if on_gpu else "wall",
+        clock="device" if graph else "wall",
         input_precision="fp32",
     )
 
@@ -63,14 +64,22 @@ def _wall_seconds(workload: Workload) -> float:
     return perf_counter() - started
 
 
-def _device_seconds(workload: Workload) -> float:
-    silence_profiler()
-    with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as profiled:
-        _wall_seconds(workload)
-    kernels = [event for event in profiled.events() if event.device_type == DeviceType.CUDA]
-    if not kernels:
-        raise InputError(
-            "PyTorch's profiler saw no work on the GPU, so it cannot be timed. "
-            "Stop any other profiler, and check that the driver suits this build of torch."
-        )
-    return float(sum(kernel.time_range.elapsed_us() for kernel in kernels)) / 1e6
+def _captured(workload: Workload) -> torch.cuda.CUDAGraph | None:
+    """None for a pass that waits for the GPU, or whose graph does not fit. The wall clock then times it."""
+    stream = torch.cuda.Stream()
+    run_on(stream, workload.run)
+    try:
+        graph, _ = capture(workload.run, stream)
+    except CaptureError:
+        return None
+    graph.replay()  # the first one also uploads the graph
+    return graph
+
+
+def _replay_seconds(graph: torch.cuda.CUDAGraph) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    graph.replay()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000

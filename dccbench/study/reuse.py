@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 def apart_if_a_users(model: ModelSpec, call: Callable[[], T]) -> T:
     """A user's code may crash or take the GPU, so the launching process runs none of it."""
-    return run_isolated(call) if model.mixer else call()
+    return run_isolated(call) if model.user_code else call()
 
 
 def with_behaviour(tasks: Sequence[Task]) -> list[Task]:

@@ -1,4 +1,4 @@
-"""Training's back ends. Triton is used where `doctor` found it right and faster, for a whole study alike."""
+"""Training's back ends. Triton is used where it was found right and faster, for a whole study alike."""
 
 import logging
 from collections.abc import Collection
@@ -12,26 +12,14 @@ from dccbench.errors import InputError
 from dccbench.kernels import fused
 from dccbench.kernels.choice import MEASURED, FourierFilter
 from dccbench.records import lock
-from dccbench.records.doctor import Machine, StudyBackends, TritonCase, Verdict
+from dccbench.records.doctor import GpuVerdict, StudyBackends, TritonCase
 from dccbench.records.folder import LOCK, read_run
 from dccbench.records.formats import Progress
-from dccbench.records.provenance import source_sha256
 from dccbench.records.study import STUDIES
-from dccbench.runtime import hardware
-from dccbench.runtime.ranks import Ranks
 from dccbench.spec.budget import Precision
 from dccbench.training.task import Task
 
 log = logging.getLogger(__name__)
-
-
-def this_machine(device: torch.device) -> Machine:
-    return Machine(
-        device="cuda" if device.type == "cuda" else "cpu",
-        name=hardware.describe_hardware(Ranks(device)).name,
-        libraries={"torch": str(torch.__version__)} | hardware.gpu_libraries(device),
-        kernels_sha256=source_sha256("kernels"),
-    )
 
 
 def triton_obstacle(device: torch.device) -> str | None:
@@ -61,25 +49,24 @@ def use_triton(model: nn.Module, precision: Precision, cases: Collection[TritonC
     return layers
 
 
-def follow_the_study(task: Task, model: nn.Module, precision: Precision, ranks: Ranks) -> list[FourierFilter]:
-    """Return the layers that it puts on Triton."""
-    can_choose = ranks.is_first and not triton_obstacle(ranks.device)
-    own = {TritonCase(precision=precision, grid=layer.grid) for layer in open_filters(model)}
-    cases = _cases(task, own, Verdict.of(this_machine(ranks.device))) if can_choose else ()
-    return use_triton(model, precision, ranks.from_first(cases))
+def triton_cases(model: nn.Module, precision: Precision, device: torch.device) -> set[TritonCase]:
+    """Return what the model's layers would ask of the kernels, where those could serve."""
+    return {
+        TritonCase(precision=precision, grid=layer.grid)
+        for layer in model.modules()
+        if isinstance(layer, FourierFilter)
+        and layer.requested in ("auto", "triton")
+        and not fused.obstacle(device, torch.float32, layer.grid)
+    }
 
 
-def _cases(task: Task, own: set[TritonCase], verdict: Verdict) -> tuple[TritonCase, ...]:
-    chosen = own.intersection(_settle(task, verdict.use_triton))
-    wrong = chosen & {trial.case for trial in verdict.triton if not trial.right}
-    if wrong:
-        log.warning("This study began with Triton, but `dccbench doctor` found it wrong here. Not using it.")
-    if chosen - wrong - set(verdict.use_triton):
-        log.warning(
-            "This study began with Triton and keeps to it, but `dccbench doctor` has not found it right "
-            "and faster on this machine. Run that here, or set DCCBENCH_BACKEND."
-        )
-    return tuple(chosen - wrong)
+def cases_of_the_study(task: Task, own: set[TritonCase], verdict: GpuVerdict) -> set[TritonCase]:
+    """Return those of a run's cases that use Triton, which is so for all of a study's runs or for none."""
+    chosen = own.intersection(_settle(task, verdict.use_triton)) if own else set()
+    right = {trial.case for trial in verdict.triton if trial.right}
+    if chosen - right:
+        log.warning("This study began with Triton, which has not been found right here. Not using it.")
+    return chosen & right
 
 
 def _settle(task: Task, found: tuple[TritonCase, ...]) -> tuple[TritonCase, ...]:

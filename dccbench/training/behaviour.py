@@ -24,7 +24,7 @@ from dccbench.records.behaviour import PART_NAMES, Behaviour, Trace, differing_p
 from dccbench.records.folder import WEIGHTS
 from dccbench.runtime.hardware import autocast, choose_precision
 from dccbench.runtime.ranks import Ranks, own_gpu
-from dccbench.runtime.state import apart_from_the_caller, seed_everything
+from dccbench.runtime.state import isolated_torch_state, seed_everything
 from dccbench.spec.budget import Budget, Precision
 from dccbench.spec.files import digest
 from dccbench.spec.model import ModelSpec
@@ -60,12 +60,12 @@ def probe_behaviour(spec: RunSpec, device_type: DeviceType = "cpu") -> Behaviour
     """A user's code that cannot run on a CPU is probed on the GPU that it will train on."""
     budget, classes = probe_budget(spec.budget), len(spec.data.classes)
     small = budget.model_copy(update={"image_size": SMALL_SIZE})
-    with apart_from_the_caller():
+    with isolated_torch_state():
         torch.set_num_threads(1)
         try:
             network = trace_network(spec.model, budget, classes)
         except Exception:
-            if device_type == "cpu":
+            if device_type == "cpu" or not spec.model.user_code:
                 raise
             gpu = torch.device("cuda", own_gpu())
             with torch.cuda.device(gpu):
@@ -83,7 +83,7 @@ def probe_behaviour(spec: RunSpec, device_type: DeviceType = "cpu") -> Behaviour
 def keep_behaviour(task: Task, *, resumes: bool) -> None:
     """Record what this process computes. A user's helpers may have been edited since the plan."""
     spec, planned = task.spec, task.behaviour
-    found = planned if planned and not spec.model.mixer else probe_behaviour(spec, task.options.device)
+    found = planned if planned and not spec.model.user_code else probe_behaviour(spec, task.options.device)
     begun = Behaviour.read(task.folder) if resumes else None
     for earlier, moment in ((planned, "planned. Launch again"), (begun, "begun. Use another --out")):
         if parts := [part for part in differing_parts([found, earlier]) if part != "backbone"]:
@@ -105,7 +105,7 @@ def trace_outputs(folder: Path, spec: RunSpec, model: ModelSpec) -> Trace | None
         logits = built(_images(_Noise(), spec.budget.image_size, jitter))
         return (_reading(each, 10 * SMOOTH_TOLERANCE) for each in logits)
 
-    with suppress(Exception), apart_from_the_caller(), torch.no_grad():
+    with suppress(Exception), isolated_torch_state(), torch.no_grad():
         built = build_model(model, num_classes=len(spec.data.classes), img_size=spec.budget.image_size).eval()
         built.load_state_dict(safetensors.torch.load((folder / WEIGHTS).read_bytes()))
         return _trace([spec.name], read, JITTER["fp32"])

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from dccbench.data.batches import HeldOutBatches
 from dccbench.runtime.hardware import autocast, gpu_arithmetic
+from dccbench.runtime.memory import is_out_of_memory
 from dccbench.runtime.ranks import Ranks
 from dccbench.spec.budget import Precision
 from dccbench.training.task import DivergedError
@@ -35,7 +36,9 @@ def evaluate(
     ranks: Ranks,
     micro_batch: int = BATCH_IMAGES,
     on_batch: Callable[[int], None] = lambda images: None,
+    make_room: Callable[[], bool] = lambda: False,
 ) -> Score:
+    """`make_room` frees memory if a batch does not fit, and returns whether it could."""
     # Batch-norm statistics differ between ranks, and the first rank's are the ones that get saved.
     for buffer in model.buffers():
         if buffer.is_floating_point():
@@ -48,7 +51,7 @@ def evaluate(
     marks = torch.zeros(len(batches), 5, dtype=torch.float64, device=ranks.device)
     for (inputs, labels), indices in zip(batches.share(*share), batches.indices(*share), strict=True):
         with autocast(precision, ranks.device), gpu_arithmetic(precision, ranks.device):
-            marks[indices[0] : indices[-1] + 1] = _mark(model(inputs).float(), labels)
+            marks[indices[0] : indices[-1] + 1] = _mark(_logits(model, inputs, make_room), labels)
         on_batch(len(labels))
     model.train(was_training)
     marks = ranks.add_up(marks).cpu()
@@ -57,6 +60,17 @@ def evaluate(
         raise DivergedError(f"the logits are NaN or infinite for {not_finite} held-out images")
     correct, loss = marks[:, 0].bool().numpy(), marks[:, 4].mean().item()
     return Score(100 * top1 / evaluated, 100 * top5 / evaluated, evaluated, correct, loss)
+
+
+def _logits(model: nn.Module, inputs: Tensor, make_room: Callable[[], bool]) -> Tensor:
+    """One batch is tried again, and not the whole split, since the other ranks would not start over."""
+    while True:
+        try:
+            logits: Tensor = model(inputs).float()
+            return logits
+        except RuntimeError as error:
+            if not (is_out_of_memory(error) and make_room()):
+                raise
 
 
 def _mark(logits: Tensor, labels: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from dccbench.records.curve import CurvePoint
 from dccbench.records.formats import Epoch
@@ -29,16 +30,25 @@ class History:
         # Kept on the device: this epoch's loss, then since the last point the loss, the gradient's norm,
         # the steps with no finite norm, and all steps.
         self._sums = torch.zeros(5, dtype=torch.float64, device=device)
+        self._unread: list[StepResult] = []
         self._last_reading = (0, 0.0)
 
     def add(self, result: StepResult) -> None:
         if self.step % self._spec.steps_per_epoch == 0:
-            self._sums[0].zero_()
+            self._add_up()[0].zero_()
             self._last_reading = (self.step, 0.0)
-        loss, is_finite = result.loss, result.grad_norm.isfinite()
-        norm = result.grad_norm.where(is_finite, 0)
-        self._sums += torch.stack([loss, loss, norm, ~is_finite, torch.ones_like(loss)])
+        self._unread.append(result)
         self.step += 1
+
+    def _add_up(self) -> Tensor:
+        """Return the sums. Steps join them only when they are read, which spares each a dozen launches."""
+        if self._unread:
+            losses, norms = (torch.stack(column).double() for column in zip(*self._unread, strict=True))
+            is_finite = norms.isfinite()
+            columns = [losses, losses, norms.where(is_finite, 0), ~is_finite, torch.ones_like(losses)]
+            self._sums += torch.stack(columns).sum(dim=1)
+            self._unread.clear()
+        return self._sums
 
     @property
     def is_last(self) -> bool:
@@ -61,14 +71,14 @@ class History:
 
     def read_loss(self) -> float:
         """Wait for the device, and return the mean loss since the last reading."""
-        loss_sum = self._sums[0].item()
+        loss_sum = self._add_up()[0].item()
         if not math.isfinite(loss_sum):
             raise DivergedError(f"the loss is NaN or infinite by step {self.step}. Try a lower lr")
         (last_step, last_sum), self._last_reading = self._last_reading, (self.step, loss_sum)
         return (loss_sum - last_sum) / (self.step - last_step)
 
     def add_point(self, lr: float, images_per_second: float | None, score: Score | None) -> CurvePoint:
-        epoch_loss, loss, norm, skipped, steps = self._sums.tolist()
+        epoch_loss, loss, norm, skipped, steps = self._add_up().tolist()
         self._sums[1:].zero_()
         self.skipped_steps += int(skipped)
         whole_epochs, earlier_steps = divmod(self.step - 1, self._spec.steps_per_epoch)
@@ -95,7 +105,7 @@ class History:
         return {
             "step": self.step,
             "skipped_steps": self.skipped_steps,
-            "sums": self._sums.tolist(),
+            "sums": self._add_up().tolist(),
             "epochs": [epoch.model_dump() for epoch in self.epochs],
             "points": [point.model_dump(exclude_none=True) for point in self.points],
         }

@@ -65,7 +65,7 @@ class Training:
                 self.monitor.got_batch(self.batches.waited_s)
                 seed_everything(spec.seed, 1 + history.step, ranks.rank)
                 lr = learning_rate(spec.budget, history.step, spec.warmup_steps, spec.steps)
-                self.fingerprint.add(batch)
+                self.fingerprint.add_draws(batch.draws)
                 history.add(self.stepper(batch.inputs, batch.targets, lr))
 
                 stopped_by, save_due = ranks.largest(
@@ -91,7 +91,14 @@ class Training:
         stepper = self.stepper
         micro_batch = -self.ranks.largest([-stepper.micro_batch])[0]  # the smallest: ranks must cut alike
         with stepper.average.in_the_model():
-            return evaluate(stepper.model, self.held_out, stepper.precision, self.ranks, micro_batch)
+            return evaluate(
+                stepper.model,
+                self.held_out,
+                stepper.precision,
+                self.ranks,
+                micro_batch,
+                make_room=stepper.release_graph,
+            )
 
     def _save(self) -> bool:
         # On every rank, since the fingerprint adds up their checksums.

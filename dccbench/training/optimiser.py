@@ -2,6 +2,8 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from timm.optim import create_optimizer_v2, get_optimizer_info, list_optimizers
@@ -73,14 +75,29 @@ class Optimiser:
             for spared, decay in ((False, budget.weight_decay), (True, 0.0))
         ]
         self.inner = create_optimizer_v2(groups, budget.optimizer, lr=budget.lr, **_arguments(budget))
+        if not any(each.is_cuda for each in trained.values()):
+            # Each step would ask any GPU whether it is capturing a graph, and so take one in exclusive mode.
+            for check in ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"):
+                setattr(getattr(self.inner, "_base_optimizer", self.inner), check, lambda: None)
 
-    def prepare_step(self, lr: float) -> None:
+    def prepare_step(self, lr: float | Tensor) -> None:
         """Call this once the gradients are whole."""
         for vector, parameter in self._vectors:
             gradient = parameter.grad
             vector.grad = None if gradient is None else gradient.as_strided([gradient.numel()], [1])
         for group in self.inner.param_groups:
             group["lr"] = lr
+
+    @contextmanager
+    def capturable(self) -> Iterator[None]:
+        """Fused AdamW computes the same either way, but warns of a capturable step that is not captured."""
+        for group in self.inner.param_groups:
+            group["capturable"] = True
+        try:
+            yield
+        finally:
+            for group in self.inner.param_groups:
+                group["capturable"] = False
 
     def state_dict(self) -> dict[str, Any]:
         """The moments by parameter, and the counters that some optimisers keep in their groups."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dccbench.errors import InputError, one_line
-from dccbench.runtime.state import apart_from_the_caller, seed_everything
+from dccbench.runtime.state import isolated_torch_state, seed_everything
 from dccbench.spec.budget import ADAMW, Budget
 from dccbench.training.optimiser import Optimiser
 
@@ -21,7 +21,7 @@ def check_optimiser(budget: Budget) -> None:
     if budget.optimizer == ADAMW:
         return
     try:
-        with apart_from_the_caller(), warnings.catch_warnings(action="ignore"):
+        with isolated_torch_state(), warnings.catch_warnings(action="ignore"):
             is_exact = _resumes_exactly(budget)
     except InputError:
         raise

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -14,9 +14,11 @@ from dccbench.data.dataset import Dataset
 from dccbench.data.draws import rank_positions
 from dccbench.data.fingerprint import BatchFingerprint
 from dccbench.errors import InputError
+from dccbench.kernels.choice import FourierFilter
 from dccbench.kernels.linear import use_onednn
 from dccbench.models.registry import build_model
 from dccbench.models.weights import load_checkpoint
+from dccbench.records.doctor import StepPath, TritonCase
 from dccbench.records.folder import file_sha256
 from dccbench.runtime import hardware
 from dccbench.runtime.memory import keep_freed_memory
@@ -25,18 +27,16 @@ from dccbench.runtime.state import seed_everything
 from dccbench.spec.budget import Budget, Precision
 from dccbench.spec.options import Options
 from dccbench.spec.run import RunSpec
-from dccbench.training.backends import follow_the_study, use_axes
+from dccbench.training.backends import cases_of_the_study, triton_cases, use_axes, use_triton
 from dccbench.training.behaviour import keep_behaviour
 from dccbench.training.checkpoints import newest_whole_checkpoint
+from dccbench.training.fast_paths import checked_verdict
 from dccbench.training.history import History
 from dccbench.training.launches import Launches
 from dccbench.training.loop import Training
 from dccbench.training.monitor import Listener, Monitor
 from dccbench.training.step import FastPath, Stepper, cpu_micro_batch
 from dccbench.training.task import Task
-
-# Small images make short kernels, which a GPU finishes before Python has launched the next.
-CUDA_GRAPH_UP_TO_SIZE = 64
 
 log = logging.getLogger(__name__)
 
@@ -66,11 +66,13 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
     model = starting_model(spec)
     if task.init_weights and not checkpoint:
         _check_unchanged(spec, task.init_weights)
-        load_checkpoint(model, spec.model, task.init_weights)
+        load_checkpoint(model, spec.model, task.init_weights, is_compared=isinstance(spec.init, RunSpec))
     # A resumed run keeps its precision, whatever the new machine would have chosen.
     precision = checkpoint.header.precision if checkpoint else spec.budget.precision
     chosen = choose(task.options, spec.budget, model, precision, ranks)
-    on_triton = follow_the_study(task, model, chosen.precision, ranks)
+    chosen, on_triton = _keep_to_the_verdict(task, chosen, model, ranks)
+    positions = rank_positions(spec.budget.batch_size, ranks.rank, ranks.count)
+    fingerprint = BatchFingerprint(spec.data.fingerprint, positions, spec.budget.image_size, ranks)
     stepper = Stepper(
         model.to(device).train(),
         spec.budget,
@@ -80,8 +82,8 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
         compiled=chosen.compiled,
         cuda_graph=chosen.cuda_graph,
         on_triton_by_default=on_triton,
+        on_step=fingerprint.add_pixels,
     )
-    positions = rank_positions(spec.budget.batch_size, ranks.rank, ranks.count)
     training = Training(
         task,
         ranks,
@@ -90,7 +92,7 @@ def set_up(task: Task, dataset: Dataset, ranks: Ranks, listener: Listener) -> It
         ),
         HeldOutBatches(dataset.held_out, Preprocessing.of(spec.input_budget), device, chosen.workers),
         stepper,
-        BatchFingerprint(spec.data.fingerprint, positions, spec.budget.image_size, ranks),
+        fingerprint,
         History(spec, device, task.options.eval_every),
         monitor,
         Launches(task, ranks, stepper, chosen.workers),
@@ -124,8 +126,45 @@ def choose(options: Options, budget: Budget, model: nn.Module, precision: str, r
         workers=workers if options.workers is None else options.workers,
         micro_batch=min(fitting, share),
         compiled=_fast_path(options.compile, on_gpu),
-        cuda_graph=_fast_path(options.cuda_graph, on_gpu and budget.image_size <= CUDA_GRAPH_UP_TO_SIZE),
+        cuda_graph=_fast_path(options.cuda_graph, on_gpu),
     )
+
+
+def _keep_to_the_verdict(
+    task: Task, chosen: Choices, model: nn.Module, ranks: Ranks
+) -> tuple[Choices, list[FourierFilter]]:
+    """Return the choices less any path that is wrong here, and the layers that now use Triton."""
+    precision = chosen.precision
+    wanted: dict[StepPath, FastPath] = {"torch.compile": chosen.compiled, "CUDA graph": chosen.cuda_graph}
+    own, on_triton = triton_cases(model, precision, ranks.device), set[TritonCase]()
+    paths = [path for path, is_wanted in wanted.items() if is_wanted]
+    if not (own or paths):
+        return chosen, []
+    verdict = None
+    if ranks.is_first:
+        verdict = checked_verdict(ranks.device, precision, paths, own)
+        on_triton = cases_of_the_study(task, own, verdict)
+    verdict, on_triton = ranks.from_first((verdict, on_triton))
+    assert verdict
+    wrong = verdict.wrong_paths(precision)
+    forced = {
+        layer.grid
+        for layer in model.modules()
+        if isinstance(layer, FourierFilter) and layer.requested == "triton"
+    }
+    refused = [
+        str(each)
+        for each in verdict.triton
+        if not each.right and each.case in own and each.case.grid in forced
+    ]
+    for name in (*refused, *(path for path in wrong if wanted[path] is True)):
+        raise InputError(f"{name} gave wrong values here, as `dccbench doctor` shows. Do not ask for it.")
+    kept = replace(
+        chosen,
+        compiled="torch.compile" not in wrong and chosen.compiled,
+        cuda_graph="CUDA graph" not in wrong and chosen.cuda_graph,
+    )
+    return kept, use_triton(model, precision, on_triton)
 
 
 def unfuse_attention(model: nn.Module) -> None:

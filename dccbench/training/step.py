@@ -1,6 +1,7 @@
 """One optimiser step on a global batch. Nothing here reads a value back from the device."""
 
 import copy
+import gc
 import logging
 import math
 from collections.abc import Callable, Sequence
@@ -16,9 +17,9 @@ from dccbench.models.mixers.fourier import FourierMixer
 from dccbench.runtime.hardware import autocast
 from dccbench.runtime.memory import is_out_of_memory
 from dccbench.runtime.ranks import Ranks
-from dccbench.spec.budget import Budget, Precision
+from dccbench.spec.budget import ADAMW, Budget, Precision
 from dccbench.training.average import WeightAverage
-from dccbench.training.graph import CaptureError, GraphedPasses
+from dccbench.training.graph import CaptureError, GraphedPasses, NoRoomError
 from dccbench.training.optimiser import Optimiser
 
 # A CPU cannot be asked whether a batch fits. The cap is fixed so that results do not depend on free memory.
@@ -49,15 +50,17 @@ class Stepper:
         compiled: FastPath,
         cuda_graph: FastPath = False,
         on_triton_by_default: Sequence[FourierFilter] = (),
+        on_step: Callable[[Tensor, Tensor], None] = lambda inputs, targets: None,
     ) -> None:
+        """`on_step` gets each batch once, and may be captured with the step."""
         self.model = model
         self.precision = precision
         self.micro_batch = micro_batch
         self.optimiser = Optimiser(model, budget)
-        self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=precision == "fp16")
         self.average = WeightAverage(model, budget.ema_decay)
         self._budget = budget
         self._ranks = ranks
+        self.scaler = self._new_scaler()
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._micro_batch_that_fits: int | None = None
         self._must_compile, self._must_graph = compiled is True, cuda_graph is True
@@ -67,8 +70,14 @@ class Stepper:
             # Each earlier run's graphs would count against the limit on recompiling.
             torch.compiler.reset()
             self._compiled_loss = torch.compile(self._share_of_loss, dynamic=False)
-        # The all-reduce, the rate and the scaler's decisions stay outside the graph, free to change.
-        self._graph = GraphedPasses(self._accumulate) if cuda_graph else None
+        self._on_step = on_step
+        # Ranks add up their gradients before the update, and other optimisers may read values back.
+        captures_update = cuda_graph and ranks.count == 1 and budget.optimizer == ADAMW
+        self._graphs_lr = torch.zeros((), device=ranks.device) if captures_update else None
+        self._graph = self._new_graph() if cuda_graph else None
+
+    def _new_graph(self) -> GraphedPasses:
+        return GraphedPasses(self._accumulate, None if self._graphs_lr is None else self._whole_step)
 
     @property
     def is_compiled(self) -> bool:
@@ -93,13 +102,27 @@ class Stepper:
 
     def __call__(self, inputs: Tensor, targets: Tensor, lr: float) -> StepResult:
         """Train on this rank's part of the batch."""
-        return StepResult(self.compute_gradients(inputs, targets), self.update_weights(lr))
+        if self._graph and self._graphs_lr is not None:
+            self._graphs_lr.fill_(lr)
+        values = self.compute_gradients(inputs, targets)
+        if self._graph and self._graph.holds_whole_step:
+            return StepResult(*values)
+        self._on_step(inputs, targets)
+        return StepResult(values, self.update_weights(lr))
+
+    def _whole_step(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        """Return the loss and the gradients' norm. This runs only to be captured."""
+        assert self._graphs_lr is not None
+        loss = self._accumulate(inputs, targets)
+        self._on_step(inputs, targets)
+        with self.optimiser.capturable():
+            return torch.stack([loss, self.update_weights(self._graphs_lr)])
 
     def compute_gradients(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        """Return the whole batch's loss."""
+        """Return the whole batch's loss. A graph of the whole step goes on to the update."""
         return self._add_up_ranks(self._accumulate_within_memory(inputs, targets))
 
-    def update_weights(self, lr: float) -> Tensor:
+    def update_weights(self, lr: float | Tensor) -> Tensor:
         """Return the gradients' norm before clipping."""
         self.optimiser.prepare_step(lr)
         self.scaler.unscale_(self.optimiser.inner)
@@ -127,30 +150,39 @@ class Stepper:
             except Exception as error:
                 if not is_out_of_memory(error) or (self.micro_batch == 1 and not self._graph):
                     raise
-            if self._graph and self._must_graph:
-                raise InputError(
-                    "out of memory with a CUDA graph. Launch again with --no-cuda-graph or a smaller "
-                    "--micro-batch."
-                )
-            if self._graph:
-                # A graph never gives its memory back, and evaluation would need some.
-                self._graph = None
-                log.warning("Out of memory: going on without a CUDA graph.")
-            else:
+            if not self.release_graph():
                 self.micro_batch = math.ceil(len(inputs) / (2 * self._parts(inputs)))
                 self._micro_batch_that_fits = self.micro_batch
                 log.warning("Out of memory: accumulating the batch %d images at a time.", self.micro_batch)
-            torch.cuda.empty_cache()
+                torch.cuda.empty_cache()
+
+    def release_graph(self) -> bool:
+        """Give back a graph's memory, which is closed to all else. Return whether there was one."""
+        if not self._graph:
+            return False
+        if self._must_graph:
+            raise InputError(
+                "out of memory with a CUDA graph. Launch again with --no-cuda-graph or a smaller "
+                "--micro-batch."
+            )
+        log.warning("Out of memory: going on without a CUDA graph.")
+        self._drop_graph()
+        self.model.zero_grad()
+        gc.collect()
+        torch.cuda.empty_cache()
+        return True
 
     def _accumulate_fastest(self, inputs: Tensor, targets: Tensor) -> Tensor:
         try:
             return (self._graph or self._accumulate)(inputs, targets)
         except Exception as error:
-            in_capture, cause = isinstance(error, CaptureError), one_line(error.__cause__ or error)
+            in_capture = isinstance(error, CaptureError)
+            cause = str(error) if in_capture and not error.__cause__ else one_line(error.__cause__ or error)
+            has_no_room = isinstance(error, NoRoomError)
             if is_out_of_memory(error) or not (in_capture or self._on_triton_by_default or self.is_compiled):
                 raise
         if in_capture:
-            self._graph = None
+            self._drop_graph()
             path, flag, was_asked_for = "a CUDA graph", "--no-cuda-graph", self._must_graph
         elif self._on_triton_by_default:
             for layer in self._on_triton_by_default:
@@ -160,13 +192,22 @@ class Stepper:
         else:
             self._compiled_loss = None
             path, flag, was_asked_for = "torch.compile", "--no-compile", self._must_compile
-        self._graph = self._graph and GraphedPasses(self._accumulate)
+        self._graph = self._graph and self._new_graph()
         # If the plainer step fails too, the fault is the model's own, and that error is the one to show.
         loss = self._accumulate_fastest(inputs, targets)
         if was_asked_for:
             raise InputError(f"this model cannot run with {path} ({cause}). Launch again with {flag}.")
-        log.warning("Going on without %s, which failed (%s).", path, cause)
+        log.log(logging.INFO if has_no_room else logging.WARNING, "Going on without %s (%s).", path, cause)
         return loss
+
+    def _drop_graph(self) -> None:
+        """A capture that failed within the update has left the scaler waiting for the rest of it."""
+        self._graph = None
+        state, self.scaler = self.scaler.state_dict(), self._new_scaler()
+        self.scaler.load_state_dict(state)
+
+    def _new_scaler(self) -> torch.amp.GradScaler:
+        return torch.amp.GradScaler(self._ranks.device.type, enabled=self.precision == "fp16")
 
     def _parts(self, inputs: Tensor) -> int:
         return math.ceil(len(inputs) / self.micro_batch)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 from dccbench.errors import one_line
 from dccbench.records.curve import CurvePoint
@@ -37,9 +38,11 @@ class Events:
                 from torch.utils.tensorboard import SummaryWriter
 
                 # The purge hides what a killed launch wrote after its last checkpoint.
-                self._writer = SummaryWriter(
-                    run_folder / FOLDER, purge_step=first_step + 1, flush_secs=FLUSH_EVERY_S
-                )
+                # TensorBoard has no other way to leave the host's name out of the file's.
+                with mock.patch("socket.gethostname", return_value="dccbench"):
+                    self._writer = SummaryWriter(
+                        run_folder / FOLDER, purge_step=first_step + 1, flush_secs=FLUSH_EVERY_S
+                    )
 
     def add(self, point: CurvePoint) -> None:
         if self._writer:

@@ -84,7 +84,8 @@ def test_the_fingerprint_shows_any_change_to_the_batches(digits):
     def fingerprint(seen):
         running = BatchFingerprint("", np.arange(SIZE), 12, Ranks(CPU))
         for batch in seen:
-            running.add(batch)
+            running.add_draws(batch.draws)
+            running.add_pixels(batch.inputs, batch.targets)
         return running.draws, int(running.pixels)
 
     first, second, *_ = batches(digits)

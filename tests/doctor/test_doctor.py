@@ -15,19 +15,19 @@ import torch
 from dccbench.data.augment import Augmenter
 from dccbench.doctor import basics, estimate
 from dccbench.doctor.isolation import CheckError, isolated
-from dccbench.doctor.twins import STILL_STEPS, StepConfig, TwinBench
 from dccbench.errors import InputError
 from dccbench.kernels.axes import AxesFilter
 from dccbench.kernels.matmul import MatmulFilter
 from dccbench.records import lock
-from dccbench.records.doctor import Diagnosis, Machine, TritonVerdict
+from dccbench.records.doctor import Diagnosis, GpuVerdict, Machine
 from dccbench.spec.request import DoctorRequest
 from dccbench.spec.suite import load_suite
 from dccbench.study.expand import expand
 from dccbench.training.step import Stepper
+from dccbench.training.twins import STILL_STEPS, DisagreementError, StepConfig, TwinBench
 from tests.support import FAULTY, TINY, cli, needs_program, refused
 
-BENCH = TwinBench(torch.device("cpu"), side=4)
+BENCH = TwinBench(torch.device("cpu"), grid=(4, 4))
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +71,7 @@ def test_a_sound_machine_passes_and_gets_an_estimate(tmp_path, monkeypatch):
     (model,) = diagnosis.estimate.models
     assert model.model == "gfnet_nano"
     assert diagnosis.estimate.hours == pytest.approx(2 * 10 * 128 / model.images_per_second / 3600)
-    assert TritonVerdict.of(diagnosis.verdict.machine) == diagnosis.verdict
+    assert GpuVerdict.of(diagnosis.verdict.machine) == diagnosis.verdict
     assert [path.name for path in tmp_path.iterdir()] == ["cache"]
 
 
@@ -110,7 +110,7 @@ def test_a_hang_a_crash_and_an_error_are_each_a_failed_check():
         (last_words, 60, "status 3: illegal memory access"),
         (lambda: 1 / 0, 60, "ZeroDivisionError"),
     ]:
-        with pytest.raises(CheckError, match=cause):
+        with pytest.raises(DisagreementError, match=cause):
             isolated(call, limit_s)
 
 
@@ -125,13 +125,13 @@ def test_a_path_that_repeats_a_stale_batch_fails(monkeypatch, stale_from, measur
         return real(self, inputs, targets, lr)
 
     monkeypatch.setattr(Stepper, "__call__", stale_in_bf16)
-    with pytest.raises(CheckError, match=f"{measure} off by"):
+    with pytest.raises(DisagreementError, match=f"{measure} off by"):
         BENCH.compare(StepConfig(precision="bf16"), StepConfig())
 
 
 def test_a_compiler_that_changes_the_loss_fails(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda function, **options: lambda *batch: 1.01 * function(*batch))
-    with pytest.raises(CheckError, match="gradients off by"):
+    with pytest.raises(DisagreementError, match="gradients off by"):
         BENCH.compare(StepConfig(compiled=True), StepConfig())
 
 
@@ -146,7 +146,7 @@ def test_augmentation_that_mixes_up_its_steps_fails(monkeypatch):
     monkeypatch.setattr(
         Augmenter, "_change_each_image", lambda self, images, steps: right(self, images, steps[::-1])
     )
-    with pytest.raises(CheckError, match="batches off by"):
+    with pytest.raises(DisagreementError, match="batches off by"):
         BENCH.compare_augmentation()
 
 
@@ -205,9 +205,9 @@ def test_hours_count_every_arm_with_its_trials_and_final_runs():
 def test_a_damaged_verdict_counts_as_none(caplog):
     machine = Machine(device="cuda", name="H100", libraries={}, kernels_sha256="")
     machine.verdict_folder.mkdir(parents=True)
-    (machine.verdict_folder / TritonVerdict.FILE_NAME).write_text("{")
+    (machine.verdict_folder / GpuVerdict.FILE_NAME).write_text("{")
 
-    assert TritonVerdict.of(machine).use_triton == ()
+    assert GpuVerdict.of(machine).use_triton == ()
     assert "unreadable verdict" in caplog.text
 
 

@@ -9,9 +9,9 @@ from dccbench.doctor.examination import _Examination
 from dccbench.kernels import choice, fused
 from dccbench.kernels.matmul import MatmulFilter
 from dccbench.models import GlobalFilter
-from dccbench.records.doctor import Diagnosis, StudyBackends, TritonCase, TritonTrial, TritonVerdict
+from dccbench.records.doctor import Diagnosis, GpuVerdict, StudyBackends, TritonCase, TritonTrial
 from dccbench.spec.request import DoctorRequest
-from dccbench.training import backends
+from dccbench.training import backends, fast_paths
 from dccbench.training.step import Stepper
 from tests.support import FIXTURES, TINY, cli, results, succeed
 
@@ -32,10 +32,10 @@ def _stand_in(tmp_path, monkeypatch):
 
 
 def store(speedup, right=True):
-    machine = backends.this_machine(CPU)
+    machine = fast_paths.this_machine(CPU)
     machine.verdict_folder.mkdir(parents=True, exist_ok=True)
     trial = TritonTrial(case=TINYS, right=right, speedup=speedup)
-    TritonVerdict(machine=machine, triton=(trial,)).write(machine.verdict_folder)
+    GpuVerdict(machine=machine, triton=(trial,)).write(machine.verdict_folder)
 
 
 def arguments(out, seed, *flags):
@@ -55,7 +55,7 @@ def test_a_study_keeps_triton_and_a_new_budget_follows_the_new_verdict(tmp_path,
         assert cli(*arguments(tmp_path, 0)).code == 1
     store(speedup=0.9)
 
-    assert "began with Triton" in succeed(*arguments(tmp_path, "0,1")).err
+    succeed(*arguments(tmp_path, "0,1"))
     assert used(tmp_path) == ["triton", "triton"]
     succeed(*arguments(tmp_path, 0, "--set", "lr=1e-3"))
     assert sorted(used(tmp_path)) == ["axes", "triton", "triton"]
@@ -90,10 +90,10 @@ def test_a_kernel_that_fails_or_was_found_wrong_costs_no_run(tmp_path, monkeypat
     store(speedup=1.5)
     with monkeypatch.context() as patch:
         patch.setitem(choice._FILTERS, "triton", Uncompilable)
-        assert succeed(*arguments(tmp_path, 0)).err.count("without Triton, which failed") == 1
+        assert succeed(*arguments(tmp_path, 0)).err.count("Going on without Triton") == 1
     store(speedup=None, right=False)
 
-    assert "found it wrong here" in succeed(*arguments(tmp_path, 1)).err
+    assert "has not been found right here" in succeed(*arguments(tmp_path, 1)).err
     assert used(tmp_path) == ["axes"] * 2
 
 
@@ -111,13 +111,13 @@ def test_the_verdict_yields_to_an_explicit_back_end_and_covers_only_its_cases(mo
 
 @pytest.mark.parametrize(
     ("owner", "name", "changed"),
-    [(torch, "__version__", "0.1"), (backends, "source_sha256", lambda package: "edited")],
+    [(torch, "__version__", "0.1"), (fast_paths, "source_sha256", lambda package: "edited")],
 )
 def test_other_libraries_or_kernels_have_no_verdict(monkeypatch, owner, name, changed):
     store(speedup=1.5)
-    assert TritonVerdict.of(backends.this_machine(CPU)).use_triton == (TINYS,)
+    assert GpuVerdict.of(fast_paths.this_machine(CPU)).use_triton == (TINYS,)
     monkeypatch.setattr(owner, name, changed)
-    assert TritonVerdict.of(backends.this_machine(CPU)).use_triton == ()
+    assert GpuVerdict.of(fast_paths.this_machine(CPU)).use_triton == ()
 
 
 def test_a_wrong_kernel_loses_its_place_and_other_grids_keep_theirs(tmp_path, monkeypatch):
@@ -127,14 +127,14 @@ def test_a_wrong_kernel_loses_its_place_and_other_grids_keep_theirs(tmp_path, mo
 
     def examine(suite):
         examination = _Examination(DoctorRequest.of(suite, out=tmp_path))
-        examination._store(backends.this_machine(CPU), examination._check_triton("fp32", None))
-        return {each.case.grid: each.right for each in TritonVerdict.of(backends.this_machine(CPU)).triton}
+        examination._store(fast_paths.this_machine(CPU), examination._check_triton("fp32", None))
+        return {each.case.grid: each.right for each in GpuVerdict.of(fast_paths.this_machine(CPU)).triton}
 
     store(speedup=1.5)
     assert examine("demo") == {(2, 2): True, (4, 4): True}
     monkeypatch.setitem(choice._FILTERS, "triton", Conjugated)
     assert examine("demo") == {(2, 2): True, (4, 4): False}
-    assert TritonVerdict.of(backends.this_machine(CPU)).use_triton == (TINYS,)
+    assert GpuVerdict.of(fast_paths.this_machine(CPU)).use_triton == (TINYS,)
 
 
 def test_the_first_version_of_each_record_opens():
@@ -142,7 +142,7 @@ def test_the_first_version_of_each_record_opens():
     samples = FIXTURES / "doctor-v1"
     imagenets = TritonCase(precision="bf16", grid=(14, 14))
 
-    assert TritonVerdict.read(samples).use_triton == StudyBackends.read(samples).triton == (imagenets,)
+    assert GpuVerdict.read(samples).use_triton == StudyBackends.read(samples).triton == (imagenets,)
     diagnosis = Diagnosis.read(samples)
     assert [finding.check for finding in diagnosis.failures] == ["compiler"]
     assert (diagnosis.estimate.unit, len(diagnosis.estimate.models)) == ("core-hours", 3)

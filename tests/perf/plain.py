@@ -30,7 +30,7 @@ class PlainFilter(nn.Module):
 def plain_step(budget, classes, precision, device):
     """Return a function that trains DCCNet-Ti on one batch: eager, under autocast, with default AdamW."""
     model = MixerNet(
-        lambda dim, grid: PlainFilter(dim, grid, 16),
+        [lambda dim, grid, _: PlainFilter(dim, grid, 16)],
         img_size=budget.image_size,
         patch_size=4 if budget.image_size <= 32 else 16,
         num_classes=classes,

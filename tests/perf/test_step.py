@@ -179,7 +179,8 @@ def our_epoch(split, budget, steps, step):
     fingerprint = BatchFingerprint("", positions, 32, Ranks(DEVICE))
 
     def train(batch):
-        fingerprint.add(batch)
+        fingerprint.add_draws(batch.draws)
+        fingerprint.add_pixels(batch.inputs, batch.targets)
         return step(batch.inputs, batch.targets)
 
     return lambda: [train(batch) for batch in batches.at_steps(range(steps), positions)]

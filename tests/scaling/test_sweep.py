@@ -2,21 +2,19 @@
 
 import resource
 import sys
-from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
-from torch.autograd import DeviceType
-from torch.autograd.profiler_util import FunctionEvent
 
-from dccbench.errors import InputError
 from dccbench.records.scaling import MODES, Network, Overrun, Point, Scaling
 from dccbench.runtime.memory import MIB, capped, free_bytes
 from dccbench.scaling import sweep as sweeping
 from dccbench.scaling import timing
 from dccbench.scaling.sweep import foresee
 from dccbench.scaling.workload import Workload
+from dccbench.training.graph import CaptureError
 from tests.made_up_sweeps import empty_sweep, measurement, paper_model, settings
 from tests.support import FIXTURES
 
@@ -59,52 +57,49 @@ def test_a_slow_first_pass_is_left_out_of_the_median(clock):
 @pytest.fixture
 def gpu(clock, monkeypatch):
     """A stand-in: a pass takes 125 ms to launch 3 ms of kernels, and the first one also tunes them."""
-    gpu = SimpleNamespace(queued=[], finished=[], passes=0, peak=0)
-
-    def event(device_type, microseconds):
-        return FunctionEvent(0, "work", 0, start_us=50, end_us=50 + microseconds, device_type=device_type)
+    gpu = SimpleNamespace(passes=0, peak=0, now_ms=0)
 
     def run():
         clock.now += 0.125 if gpu.passes else 60
-        gpu.queued += [
-            event(DeviceType.CPU, 125_000),
-            event(DeviceType.CUDA, 1000),
-            event(DeviceType.CUDA, 2000),
-        ]
         gpu.peak = max(gpu.peak, (12 if gpu.passes else 500) * MIB)
         gpu.passes += 1
 
-    def synchronize(device):
-        gpu.finished, gpu.queued = gpu.finished + gpu.queued, []
+    def replay():
+        clock.now += 0.125
+        gpu.now_ms += 3
 
-    def profile(activities):
-        gpu.finished = []
-        return nullcontext(SimpleNamespace(events=lambda: gpu.finished))
+    def event(enable_timing):
+        made = SimpleNamespace(synchronize=lambda: None, elapsed_time=lambda end: end.at - made.at)
+        made.record = lambda: setattr(made, "at", gpu.now_ms)
+        return made
 
-    monkeypatch.setattr(timing, "profile", profile)
-    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    monkeypatch.setattr(timing, "run_on", lambda stream, call: call())
+    monkeypatch.setattr(timing, "capture", lambda call, stream: (SimpleNamespace(replay=replay), None))
+    monkeypatch.setattr(torch.cuda, "Stream", lambda: None)
+    monkeypatch.setattr(torch.cuda, "Event", event)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
     monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda device: setattr(gpu, "peak", 0))
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 10 * MIB)
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: gpu.peak)
     return SimpleNamespace(run=run, device=torch.device("cuda"), resident_bytes=MIB)
 
 
-def test_a_gpus_time_is_its_kernels_and_its_peak_is_read_after_warming_up(gpu):
+def test_a_gpus_time_is_a_graphs_replay_and_its_peak_is_read_after_warming_up(gpu):
     measured = timing.measure(gpu, time_limit_s=5, sample_for_s=1)
 
     assert (measured.median_ms, measured.clock, measured.samples, measured.peak_mib) == (3, "device", 8, 3)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_profile_with_no_kernel_is_an_error_and_never_a_time(gpu, monkeypatch):
-    monkeypatch.setattr(timing, "profile", torch.profiler.profile)
-    with pytest.raises(InputError, match="saw no work on the GPU"):
-        timing.measure(gpu, time_limit_s=5, sample_for_s=1)
+def test_a_pass_that_cannot_be_captured_is_timed_by_the_wall_clock_and_says_so(gpu, monkeypatch):
+    monkeypatch.setattr(timing, "capture", Mock(side_effect=CaptureError))
+    measured = timing.measure(gpu, time_limit_s=5, sample_for_s=1)
+
+    assert (measured.median_ms, measured.clock) == (125, "wall")
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", MODES)
-def test_the_profiler_sees_a_real_gpus_kernels(mode):
+def test_a_real_gpus_pass_is_captured(mode):
     workload = Workload.build(
         paper_model("dcc"), "mixer", mode, 14, settings(precision="fp16"), torch.device("cuda")
     )

@@ -106,6 +106,7 @@ def test_steps_that_the_loss_scaler_skipped_are_counted(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.amp, "GradScaler", too_high_at_first)
     succeed(*SMALL, "--set", "precision=fp16", "--set", "batch_size=8", "--out", tmp_path)
 
-    halvings = 24 - np.log2(scalers[0].get_scale())
+    (scaler,) = (each for each in scalers if each.is_enabled())
+    halvings = 24 - np.log2(scaler.get_scale())
     without_a_norm = sum(point.grad_norm is None for point in read_curve(run_folders(tmp_path)[0]))
     assert 0 < results(tmp_path)[0]["skipped_steps"] == halvings == without_a_norm < 24

@@ -39,6 +39,9 @@ def cuda(monkeypatch):
         "set_sync_debug_mode": lambda mode: None,
         "CUDAGraph": lambda: SimpleNamespace(replay=lambda: [kernel() for kernel in state.captured]),
         "graph": capture,
+        "reset_peak_memory_stats": lambda: None,
+        "mem_get_info": lambda: (1, 1),
+        "get_per_process_memory_fraction": lambda: 1.0,
     }.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
     state.launch = lambda kernel: state.captured.append(kernel) if state.capturing else kernel()

@@ -299,12 +299,13 @@ def test_no_value_is_read_back_from_the_device_in_a_step(name, monkeypatch):
         torch.amp, "GradScaler", lambda device, enabled: torch.GradScaler("cpu", enabled=False)
     )
     batches = TrainingBatches(open_dataset("digits").train, 10, settings, 0, meta, 0)
-    stepper = Stepper(nano(name).to(meta), settings, "fp32", Ranks(meta), micro_batch=100, compiled=False)
-    fingerprint = BatchFingerprint("", np.arange(200), 8, Ranks(meta))
+    on_step = BatchFingerprint("", np.arange(200), 8, Ranks(meta)).add_pixels
+    stepper = Stepper(
+        nano(name).to(meta), settings, "fp32", Ranks(meta), micro_batch=100, compiled=False, on_step=on_step
+    )
     history = History(SimpleNamespace(steps=9, steps_per_epoch=3), meta, eval_every=1)
 
     for drawn in batches.at_steps(range(4), np.arange(200)):
-        fingerprint.add(drawn)
         history.add(stepper(drawn.inputs, drawn.targets, 1e-3))
 
     with pytest.raises(RuntimeError, match="meta"):

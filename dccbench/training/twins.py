@@ -1,6 +1,5 @@
 """Each fast path against its plain twin: in values, in the weights' change, and in time."""
 
-import os
 import statistics
 import time
 from collections.abc import Iterable, Sequence
@@ -13,8 +12,8 @@ from torch import Tensor, nn
 
 from dccbench.data.batches import Batch, TrainingBatches
 from dccbench.data.splits import DecodedSplit
-from dccbench.doctor.isolation import CheckError
-from dccbench.kernels.choice import BACKEND_VARIABLE, Backend, FourierFilter
+from dccbench.errors import InputError
+from dccbench.kernels.choice import Backend, FourierFilter
 from dccbench.models.mixers.fourier import DynamicCircularConv, GlobalFilter
 from dccbench.models.registry import build_model, resolve_model
 from dccbench.runtime import hardware
@@ -22,7 +21,7 @@ from dccbench.runtime.ranks import Ranks
 from dccbench.runtime.state import seed_everything
 from dccbench.spec.budget import Budget, Precision
 from dccbench.spec.suite import load_suite
-from dccbench.training.graph import WARM_UP_STEPS
+from dccbench.training.graph import WARM_UP_STEPS, CaptureError
 from dccbench.training.step import Stepper
 
 CLASSES = 10
@@ -36,6 +35,10 @@ LAYER_TOLERANCE = {"fp32": 1e-4, "bf16": 2e-2, "fp16": 2e-2}
 GRADIENT_TOLERANCE = {"fp32": 1e-3, "bf16": 0.1, "fp16": 0.1}
 CHANGE_TOLERANCE = 0.1
 PIXEL_TOLERANCE = 0.05
+
+
+class DisagreementError(InputError):
+    """A fast path gave other values than its plain twin."""
 
 
 class Compared(NamedTuple):
@@ -69,10 +72,11 @@ class _PlainFilter(nn.Module):
 
 @dataclass(frozen=True)
 class TwinBench:
-    """A DCCNet of two blocks, on made-up images. On a GPU it has DCCNet-Ti's width, and a real batch."""
+    """A shallow DCCNet, on made-up images. On a GPU it has DCCNet-Ti's width, and a real batch."""
 
     device: torch.device
-    side: int = 8
+    grid: tuple[int, int] = (8, 8)
+    depth: int = 2
 
     @property
     def width(self) -> int:
@@ -81,7 +85,7 @@ class TwinBench:
     @property
     def budget(self) -> Budget:
         images = 256 if self.device.type == "cuda" else 16
-        settings = [f"image_size={PATCH * self.side}", f"batch_size={images}", "clip_norm=0"]
+        settings = [f"image_size={PATCH * max(self.grid)}", f"batch_size={images}", "clip_norm=0"]
         return load_suite("cifar100", settings=settings).budget
 
     def compare(self, fast: StepConfig, plain: StepConfig) -> Compared:
@@ -133,7 +137,7 @@ class TwinBench:
         return _within("weights' change", gap, CHANGE_TOLERANCE), statistics.median(speedups)
 
     def _compare_layers(self, backend: Backend, precision: Precision) -> str:
-        grid, gaps = (self.side, self.side), []
+        grid, gaps = self.grid, []
         for mixer in (DynamicCircularConv, GlobalFilter):
             seed_everything(0, 0, 0)
             ours = mixer(self.width, grid, backend=backend)
@@ -163,7 +167,6 @@ class TwinBench:
 class _Trainee:
     def __init__(self, bench: TwinBench, config: StepConfig) -> None:
         self._config, self._device, budget = config, bench.device, bench.budget
-        os.environ.pop(BACKEND_VARIABLE, None)
         seed_everything(0, 0, 0)
         # With the paper's gate, which starts near 0, the filter would hardly reach the loss.
         model = build_model(
@@ -172,10 +175,14 @@ class _Trainee:
             img_size=budget.image_size,
             patch_size=PATCH,
             embed_dim=bench.width,
-            depth=2,
+            depth=bench.depth,
             gate="one_plus_alpha",
-            backend=config.backend,
-        ).to(bench.device)
+            backend="fft",
+        )
+        for layer in model.modules():
+            if isinstance(layer, FourierFilter):
+                layer.use(config.backend)  # whatever the environment asks for
+        model.to(bench.device)
         # Adam scales up the rounding noise in a gradient that is zero in theory, as a bias's can be.
         self._weights = [parameter for parameter in model.parameters() if parameter.ndim > 1]
         self._start = nn.utils.parameters_to_vector(self._weights).detach()
@@ -193,9 +200,11 @@ class _Trainee:
         for batch in batches:
             self.seconds_to_step(batch, 0.0)
         if self._config.cuda_graph and not self._stepper.replays_graph:
-            raise CheckError("the step was not captured as a graph")
+            raise CaptureError("the step was not captured as a graph")
         # Steps that fp16's scaler skipped would leave the twins with different moments.
-        self._stepper.optimiser.inner.state.clear()
+        # They are zeroed in place, since a graph holds their addresses.
+        for moments in self._stepper.optimiser.inner.state.values():
+            torch._foreach_zero_(list(moments.values()))
         return [each.grad.clone() for each in self._weights if each.grad is not None]
 
     def seconds_to_step(self, batch: Batch, lr: float) -> float:
@@ -229,5 +238,7 @@ def _gap(ours: Tensor, twin: Tensor) -> Tensor:
 
 def _within(what: str, gap: Tensor, tolerance: float) -> str:
     if not gap <= tolerance:  # which also catches NaN
-        raise CheckError(f"{what} off by {gap:.1e} of the plain twin's, where {tolerance:g} is allowed")
+        raise DisagreementError(
+            f"{what} off by {gap:.1e} of the plain twin's, where {tolerance:g} is allowed"
+        )
     return f"{what} {gap:.0e}"
