@@ -118,7 +118,6 @@ def submit(
     out = request.folder.resolve()
 
     from dccbench.cluster.submit import submit_runs
-    from dccbench.report.results import Results
 
     def make_stages() -> "Stages":
         from dccbench.runtime.state import isolated_torch_state
@@ -134,9 +133,7 @@ def submit(
             unfinished = {status.run: status for status in submitted.wait()}
             submitted = submitted.with_final_runs()
             if unfinished:
-                raise RunsFailedError(
-                    unfinished, Results([out], {each.name for each in submitted.runs}, study=[loaded.name])
-                )
+                raise RunsFailedError(unfinished, submitted.results())
     return submitted
 
 

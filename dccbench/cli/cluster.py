@@ -49,10 +49,10 @@ def show_submission(submitted: "Submitted", out: Path, *, wait: bool) -> None:
         return
     with waiting_for_jobs(out):
         unfinished = submitted.wait()
-    from dccbench.report.results import Results, write_tables
+    from dccbench.report.results import write_tables
 
     write_tables([out], out)
-    print_summary(Results([out], {run.name for run in submitted.with_final_runs().runs}).data, out)
+    print_summary(submitted.results().data, out)
     for status in unfinished:
         log.info("%s", _explanation(status))
     if unfinished:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dccbench.cluster.runs import SubmittedRun, as_found, as_queued, works_for
 from dccbench.cluster.scheduler import JobHandle
@@ -17,6 +18,9 @@ from dccbench.records.status import RunStatus
 from dccbench.spec.cluster import Profile
 from dccbench.spec.options import DeviceType
 from dccbench.study.stages import Stages
+
+if TYPE_CHECKING:
+    from dccbench.report.results import Results
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,13 @@ class Submitted:
             jobs.wait(self._progress)
         self._stages.log_choices()
         return [status for status in self._statuses() if status.state != "finished"]
+
+    def results(self) -> "Results":
+        """Return those of this submission's runs, as they stand now."""
+        from dccbench.report.results import Results
+
+        names = {task.folder.name for task in self._stages.due()}
+        return Results([self.out], names, study=[study.name for study in self._stages.studies])
 
     def with_final_runs(self) -> "Submitted":
         """Add those that a search has chosen since."""

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from dccbench.errors import InputError
 from dccbench.records.atomic import write_atomically
 from dccbench.records.privacy import PortablePath, PortableText
+from dccbench.records.privacy import storable as storable
 from dccbench.spec.budget import Precision
 from dccbench.spec.run import RunSpec
 
@@ -20,11 +21,6 @@ Percent = Annotated[float, Field(ge=0, le=100)]
 
 def now() -> datetime:
     return datetime.now(UTC)
-
-
-def storable(name: str) -> str:
-    """JSON cannot hold the bytes of a file name that is not UTF-8."""
-    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 class Record(BaseModel):

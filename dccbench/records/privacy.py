@@ -11,6 +11,11 @@ from typing import Annotated
 from pydantic import AfterValidator, PlainSerializer
 
 
+def storable(name: str) -> str:
+    """JSON cannot hold the bytes of a file name that is not UTF-8."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def portable(text: str) -> str:
     """Return a path, a command's word or a traceback with placeholders, which `local` fills in again."""
     home = os.path.expanduser("~").rstrip("/")  # noqa: PTH111
@@ -20,7 +25,7 @@ def portable(text: str) -> str:
         if name in text:
             text = "".join(_replaced(word, name, placeholder) for word in re.split(r"(\s+)", text))
     text = re.sub(r"(?:(?<=/home/)|(?<=/Users/))[\w.@-]+", lambda name: _unless_a_user(name[0]), text)
-    return re.sub(r"(mail.user\W+)[^\s\"',}]+@[\w.-]+", r"\1ADDRESS", text)
+    return re.sub(r"(mail.user\W+)[^\s\"',}]+@[\w.-]+", r"\1ADDRESS", storable(text))
 
 
 def local(path: str) -> str:

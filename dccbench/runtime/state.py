@@ -41,6 +41,3 @@ def isolated_torch_state(device: DeviceType = "cpu") -> Iterator[None]:
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         yield
-
-
-apart_from_the_caller = isolated_torch_state

@@ -1,6 +1,7 @@
 """Each command's main path, on runs that were trained as users' are: each in a process of its own."""
 
 import json
+import os
 import shutil
 import socket
 
@@ -65,6 +66,30 @@ def test_status_says_which_run_is_which(out):
     for (study,) in (each["studies"] for each in rows):
         assert f"tiny on scans ({out}/studies/{study}.json)" in shown
     assert "lr=0.001" in shown
+
+
+def test_no_record_names_the_user_or_the_host_and_the_data_is_still_found(out):
+    stored = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+    assert any(b"ZeroDivisionError" in content for content in stored.values())
+    for path, content in stored.items():
+        for name in (b"alice", b"node17"):
+            assert name not in content + os.fsencode(path.relative_to(out)), path
+    assert {each["launches"][0]["data"] for each in results(out)} == {"~/scans"}
+
+    finished = next(each for each in statuses(out) if each["model"] == "dccnet_nano")
+    assert (
+        "already finished"
+        in succeed(
+            "run", out / "studies" / f"{finished['studies'][0]}.json", "--models", "dccnet_nano", "--seeds", 0
+        ).err
+    )
+    succeed("spectrum", out / "runs" / finished["run"])
+
+
+def test_run_prints_only_its_own_study(out, home):
+    shown = succeed("run", TINY, *SHORT, "--data", home / "scans", "--out", out, "--set", "lr=1e-3").out
+    assert "faulty" not in shown.lower()
+    assert shown.count("dccnet_nano") == 1
 
 
 def test_eval_tables_and_report_read_these_runs(out, home, tmp_path):
