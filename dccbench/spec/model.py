@@ -49,10 +49,6 @@ class ModelSpec(Spec):
     width_argument: str = WIDTH
 
     @property
-    def mixer(self) -> UserCode | None:
-        return self.user_code
-
-    @property
     def has_shared_backbone(self) -> bool:
         return self.architecture in (OWN_MIXER, HYBRID, *BUNDLED_MIXERS.values())
 

@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 from dccbench.errors import InputError
 from dccbench.models import create_model
 from dccbench.models.registry import resolve_model
+from tests.support import TINY, refused, results, run_folders, succeed
 
 SOURCE = """
 import torch
@@ -161,3 +162,22 @@ def test_a_mixer_says_how_its_weights_are_resized_or_is_told_to(model, tmp_path)
     ]:
         with pytest.raises(InputError, match=message):
             resized(result)
+
+
+@pytest.mark.slow
+def test_the_method_can_be_added_after_training_but_not_with_another_edit(model, tmp_path):
+    table = {"parameters": "dim, grid", "init": "super().__init__(); self.f = nn.Linear(grid[0], 1)"}
+    mixes = "x * self.f(x.movedim(1, 3)).movedim(3, 1)"
+    resize = "    def resize_weight(self, name, stored):\n        return stored.repeat(1, 2)"
+    run = ("run", TINY, "--models", model(**table, result=mixes), "--set", "steps=1")
+    succeed(*run, "--out", tmp_path / "small")
+    (small,) = run_folders(tmp_path / "small")
+    fine_tune = (*run, "--set", "image_size=16", "--init", small, "--out", tmp_path / "large")
+
+    assert "resize_weight" in refused(*fine_tune)
+    model(**table, result=f"x + {mixes}", methods=resize)
+    assert "another network" in refused(*fine_tune)
+    file = model(**table, result=mixes, methods=resize)
+    succeed(*fine_tune)
+    assert len(results(tmp_path / "large")) == 1
+    assert "top-1" in succeed("eval", small, "--model", file, "--size", 16, "--data", "digits").out
