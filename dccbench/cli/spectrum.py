@@ -47,7 +47,7 @@ def spectrum(
     )
     out = out or folder
     with house_style():
-        plots = spectrum_plots(record, record.model)
+        plots = spectrum_plots(record)
         write_files(out, plot_files(plots))
     keep(record, out)
     if record.gates:

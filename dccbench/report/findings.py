@@ -75,7 +75,7 @@ def answer(comparisons: Sequence[Row], most: int) -> str:
     verdicts = Counter(row["adjusted_verdict"] for row in comparisons)
     tally = listed(f"{verdicts[each]} {each}" for each in (*_SENTENCES, "not measured") if verdicts[each])
     return " ".join(
-        [*said, *[f"Of all {len(comparisons)} comparisons: {tally}."] * (len(said) < len(comparisons))]
+        [*said, *[f"Of the {len(comparisons)} comparisons: {tally}."] * (len(said) < len(comparisons))]
     )
 
 
@@ -118,12 +118,13 @@ def study_text(data: ReportData, study: Study) -> str:
 def standing(data: ReportData, study: Study) -> str:
     """Return the place of the user's model, or else of the baseline, as far as the data can tell."""
     scored = [arm for arm in data.ranked(study) if arm["seeds"]]
-    pairs = [row for row in data.comparisons_of(study) if row["low"] is not None and len(row["terms"]) == 2]
+    pairs = [row for row in data.comparisons_of(study) if row["seeds"] and len(row["terms"]) == 2]
     duels = grouped((row | {"arm": arm["arm"], "sign": w} for row in pairs for arm, w in row["terms"]), "arm")
     faces_all = (arm for arm in scored if len(duels[arm["arm"]]) == len(scored) - 1 > 1)
     baselines = {name for record in study.records for name in record.questions.against}
     subjects = (arm for arm in faces_all if arm["is_custom"] or arm["name"] in baselines)
-    if not (subject := min(subjects, key=lambda arm: not arm["is_custom"], default=None)):
+    subject = min(subjects, key=lambda arm: not arm["is_custom"], default=None)
+    if not subject or subject["seeds"] < 2:
         return ""
     own = duels[subject["arm"]]
 
@@ -133,11 +134,11 @@ def standing(data: ReportData, study: Study) -> str:
         ends = [_ORDINALS[n - 1] if n <= len(_ORDINALS) else f"number {n}" for n in sorted({best, worst})]
         return (" or " if worst == best + 1 else " to ").join(ends)
 
-    alone = places([row for row in own if row["low"] * row["high"] > 0])
+    alone = places([row for row in own if row["seeds"] > 1 and row["low"] * row["high"] > 0])
     adjusted = places([row for row in own if row["adjusted_verdict"] in ("better", "worse")])
     caution = f", and {adjusted} after allowing for their number" * (adjusted != alone)
-    field = f"the {len(scored)} with a score" if _progress(data, study) else len(scored)
-    return f"{subject['full_title']} is {alone} of {field} by the 95% intervals of its differences{caution}."
+    field = f"the {len(scored)} so far" if _progress(data, study) else len(scored)
+    return f"{subject['full_title']} is {alone} of {field}, by the 95% intervals of its differences{caution}."
 
 
 def opening_of(data: ReportData, findings: Mapping[str, Sequence[Finding]], audit: Table) -> Opening:
@@ -157,8 +158,12 @@ def opening_of(data: ReportData, findings: Mapping[str, Sequence[Finding]], audi
         own = [each for each in findings[study.key] if any(row["seeds"] for row in each.comparisons)]
         return [replace(each, answer=answer(each.comparisons, MOST_QUOTED_IN_THE_OPENING)) for each in own]
 
-    # A score of the user's own model leads, then a study that compares, then one that has ended.
-    scored.sort(key=lambda s: (not _featured(data, s)["is_custom"], not measured(s), s.is_under_way))
+    def place(study: Study) -> tuple[bool, ...]:
+        """The user's model leads, then the user's runs, a study that compares, and one that has ended."""
+        is_users = any(not arm["published"] for arm in data.arms_of(study))
+        return not _featured(data, study)["is_custom"], not is_users, not measured(study), study.is_under_way
+
+    scored.sort(key=place)
     leading = scored[0]
     others = (study for study in scored[1:] if study.searched and measured(study))
     shown = [
@@ -166,9 +171,9 @@ def opening_of(data: ReportData, findings: Mapping[str, Sequence[Finding]], audi
         *[_of_study(data, s, measured(s)[0]) for s in others][:MOST_IN_THE_OPENING],
     ]
     comparisons = [row for each in shown for row in each.comparisons]
-    resting = (place for place, each in enumerate(shown) if rests_on_one_reading(each.comparisons))
-    if (place := next(resting, None)) is not None and not leading.has_custom_model:
-        shown[place] = replace(shown[place], answer=f"{shown[place].answer} {ONE_READING}")
+    resting = (index for index, each in enumerate(shown) if rests_on_one_reading(each.comparisons))
+    if (first := next(resting, None)) is not None and not leading.has_custom_model:
+        shown[first] = replace(shown[first], answer=f"{shown[first].answer} {ONE_READING}")
     notes = mark_notes(mark for row in (*data.arms_of(leading), *comparisons) for mark in row["marks"])
     return Opening(leading, study_text(data, leading), [*shown, *general], notes)
 
@@ -207,6 +212,5 @@ def _progress(data: ReportData, study: Study) -> str:
     if not (study.is_under_way or unlisted):
         return ""
     allowed = counted(len(data.comparisons_of(study)), "comparison")
-    return (
-        f"It is under way: {ended} of {len(arms) + len(unlisted)} have ended. Verdicts allow for {allowed}."
-    )
+    planned = len(arms) + len(unlisted)
+    return f"It is under way: {ended} of {planned} planned have ended. Verdicts allow for {allowed}."

@@ -90,7 +90,8 @@ def command_text(words: Sequence[str]) -> str:
         if before == "--slurm" or word.startswith("--slurm="):
             shown.append(re.sub(r"^((?:--slurm=)?[^=]*=).*", r"\1VALUE", word, flags=re.DOTALL))
         else:
-            shown.append(",".join(portable(_without_folders(part)) for part in word.split(",")))
+            parts = word.split(",") if before == "--models" or word.startswith("--models=") else [word]
+            shown.append(",".join(portable(_without_folders(part)) for part in parts))
     return printable(shlex.join(shown))
 
 

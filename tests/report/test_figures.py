@@ -191,7 +191,7 @@ def test_a_deep_models_spectrum_spans_two_columns(depth, inches):
     layer = LayerSpectrum(grid=(4, 4), real=[range(12)] * 8, imag=[range(12)] * 8)
     record = Spectrum.model_construct(run="run", image=None, layers=[layer] * depth, gates=None)
 
-    (plot,) = spectrum_plots(record, "a run")
+    (plot,) = spectrum_plots(record)
 
     assert_fit_for_a_paper(plot.figure, inches)
 

@@ -86,10 +86,10 @@ def test_a_users_page_or_plot_stops_the_report(out):
 
 
 def test_the_page_and_tables_name_no_folder_user_or_host(out):
-    secret, user, host = "/scratch/Jo Secret/secret project", getpass.getuser(), socket.gethostname()
+    secret, user, host = "/scratch/Jo Secret/secret, secret project", getpass.getuser(), socket.gethostname()
     command = ("dccbench", "run", f"{secret}/mine.toml", f"--data={secret}", "--out", "~secret", "--models")
     command += (
-        f"deit_ti,{secret}/m.py:Mixer",
+        "deit_ti,/secret/m.py:Mixer",
         "--slurm",
         "account=secret",
         "--slurm=nodelist=secret",

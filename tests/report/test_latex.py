@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from collections import defaultdict
 
 import pytest
 
@@ -11,7 +12,7 @@ from dccbench.records.probes import bundled_probes
 from dccbench.report.audit.table import audit_table
 from dccbench.report.data import ReportData
 from dccbench.report.tables.latex import to_latex
-from dccbench.report.tables.table import Column, Table
+from dccbench.report.tables.table import NUMBER, Column, Table
 from dccbench.spec.model import load_model
 from tests.made_up_runs import launch, score, spec, store, store_study, transfer
 from tests.support import ROOT, needs_program, succeed
@@ -88,13 +89,18 @@ def test_tables_have_labels_for_names_and_no_hashes(crowded):
 
 
 def test_a_columns_figures_have_one_number_of_decimals(crowded):
+    decimals = defaultdict(set)
     # Each row of the audit is another quantity.
     for name, source in ((name, source) for name, source in crowded[1].items() if name != "audit"):
-        bodies = re.findall(r"\\midrule\n(.*?)\\bottomrule", source, re.DOTALL)
-        plain = re.sub(r"\\phantom\{(0+)\}", r"\1", "".join(bodies)).replace(r"\textbf{", "")
-        for column in zip(*(line.split(" & ") for line in plain.splitlines()), strict=True):
-            figures = [found for cell in column if (found := re.match(r"(?:\+|\$-\$)?[\d,]+\.?(\d*)", cell))]
-            assert len({len(found[1]) for found in figures}) <= 1, (name, column)
+        plain = re.sub(r"\\phantom\{(0+)\}", r"\1", source).replace(r"\textbf{", "")
+        for headings, body in re.findall(r"\\toprule\n(.*?)\\midrule\n(.*?)\\bottomrule", plain, re.DOTALL):
+            for line in (line for line in body.splitlines() if " & " in line):
+                for heading, cell in zip(headings.split(" & "), line.split(" & "), strict=True):
+                    if figure := re.match(r"(?:\+|\$-\$)?[\d,]+\.?(\d*)", cell):
+                        decimals[name, heading].add(len(figure[1]))
+
+    assert len(decimals) > 50
+    assert [column for column, counts in decimals.items() if len(counts) > 1] == []
 
 
 @pytest.mark.slow
@@ -152,6 +158,16 @@ def test_only_a_wide_table_spans_both_columns_and_a_long_one_is_continued():
     long = source(120, "row")
     assert re.findall(r"label\{(.*)\}", long) == ["tab:t", "tab:t-2", "tab:t-3"]
     assert re.findall(r"row (\d+)", long) == [str(row) for row in range(120)]
+
+
+def test_a_table_that_is_too_wide_repeats_its_names_beside_each_part():
+    figures = [Column(str(n), NUMBER, f"N{n}") for n in range(30)]
+    row = {"a": "name"} | {str(n): n for n in range(30)}
+
+    source = to_latex(Table("t", "T", [row], [], [Column("a", heading="A"), *figures]))
+
+    assert source.count("name &") == source.count("begin{table*}") > 1
+    assert re.findall(r"(\d+)\.00", source) == list(row)[1:]
 
 
 @pytest.mark.parametrize(

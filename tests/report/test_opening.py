@@ -63,7 +63,7 @@ def test_a_tuned_study_leads_and_a_fine_tuned_baseline_speaks_through_the_audit(
     assert compared == (
         "This study trains 3 models on CIFAR-100 at 32 px for 8 epochs (5 seeds, learning rate tuned). "
         # Its suite has two more models.
-        "It is under way: 3 of 5 have ended. Verdicts allow for 2 comparisons. "
+        "It is under way: 3 of 5 planned have ended. Verdicts allow for 2 comparisons. "
         "The highest mean top-1 accuracy is 47.0% (GFNet-nano)."
     )
     assert answers["How does DCCNet compare at an equal budget?"] == (
@@ -91,11 +91,11 @@ def test_a_study_under_way_says_so_and_answers_only_from_what_has_run(tmp_path):
 
     compared, answers, _, with_reading = opening(tmp_path)
 
-    assert "It is under way: 3 of 7 have ended" in compared
+    assert "It is under way: 3 of 7 planned have ended" in compared
     assert answers == {
         "Does the gate help?": "Gate against none, with two residuals: worse (−2.0 points). "
         "Spatial gate against none: equal within ± 0.5 (+0.0 points). "
-        "Of all 5 comparisons: 1 worse, 1 equal, 3 not measured.",
+        "Of the 5 comparisons: 1 worse, 1 equal, 3 not measured.",
         "Does the reading of the squeeze matter?": (
             "Spatial squeeze against the spectrum's: better (+2.0 points)."
         ),
@@ -130,9 +130,9 @@ def test_a_grid_is_told_by_its_settings(tmp_path):
     assert "a grid of learning rate" in compared
     assert "untuned" not in compared
     assert answers["How does DCCNet compare at an equal budget?"] == (
-        "DCCNet against GFNet, at lr = 0.001: worse (−5.0 points). Of all 3 comparisons: 1 better, 2 worse."
+        "DCCNet against GFNet, at lr = 0.001: worse (−5.0 points). Of the 3 comparisons: 1 better, 2 worse."
     )
-    assert answers["Does the learning rate matter?"].endswith("Of all 6 comparisons: 2 better, 4 equal.")
+    assert answers["Does the learning rate matter?"].endswith("Of the 6 comparisons: 2 better, 4 equal.")
 
 
 def test_a_users_model_leads_though_it_is_not_the_best_nor_in_the_longest_study(tmp_path):
@@ -145,7 +145,7 @@ def test_a_users_model_leads_though_it_is_not_the_best_nor_in_the_longest_study(
     assert compared.endswith("My mixer ranks 2 of 4, with a top-1 accuracy of 43.0%.")
     assert next(iter(answers.items())) == (
         "How does My mixer compare?",
-        "My mixer against DCCNet-nano: better (+2.0 points). Of all 3 comparisons: 2 better, 1 worse.",
+        "My mixer against DCCNet-nano: better (+2.0 points). Of the 3 comparisons: 2 better, 1 worse.",
     )
     assert not any(with_reading)
 
@@ -153,9 +153,10 @@ def test_a_users_model_leads_though_it_is_not_the_best_nor_in_the_longest_study(
 @pytest.mark.parametrize(
     ("pooling", "place"),
     [
-        ([30, 30, 30], "second of 4 by the 95% intervals of its differences."),
-        ([38, 41, 43], "second or third of 4 by the 95% intervals of its differences."),
-        ([38, 38.5, 37.3], "second of 4 by the 95% intervals of its differences, and second or third after"),
+        ([30, 30, 30], "second of 4, by the 95% intervals of its differences."),
+        ([30, "failed", "failed"], "second or third of 4, by the 95% intervals of its differences."),
+        ([38, 41, 43], "second or third of 4, by the 95% intervals of its differences."),
+        ([38, 38.5, 37.3], "second of 4, by the 95% intervals of its differences, and second or third after"),
     ],
 )
 def test_a_baselines_place_in_the_field_is_as_wide_as_the_data_leave_it(tmp_path, pooling, place):

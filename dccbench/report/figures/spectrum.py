@@ -16,7 +16,7 @@ _MOST_LAYERS_IN_A_COLUMN = 6
 _TILES_INCHES = 2.6
 
 
-def spectrum_plots(record: Spectrum, subject: str) -> list[Plot]:
+def spectrum_plots(record: Spectrum, subject: str = "this run") -> list[Plot]:
     what = f"α·G for {anonymous(record.image)}" if record.image else "The static filters G"
     caption = (
         f"{what}, in {subject}. Each tile is one channel's spectrum, with frequency zero at its centre. "

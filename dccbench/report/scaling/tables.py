@@ -20,7 +20,7 @@ from dccbench.report.scaling.words import (
     sizes_text,
 )
 from dccbench.report.tables.table import COUNT_OR_NONE, NUMBER, TEXT, Column, Format, Table
-from dccbench.report.words import anonymous, printable
+from dccbench.report.words import anonymous, listed, printable
 
 _MODE_KEYS = ("latency_ms", "peak_mib", "latency_q1_ms", "latency_q3_ms", "samples", "status", "basis")
 _PREFIXES: dict[Mode, str] = {"forward": "", "forward_backward": "train_"}
@@ -95,7 +95,9 @@ def _points_table(record: Scaling, scope: Scope) -> Table:
         Column("train_peak_mib", NUMBER, "Its peak (MiB)", least_decimals=1),
     ]
     settings = record.settings
-    on_device = any(point.measured and point.measured.clock == "device" for point in record.points)
+    clocks = {(p.measured.clock, p.mixer) for p in record.points if p.measured and p.scope == scope}
+    by_wall = listed(record.label(mixer) for mixer in record.mixers() if ("wall", mixer) in clocks)
+    but = f", but for some of {by_wall}, which no CUDA graph could capture" * bool(by_wall)
     limits = [
         f"{settings.time_limit_for(scope, mode):g} s for three {MODE_NAMES[mode]} passes" for mode in MODES
     ]
@@ -103,7 +105,7 @@ def _points_table(record: Scaling, scope: Scope) -> Table:
     notes = [
         "Times are medians for the whole batch, ± half the interquartile range. "
         "Memory includes the weights and the input. MACs are for one image, FFTs included.",
-        "A time is the sum of its GPU kernels' times, without Python's launches." * on_device,
+        f"A time is the GPU's own, without Python's launches{but}." * ("device" in dict(clocks)),
         f"Limits: {'; '.join(limits)}. A size was not run if it is marked predicted, from the smaller sizes, "
         "or skipped, because a smaller size was already over.",
         *macs_notes(record, scope),

@@ -8,7 +8,7 @@ from dccbench.report.rows import Row, grouped
 from dccbench.report.studies import Study
 from dccbench.report.tables.columns import COLUMNS, columns, row_notes
 from dccbench.report.tables.table import NUMBER, Column, Table
-from dccbench.report.words import listed
+from dccbench.report.words import listed, span_text
 
 
 def across(data: ReportData) -> Table:
@@ -26,7 +26,11 @@ def across(data: ReportData) -> Table:
     )
     if not any(map(_spans_data_or_sizes, lines.values())):
         lines.clear()
-    headings = {(cell["key"], cell["size"]): _heading(data.studies[cell["key"]], cell) for cell in cells}
+    has_sizes = any(map(_spans_sizes, lines.values()))
+    places = grouped(cells, "key", "size")
+    headings = {
+        place: _heading(data.studies[place[0]], own, has_sizes=has_sizes) for place, own in places.items()
+    }
     rows = [
         {
             "model": " / ".join(dict.fromkeys(cell["model"] for cell in own)),
@@ -45,14 +49,19 @@ def across(data: ReportData) -> Table:
     return Table("across", "Top-1 by data set and size", rows, columns("model values", *means), shown, notes)
 
 
-def _spans_data_or_sizes(cells: Sequence[Row]) -> bool:
-    places = {(cell["spec"].data.name, cell["spec"].budget.image_size, cell["size"]) for cell in cells}
+def _spans_sizes(cells: Sequence[Row]) -> bool:
     params = [cell["params"] for cell in cells]
-    return len(places) > 1 or bool(max(params) >= LARGER * min(params))
+    return bool(max(params) >= LARGER * min(params))
 
 
-def _heading(study: Study, cell: Row) -> str:
-    return listed([study.data_title, cell["size"]]) + f" ({study.tag})" * bool(study.tag)
+def _spans_data_or_sizes(cells: Sequence[Row]) -> bool:
+    places = {(cell["spec"].data.fingerprint, cell["spec"].budget.image_size, cell["size"]) for cell in cells}
+    return len(places) > 1 or _spans_sizes(cells)
+
+
+def _heading(study: Study, cells: Sequence[Row], *, has_sizes: bool) -> str:
+    params = f"{span_text([round(cell['params'] / 1e6, 2) for cell in cells])} M" * has_sizes
+    return listed([study.data_title, cells[0]["size"] or params]) + f" ({study.tag})" * bool(study.tag)
 
 
 def _across_column(heading: str) -> Column:

@@ -73,7 +73,7 @@ _DECLARED = [
     Column("tag", TEXT, "Study"),
     Column("title", TEXT, "Model"),
     Column("method", TEXT, "Method"),
-    Column("protocol", TEXT, "Protocol"),
+    Column("protocol", TEXT, "Protocol", is_section=True),
     Column("values", TEXT, "Values"),
     Column("comparison", TEXT, "Comparison"),
     Column("eval_size", COUNT_OR_NONE, "Size (px)", "d"),

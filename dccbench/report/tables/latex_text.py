@@ -51,4 +51,4 @@ def _character(character: str) -> str:
     if all(each.isascii() or each in _ESCAPES for each in plain):
         return escape(plain)
     # XeLaTeX and LuaLaTeX can set it, given a font. pdflatex would stop.
-    return rf"\ifdefined\Umathchar {character}\else{{[U+{ord(character):04X}]}}\fi{{}}"
+    return rf"\ifdefined\Umathchar {character}\else{{[U+{ord(character):04X}]}}\fi\allowbreak{{}}"

@@ -34,6 +34,8 @@ class Column:
     is_score: bool = False
     # Whether it gives way on a full LaTeX page.
     is_spare: bool = False
+    # Whether LaTeX sets it as a line above the rows that share it.
+    is_section: bool = False
     # Whether it is left out where no row has a value. A frame keeps it.
     is_optional: bool = False
 
