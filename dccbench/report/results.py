@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from dccbench.records.migrations import learning_curve
-from dccbench.records.status import run_status
+from dccbench.records.status import differing_values, run_status
 from dccbench.report.arms import cost_cells
 from dccbench.report.data import ReportData, on_held_out
 from dccbench.report.frames import METRICS
@@ -25,7 +25,7 @@ _RUN_COLUMNS = columns(
     "run suite model seed state",
     *METRICS,
     "train_loss images_per_second wall_time_s precision params gmacs gmacs_without_fft steps lr budget cause",
-    "folder trial study data values started published",
+    "folder trial study data values date published",
 )
 _CURVE_COLUMNS = columns(
     "run suite model seed state budget step epoch loss lr grad_norm images_per_second held_out_loss", *METRICS
@@ -102,27 +102,24 @@ def write_tables(folders: Sequence[Path], out: Path) -> None:
 
 
 def _run_rows(data: ReportData) -> Iterator[Row]:
-    """A run that several studies share names them all, and has its values in the first."""
-    listings = defaultdict(list)
+    """A run that several studies share names them all. `values` tells it from its model's other runs."""
+    arms = defaultdict(list)
     for arm in on_held_out(data.means):
-        for run in (*arm["finished_runs"], *arm["unfinished_runs"]):
-            listings[run.folder].append((arm, arm["settled_values"]))
-        for setting, trial in zip(arm["listing"].arm.settings, arm["listing"].trials, strict=True):
-            listings[trial and trial.folder].append((arm, arm["settled_values"] | setting.values))
-    for run in data.runs:
-        spec, status, own = run.spec, run_status(run), listings[run.folder]
+        for run in filter(None, (*arm["finished_runs"], *arm["unfinished_runs"], *arm["listing"].trials)):
+            arms[run.folder].append(arm)
+    for run, values in zip(data.runs, differing_values([run.spec for run in data.runs]), strict=True):
+        spec, status, own = run.spec, run_status(run), arms[run.folder]
         # A trial's score is on validation images, and must not slip into a mean of these.
         measured = _MEASURED if spec.is_trial else _MEASURED | set(METRICS)
-        values = (listed([data.studies[arm["key"]].differing, values_text(point)]) for arm, point in own)
         yield {
             **{"run": spec.name, "suite": spec.suite, "model": spec.model.name, "seed": spec.seed},
             **{"steps": spec.steps, "lr": spec.budget.lr, "budget": spec.budget_id, "data": spec.data.name},
-            **{"state": status.state, "started": status.date, "cause": run.failure and run.failure.cause},
+            **{"state": status.state, "date": status.date, "cause": run.failure and run.failure.cause},
             **(run.result.model_dump(include=measured) if run.result else {}),
             **cost_cells(run.result),
             "folder": str(run.folder),
             "trial": spec.is_trial,
-            "study": listed(dict.fromkeys(arm["study"] for arm, _ in own)),
-            "values": next(values, ""),
-            "published": any(arm["published"] for arm, _ in own),
+            "study": listed(dict.fromkeys(arm["study"] for arm in own)),
+            "values": values_text(values),
+            "published": any(arm["published"] for arm in own),
         }

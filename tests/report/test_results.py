@@ -45,8 +45,8 @@ def test_runs_say_which_is_which(tmp_path):
 
     runs = load_results(tmp_path).runs
 
-    assert {*runs.study, *runs.data, *runs.started} == {record.name, "data", launched.started}
-    assert sorted(runs["values"][~runs.trial]) == ["depth = 1, lr = 0.001", "depth = 2, lr = 0.001"]
+    assert {*runs.study, *runs.data, *runs.date} == {record.name, "data", launched.started}
+    assert sorted(runs["values"][~runs.trial]) == ["lr = 0.001, depth = 1", "lr = 0.001, depth = 2"]
     assert runs["values"][runs.trial].nunique() == 4
 
 

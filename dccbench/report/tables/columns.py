@@ -68,7 +68,7 @@ _DECLARED = [
     *_plain(COUNT, "image_size steps batch_size seed step"),
     *_plain(FLAG, "published chosen trial"),
     Column("folder", "object"),  # a path need not be UTF-8, which pandas' text must be
-    Column("started", "datetime64[us, UTC]"),
+    Column("date", "datetime64[us, UTC]"),
     Column("lr", NUMBER, is_exact=True),
     Column("tag", TEXT, "Study"),
     Column("title", TEXT, "Model"),
