@@ -46,7 +46,7 @@ costs: $(INSTALLED)
 
 # Rebuild everything in results/ from its records. A test fails when the tables or the page differ.
 results: $(INSTALLED)
-	$(RM) -r results/tables results/figures
+	$(RM) -r results/tables results/figures/*.png results/figures/*.pdf results/figures/.written
 	$(BIN)/dccbench tables results
 	cp results/tables/scaling.csv results/scaling.csv
 	$(BIN)/dccbench report results --figures results/figures

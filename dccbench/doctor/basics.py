@@ -35,10 +35,14 @@ def check_torch(requested: DeviceType | None) -> tuple[Machine, int]:
         build = f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built without CUDA"
         raise CheckError(f"torch {torch.__version__} {build}, and cannot use this machine's GPU")
     device = torch.device(hardware.choose_device(requested))
+    _check_product(device)
+    return this_machine(device), torch.cuda.device_count() if device.type == "cuda" else 0
+
+
+def _check_product(device: torch.device) -> None:
     ones = torch.ones(8, 8, device=device)
     if (total := (ones @ ones).sum().item()) != 8**3:
         raise CheckError(f"a matrix product added up to {total}, not {8**3}")
-    return this_machine(device), torch.cuda.device_count() if device.type == "cuda" else 0
 
 
 def _driver_sees_a_gpu() -> bool:

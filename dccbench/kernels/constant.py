@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class Constant(nn.Module):
-    """Stays in float64. It is no buffer, so that `.half()` cannot round it, nor `.to_empty()` wipe it.
+    """Keeps its dtype. It is no buffer, so that `.half()` cannot round it, nor `.to_empty()` wipe it.
 
     It never goes to the meta device, since no state dict would bring its values back. Build it on the CPU.
     """

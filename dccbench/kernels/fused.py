@@ -48,26 +48,30 @@ class FusedFilter(nn.Module):
         folded = tiles.folded_tokens(grid)
         waves = dft_matrices(*grid)[0][:, :folded].unflatten(0, (2, -1)).transpose(0, 1)
         padding = (0, tiles.block_for(folded) - folded, 0, 0, 0, -len(waves) % tiles.LARGEST_BIN_BLOCK)
-        self.waves = Constant(F.pad(waves, padding))
+        # In both of the products' dtypes, so that no call launches a cast.
+        self.waves = Constant(F.pad(waves, padding).float())
+        self.bf16_waves = Constant(F.pad(waves, padding).bfloat16())
 
     def forward(self, x: Tensor, weight: Tensor, gain: Tensor | None) -> Tensor:
         """Filter x (B, H, W, C) by weight (H, W//2+1, C, 2) times gain (B, C, 2)."""
-        y: Tensor = _filter(x, weight, gain, self.waves.beside(x, torch.float64), matmul_dtype(x))
+        dtype = matmul_dtype(x)
+        waves = self.bf16_waves if dtype == torch.bfloat16 else self.waves
+        y: Tensor = _filter(x, weight, gain, waves.beside(x, dtype))
         return y
 
 
 @torch.library.custom_op("dccbench::fused_filter", mutates_args=())
-def _filter(x: Tensor, weight: Tensor, gain: Tensor | None, waves: Tensor, dtype: torch.dtype) -> Tensor:
+def _filter(x: Tensor, weight: Tensor, gain: Tensor | None, waves: Tensor) -> Tensor:
     with torch.cuda.device_of(x):
-        return _launch_filter(*_contiguous(x, weight, gain), waves.to(dtype), conjugate=False)
+        return _launch_filter(*_contiguous(x, weight, gain), waves, conjugate=False)
 
 
 @torch.library.custom_op("dccbench::fused_filter_backward", mutates_args=())
 def _gradients(
-    dy: Tensor, x: Tensor, weight: Tensor, gain: Tensor | None, waves: Tensor, dtype: torch.dtype
+    dy: Tensor, x: Tensor, weight: Tensor, gain: Tensor | None, waves: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the gradients of x, the weight and the gain. The last is empty if there is no gain."""
-    (x, weight, gain), dy, waves = _contiguous(x, weight, gain), dy.contiguous(), waves.to(dtype)
+    (x, weight, gain), dy = _contiguous(x, weight, gain), dy.contiguous()
     with torch.cuda.device_of(x):
         d_weight, d_gain = _launch_parameter_gradients(x, dy, weight, gain, waves)
         return _launch_filter(dy, weight, gain, waves, conjugate=True), d_weight, d_gain
@@ -87,14 +91,13 @@ def _gradient_outputs(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    *tensors, ctx.dtype = inputs
-    ctx.save_for_backward(*tensors)
+    ctx.save_for_backward(*inputs)
 
 
 def _backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     x, weight, gain, waves = ctx.saved_tensors
-    dx, d_weight, d_gain = _gradients(dy, x, weight, gain, waves, ctx.dtype)
-    return dx, d_weight, None if gain is None else d_gain, None, None
+    dx, d_weight, d_gain = _gradients(dy, x, weight, gain, waves)
+    return dx, d_weight, None if gain is None else d_gain, None
 
 
 _filter.register_autograd(_backward, setup_context=_save)

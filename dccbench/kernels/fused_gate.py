@@ -19,7 +19,7 @@ def _gate(row: Tensor, squeeze: Tensor, w1: Tensor, w2: Tensor) -> tuple[Tensor,
     """Return α, and for the backward pass the squeezed row and the hidden layer."""
     from dccbench.kernels.triton_kernels import gate_kernel
 
-    outputs = _gate_outputs(row, squeeze, w1, w2)
+    outputs: tuple[Tensor, Tensor, Tensor] = _gate_outputs(row, squeeze, w1, w2)
     if len(row):
         # A view of the tokens' top row is read where it lies.
         row = row if row[0].is_contiguous() else row.contiguous()

@@ -196,7 +196,7 @@ def test_strided_operands_and_an_empty_batch():
 def test_the_operators_keep_their_contracts(gated):
     x, weight, gain = operands(2, (3, 4), 4, gated, DEVICE)
     waves = FusedFilter((3, 4)).to(DEVICE).waves.values
-    torch.library.opcheck(fused._filter, (x, weight, gain, waves, torch.float32))
+    torch.library.opcheck(fused._filter, (x, weight, gain, waves))
 
 
 @pytest.mark.parametrize("make", [DynamicCircularConv, GlobalFilter])

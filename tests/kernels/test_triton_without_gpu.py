@@ -119,7 +119,7 @@ def test_the_kernels_compile_to_tensor_cores_and_fit(
     x, weight = torch.zeros(batch, *grid, channels), torch.zeros(grid[0], grid[1] // 2 + 1, channels, 2)
     gain = torch.zeros(batch, channels, 2) if gated else None
 
-    fused._gradients(x, x, weight, gain, fused.FusedFilter(grid).waves.values, dtype)
+    fused._gradients(x, x, weight, gain, fused.FusedFilter(grid).waves.values.to(dtype))
 
     assert len(compiled) == 2
     for kernel in compiled:

@@ -46,6 +46,8 @@ def build(folder):
     subprocess.run(["gcc", *flags, HERE / "runtime.c", folder / "stubs.c", "-ldl"], check=True)
     for name in ("libcuda.so", "libnvidia-ml.so.1"):
         (folder / name).symlink_to(driver)
+    for name in _CACHES:
+        (folder / name).mkdir()
     return {
         "LD_PRELOAD": str(driver),
         "LD_LIBRARY_PATH": str(folder),

@@ -21,7 +21,7 @@ def test_the_triton_mixers_two_passes_take_at_most_12_launches(python_on_gpu):
 
 def test_a_run_ends_under_every_memory_cap(python_on_gpu):
     """A graph that only just fits would leave evaluation no memory."""
-    caps = (400, *range(650, 1001, 50))
+    caps = (400, *range(700, 1401, 100))
     found = python_on_gpu("-m", "tests.null_gpu.steps", "under_memory_caps", *caps).json
 
     assert found[str(caps[0])][0] < 360

@@ -105,7 +105,9 @@ class DynamicCircularConv(FourierMixer):
         """Return the gate as (B, C, 2), in fp32 or better because α starts near 0.005."""
         is_papers = (self.squeeze, self.excitation) == ("spectrum", "linear")
         if is_papers and isinstance(self._filter.backend_module(x, self.w1, self.w2), FusedFilter):
-            alpha = fused_gate(x[:, 0], self._top_row_weights.beside(x, torch.float64), self.w1, self.w2)
+            # Indexing a lone row would cost its gradient a fill and a copy.
+            row = x.squeeze(1) if x.shape[1] == 1 else x[:, 0]
+            alpha = fused_gate(row, self._top_row_weights.beside(x, torch.float64), self.w1, self.w2)
             return alpha if self.gate == "alpha" else torch.stack([alpha[..., 0] + 1, alpha[..., 1]], dim=-1)
         dtype = torch.promote_types(x.dtype, torch.float32)
         matmul = matmul_in(dtype, x)

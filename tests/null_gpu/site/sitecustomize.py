@@ -67,7 +67,12 @@ def finding_nothing(*names):
     return lambda module: vars(module).update({name: quietly(getattr(module, name)) for name in names})
 
 
+def with_a_right_product(basics):
+    basics._check_product = lambda device: None
+
+
 PATCHES = {
+    "dccbench.doctor.basics": with_a_right_product,
     "dccbench.study.checks.mixing": finding_nothing("check_mixing", "mixes_the_batch_in_training"),
     "dccbench.study.checks.state": finding_nothing("check_state"),
     "torch": without_cudnn_or_nccl,
