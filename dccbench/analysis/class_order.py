@@ -27,6 +27,9 @@ USUAL_ORDERS = {
 FROM_FILE = "file"
 # How many standard errors another class order must be ahead by, before it is believed.
 CLEAR_LEAD = 3
+# ImageNet-A is made of images that models get wrong in the same few ways, which rematching rewards.
+# Weights that are truly in another order than WordNet's then score more than this share.
+MIN_REMATCHED_IMAGENET = 0.3
 
 
 class Head(NamedTuple):
@@ -88,7 +91,8 @@ def better_order(source: Source, head: Head, used: ClassOrder, predicted: NDArra
         others[best] = _right_when_rematched(labels, predicted)
         # A model that merely confuses some classes, or always says one, also gains from being rematched.
         is_far_better = others[best].sum() >= 2 * right.sum() and len(np.unique(labels[others[best]])) > 1
-        if not (is_far_better and _leads(others[best], right)):
+        is_too_weak = used.name == "wordnet" and others[best].mean() < MIN_REMATCHED_IMAGENET
+        if is_too_weak or not (is_far_better and _leads(others[best], right)):
             return None
     own, better = (f"{100 * marks.mean():.2f}" for marks in (right, others[best]))
     return f"top-1 is {own} in the class order {used.name!r}, but {better} {best}"

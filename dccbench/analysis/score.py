@@ -52,7 +52,7 @@ class ScoringRequest:
 
 
 @dataclass(frozen=True)
-class Measurement:
+class ScoredModel:
     """`classes` is how many outputs competed, and `unmasked_top1` the score had they all."""
 
     scores: Scores
@@ -103,8 +103,9 @@ class Scorer:
         kept = np.unique(outputs[outputs >= 0])
         return kept if len(kept) > 1 else np.arange(head.outputs)  # a lone class would always win
 
-    def score(self, trained: TrainedModel) -> Measurement:
+    def score(self, trained: TrainedModel) -> ScoredModel:
         order, competing = self.order(trained.head), self.competing(trained.head, trained.data)
+        self._check_scale(trained.data)
         found, unmasked, done = {}, [], 0
         for name, source in self.parts.items():
             if source.classes != self.source.classes:
@@ -141,7 +142,17 @@ class Scorer:
             code=current_code(),
             libraries=library_versions(),
         )
-        return Measurement(scores, order, len(competing), fmean(unmasked))
+        return ScoredModel(scores, order, len(competing), fmean(unmasked))
+
+    def _check_scale(self, trained_on: DataSpec | None) -> None:
+        """Other bits may mean another camera, or only a dimmer scene or one hot pixel."""
+        found = {part.held_out.decoding.bits for part in self.parts.values()}
+        if len(bits := sorted(filter(None, found | {trained_on.bits if trained_on else None}))) > 1:
+            raise InputError(
+                f"{self.request.data}: these images and the training images use {bits[0]} to {bits[-1]} bits "
+                "a sample, so their scale is unknown. Give the folder that holds the training split too, or "
+                "save them with 8 bits."
+            )
 
     def _check_order(self, head: Head, order: ClassOrder, predicted: NDArray[np.int64]) -> None:
         if better := better_order(self.source, head, order, predicted):

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from dccbench.analysis.class_order import Head, OtherClassesError
 from dccbench.analysis.load import TrainedModel, from_run, model_of
-from dccbench.analysis.score import Measurement, Scorer, ScoringRequest
+from dccbench.analysis.score import ScoredModel, Scorer, ScoringRequest
 from dccbench.data.classes import numbered
 from dccbench.data.content_order import decoding_marks
 from dccbench.errors import InputError
@@ -18,19 +18,15 @@ from dccbench.records.scores import Scores, read_scores
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class ScoredRun:
-    """`scores` is None where the run could not be scored, and `problem` then says why."""
-
+class ScoredRun(NamedTuple):
     run: StoredRun
-    scores: Scores | None
+    scores: Scores
     skipped: bool = False
-    problem: str = ""
 
 
 def score_run(
     folder: Path, request: ScoringRequest, model_file: str | None, image_size: int | None
-) -> tuple[TrainedModel, Measurement]:
+) -> tuple[TrainedModel, ScoredModel]:
     """The score is kept if a size is given."""
     trained, run = from_run(folder, model_file, image_size), read_run(folder)
     assert run
@@ -55,8 +51,8 @@ def _keep(scores: Scores, run: StoredRun) -> Scores:
 
 def score_runs(
     folders: Sequence[Path], request: ScoringRequest, model_files: Sequence[str], image_size: int | None
-) -> list[ScoredRun]:
-    """Each score is kept as soon as it is known, and one run's problem does not stop the others.
+) -> tuple[list[ScoredRun], list[tuple[str, str]]]:
+    """Return the scores, each kept as soon as it was known, and the name and problem of each other run.
 
     Trials are passed over, since scoring them would invite a choice by test scores. So are runs with other
     classes than the test set's, unless there are no others.
@@ -69,13 +65,8 @@ def score_runs(
         raise InputError(
             f"{folders[0]}: has no finished run, trials aside. See `dccbench status`, or give another folder."
         )
-    # Each run must see 16-bit files at the scale that it was trained on.
-    scorers = {
-        bits: Scorer(request, [run.spec.data for run in runs if run.spec.data.bits == bits])
-        for bits in {run.spec.data.bits for run in runs}
-    }
-    orders = [_order_name(scorers[run.spec.data.bits], run) for run in runs]
-    classes = next(iter(scorers.values())).source.classes
+    scorer = Scorer(request, [run.spec.data for run in runs])
+    orders, classes = [_order_name(scorer, run) for run in runs], scorer.source.classes
     # Beside runs that know the classes by name, one that merely has as many is of another task.
     needs_names = "names" in orders and classes != numbered(len(classes))
     fitting = [
@@ -83,13 +74,13 @@ def score_runs(
     ]
     if fitting and len(fitting) < len(runs):
         log.info("Passing over %d of %d runs, which have other classes.", len(runs) - len(fitting), len(runs))
-    scored = []
+    scored, problems = [], []
     for run in fitting or runs:
         try:
-            scored.append(_score(run, scorers[run.spec.data.bits], model_files, image_size))
+            scored.append(_score(run, scorer, model_files, image_size))
         except InputError as error:
-            scored.append(ScoredRun(run, None, problem=str(error)))
-    return scored
+            problems.append((run.folder.name, str(error)))
+    return scored, problems
 
 
 def _head(run: StoredRun) -> Head:

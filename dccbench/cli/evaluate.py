@@ -15,9 +15,9 @@ from dccbench.errors import InputError
 
 if TYPE_CHECKING:
     from dccbench.analysis.load import TrainedModel
-    from dccbench.analysis.score import Measurement, ScoringRequest
+    from dccbench.analysis.score import ScoredModel, ScoringRequest
     from dccbench.analysis.score_runs import ScoredRun
-    from dccbench.records.scores import Scores
+    from dccbench.records.scores import PartScore, Scores
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ def evaluate(
         trained, found = score_run(Path(subjects[0]), request, model[-1] if model else None, size)
         return _print_one(_describe(trained, found), found.scores, as_json)
     else:
-        return _print_runs(score_runs(list(map(Path, subjects)), request, model or [], size), as_json)
+        return _print_runs(*score_runs(list(map(Path, subjects)), request, model or [], size), as_json)
     return _score_models(list(zip(subjects, loaders, strict=True)), request, out, as_json)
 
 
@@ -156,7 +156,7 @@ def _score_models(
     _raise_problems(problems, f"{len(loaders)} models")
 
 
-def _describe(trained: "TrainedModel", found: "Measurement") -> dict[str, Any]:
+def _describe(trained: "TrainedModel", found: "ScoredModel") -> dict[str, Any]:
     """Log how a model was scored, and return that for --json."""
     others = f" (for {' or '.join(trained.other_weights)}, use --weights)" if trained.other_weights else ""
     log.info("Weights: %s%s", trained.weights, others)
@@ -189,9 +189,12 @@ def _score_facts(scores: "Scores") -> dict[str, Any]:
     return scores.model_dump(include=keys)
 
 
+def _numbers(scores: "Scores | PartScore") -> list[str]:
+    return [f"{scores.top1:.2f}", f"{scores.top5:.2f}", f"{scores.evaluated:,}"]
+
+
 def _cells(scores: "Scores") -> list[str]:
-    order = scores.class_order + ", masked" * scores.masked
-    return [f"{scores.top1:.2f}", f"{scores.top5:.2f}", f"{scores.evaluated:,}", order]
+    return [*_numbers(scores), scores.class_order + ", masked" * scores.masked]
 
 
 def _print_one(facts: dict[str, Any], scores: "Scores", as_json: bool) -> None:
@@ -199,42 +202,26 @@ def _print_one(facts: dict[str, Any], scores: "Scores", as_json: bool) -> None:
         print_json(facts)
         return
     if scores.parts:
-        cells = [
-            [part.name, f"{part.top1:.2f}", f"{part.top5:.2f}", f"{part.evaluated:,}"]
-            for part in scores.parts
-        ]
-        print_grid(["Set", *_NUMERIC], cells, _NUMERIC)
+        print_grid(["Set", *_NUMERIC], [[part.name, *_numbers(part)] for part in scores.parts], _NUMERIC)
     mean = f", as a mean over {len(scores.parts)} sets" * bool(scores.parts)
     print(f"top-1 {scores.top1:.2f}, top-5 {scores.top5:.2f} on {scores.evaluated:,} images{mean}")
 
 
-def _print_runs(scored: list["ScoredRun"], as_json: bool) -> None:
-    done = [(each.run, each.scores, each.skipped) for each in scored if each.scores]
+def _print_runs(scored: list["ScoredRun"], problems: list[tuple[str, str]], as_json: bool) -> None:
+    facts, cells = [], []
+    for run, scores, skipped in scored:
+        name, spec = run.folder.name, run.spec
+        facts.append({"run": name, "model": spec.model.name, "seed": spec.seed, "skipped": skipped})
+        facts[-1] |= _score_facts(scores)
+        cells.append([name, *_cells(scores), "earlier" if skipped else "now"])
     if as_json:
-        print_json(
-            [
-                {
-                    "run": run.folder.name,
-                    "model": run.spec.model.name,
-                    "seed": run.spec.seed,
-                    "skipped": skipped,
-                }
-                | _score_facts(scores)
-                for run, scores, skipped in done
-            ]
-        )
-    elif done:
-        cells = [
-            [run.folder.name, *_cells(scores), "earlier" if skipped else "now"]
-            for run, scores, skipped in done
-        ]
+        print_json(facts)
+    elif scored:
         print_grid(["Run", *_NUMERIC, "Class order", "Scored"], cells, _NUMERIC)
-        if parts := done[0][1].parts:
+        if parts := scored[0].scores.parts:
             log.info("Each score is a mean over %d sets, which --json lists.", len(parts))
         log.info("The scores are kept with the runs. `dccbench tables` adds them to the tables.")
-    _raise_problems(
-        [(each.run.folder.name, each.problem) for each in scored if not each.scores], f"{len(scored)} runs"
-    )
+    _raise_problems(problems, f"{len(scored) + len(problems)} runs")
 
 
 def _raise_problems(problems: list[tuple[str, str]], among: str) -> None:

@@ -26,19 +26,15 @@ MAX_STEPS_AT_ONCE = 16
 MAX_PIXELS_AT_ONCE = 2**23
 
 
-class _Images:
+class _FramedImages:
     """One split's images at the training size. Both ways of serving them give the same pixels."""
 
     def __init__(self, split: Split, framing: Framing, device: torch.device, workers: int) -> None:
         self._split, self._framing, self._device, self._workers = split, framing, device, workers
-        self._resident: Tensor | None = None
+        self.resident: Tensor | None = None
         if framing.min_area is None and len(split) * 3 * math.prod(framing.shape) <= MAX_RESIDENT_BYTES:
-            self._resident = self._load_all()
+            self.resident = self._load_all()
         self.waited_s = 0.0
-
-    @property
-    def is_resident(self) -> bool:
-        return self._resident is not None
 
     def _load_all(self) -> Tensor:
         split, shape = self._split, self._framing.shape
@@ -52,12 +48,12 @@ class _Images:
         self.waited_s += seconds
 
     def serve(self, requests: Iterable[Request]) -> Generator[Tensor, None, None]:
-        if self._resident is None:
+        if self.resident is None:
             yield from load(
                 self._split, self._framing, requests, self._device, self._workers, self._note_wait
             )
         else:
-            yield from (self._resident[upload(indices, self._device)] for indices, _ in requests)
+            yield from (self.resident[upload(indices, self._device)] for indices, _ in requests)
 
     def labels(self, indices: NDArray[np.int64]) -> Tensor:
         return upload(self._split.labels[indices], self._device)
@@ -72,21 +68,12 @@ class Batch:
     draws: Draws
 
 
-@dataclass(frozen=True)
-class _Steps:
-    """The draws of steps that are augmented together, one rank's rows of them, and those rows' images."""
-
-    whole: list[Draws]
-    own: list[Draws]
-    request: Request
-
-
 class TrainingBatches:
     def __init__(
         self, split: Split, class_count: int, budget: Budget, seed: int, device: torch.device, workers: int
     ) -> None:
         min_area = budget.crop_min_area if budget.crop == "random_resized" else None
-        self._images = _Images(split, Framing(budget.image_size, min_area=min_area), device, workers)
+        self._images = _FramedImages(split, Framing(budget.image_size, min_area=min_area), device, workers)
         self._augment = Augmenter(budget, class_count, device)
         self._budget, self._image_count, self._seed = budget, len(split), seed
 
@@ -98,21 +85,22 @@ class TrainingBatches:
     def at_steps(self, steps: range, positions: NDArray[np.int64]) -> Generator[Batch, None, None]:
         """Yield these positions of each step's global batch."""
         fitting = MAX_PIXELS_AT_ONCE // (len(positions) * self._budget.image_size**2)
-        at_once = max(1, min(fitting, MAX_STEPS_AT_ONCE)) if self._images.is_resident else 1
+        at_once = max(1, min(fitting, MAX_STEPS_AT_ONCE)) if self._images.resident is not None else 1
         ahead, current = tee(
             self._draw(steps[start : start + at_once], positions) for start in range(0, len(steps), at_once)
         )
-        with closing(self._images.serve(group.request for group in ahead)) as served:
-            for images, group in zip(served, current, strict=True):
-                augmented = self._augment(images, self._images.labels(group.request[0]), group.own)
-                for (inputs, targets), draws in zip(augmented, group.whole, strict=True):
+        with closing(self._images.serve(request for request, _, _ in ahead)) as served:
+            for images, ((indices, _), own, whole) in zip(served, current, strict=True):
+                augmented = self._augment(images, self._images.labels(indices), own)
+                for (inputs, targets), draws in zip(augmented, whole, strict=True):
                     yield Batch(inputs, targets, draws)
 
-    def _draw(self, steps: range, positions: NDArray[np.int64]) -> _Steps:
+    def _draw(self, steps: range, positions: NDArray[np.int64]) -> tuple[Request, list[Draws], list[Draws]]:
+        """Return one rank's images for these steps, its rows of their draws, and the whole draws."""
         whole = [draw(self._budget, self._image_count, self._seed, step) for step in steps]
         own = [draws.rows(positions) for draws in whole]
         request = np.concatenate([rows.indices for rows in own]), np.concatenate([rows.crops for rows in own])
-        return _Steps(whole, own, request)
+        return request, own, whole
 
 
 @dataclass(frozen=True)
@@ -132,7 +120,7 @@ class HeldOutBatches:
     def __init__(
         self, split: Split, preprocessing: Preprocessing, device: torch.device, workers: int
     ) -> None:
-        self._images = _Images(split, preprocessing.framing, device, workers)
+        self._images = _FramedImages(split, preprocessing.framing, device, workers)
         self._normalise = Normaliser(preprocessing.mean, preprocessing.std, device)
         self._image_count = len(split)
 

@@ -17,7 +17,7 @@ from dccbench.spec.files import digest
 
 log = logging.getLogger(__name__)
 
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 # A smaller split is as quick to index again.
 MIN_ROWS = 1_000
 # Each job's staged copy has a path of its own, and so an index of its own.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dccbench.data.cache import Arrays, cached
-from dccbench.data.decode import MAX_FILE_BYTES, upright_turn
+from dccbench.data.decode import MAX_FILE_BYTES, is_drawn_in_alpha, upright_turn
 from dccbench.data.splits import DecodedSplit, EncodedSplit, Split
 from dccbench.spec.files import digest
 
@@ -45,8 +45,11 @@ def decoding_marks(split: Split) -> list[str]:
     if not isinstance(split, EncodedSplit):
         return []
     upright, bits = split.decoding
-    turned = upright and any(upright_turn(file) is not None for file in split.sample(MAX_HASHED_FILES))
-    return ["upright"] * turned + [f"{bits} bits"] * (bits not in (None, 16))
+    turned = in_alpha = False
+    for file in split.sample(MAX_HASHED_FILES):
+        turned = turned or (upright and upright_turn(file) is not None)
+        in_alpha = in_alpha or is_drawn_in_alpha(file)
+    return ["upright"] * turned + [f"{bits} bits"] * (bits not in (None, 16)) + ["alpha"] * in_alpha
 
 
 def set_aside(ordered: OrderedSplit, share: float) -> NDArray[np.bool_]:
@@ -98,7 +101,7 @@ def _decode_if_small(split: EncodedSplit) -> DecodedSplit | None:
         if image.size != (width, height):
             return None
         pixels[index] = np.asarray(image)
-    return DecodedSplit(pixels, split.labels)
+    return DecodedSplit(pixels, split.labels).decoded_as(split.decoding)
 
 
 def _by_pixels(split: DecodedSplit) -> OrderedSplit:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dccbench.data.cache import Arrays, cached
 from dccbench.data.classes import with_sorted_classes
-from dccbench.data.content_order import OrderedSplit, in_content_order, set_aside
+from dccbench.data.content_order import MAX_HASHED_FILES, OrderedSplit, in_content_order, set_aside
 from dccbench.data.decode import Decoding, bits_used
 from dccbench.data.sources.arrays import open_digits
 from dccbench.data.sources.recognise import open_path
@@ -28,8 +28,6 @@ log = logging.getLogger(__name__)
 
 # Of data that comes undivided. Changing it renames the runs on such data.
 HELD_OUT_SHARE = 0.2
-# The files of a split that are looked at, to tell whether it has 16-bit ones.
-FILES_SAMPLED_FOR_DEPTH = 200
 
 
 @dataclass(frozen=True)
@@ -55,23 +53,18 @@ def open_for_training(location: str) -> Source:
 def open_held_out(location: str, trained_on: Sequence[DataSpec] = (), *, ordered: bool = True) -> Source:
     """Open the held-out split alone, as the runs that were `trained_on` such data would have had it."""
     source = open_source(location, with_train=False)
+    if source.held_out.decoding.bits:  # the scale is the whole data set's, as it is in training
+        source = replace(source, held_out=source.held_out.decoded_as(open_source(location).held_out.decoding))
     if source.has_spare_test and any(spec.scored_on_test for spec in trained_on):
         log.info("Using the test split of %s, as a search's final runs do.", location)
-        source = open_source(location, with_train=False, test=True)
+        source = open_test(location, source)
     if source.only_split:
         source = _without_training_images(location, source, trained_on)
     split = source.held_out
-    # A dim set keeps the scale that the runs know. A brighter one cannot.
-    if split.decoding.bits and (known := max((spec.bits or 0 for spec in trained_on), default=0)):
-        if known != split.decoding.bits:
-            log.warning(
-                "%s uses %d bits a sample, and the training data %d.", location, split.decoding.bits, known
-            )
-        split = split.decoded_as(split.decoding._replace(bits=max(known, split.decoding.bits)))
     # The runs' order is not worth gigabytes of memory.
     if ordered and not (isinstance(split, EncodedSplit) and split.sequential_bytes > MAX_SEQUENTIAL_BYTES):
         with naming_files(location):
-            split = in_content_order(split).split.decoded_as(split.decoding)
+            split = in_content_order(split).split
     return replace(source, held_out=split)
 
 
@@ -111,13 +104,24 @@ def open_source(location: str, *, with_train: bool = True, test: bool = False) -
     return source.with_each_split(lambda split: split.decoded_as(decoding))
 
 
-def _bits_used(split: Split) -> int:
-    def of_each_file(files: EncodedSplit) -> Arrays:
-        return {"bits": np.array([bits_used(file) for file in files.sample(len(files))])}
+def open_test(location: str, usual: Source) -> Source:
+    """Hold out the spare test split instead, decoded as the `usual` splits are."""
+    source = open_source(location, with_train=usual.train is not None, test=True)
+    return source.with_each_split(lambda split: split.decoded_as(usual.held_out.decoding))
 
-    if not isinstance(split, EncodedSplit) or not any(map(bits_used, split.sample(FILES_SAMPLED_FOR_DEPTH))):
+
+def _bits_used(split: Split) -> int:
+    """Where a sample has a 16-bit file, every file is read. `decode` refuses one that the sample missed."""
+    if not isinstance(split, EncodedSplit):
         return 0
-    return int(cached("bits", split.stamp(slice(None)), functools.partial(of_each_file, split))["bits"].max())
+
+    def of_each_file() -> Arrays:
+        bits = list(map(bits_used, split.sample(MAX_HASHED_FILES)))
+        if any(bits) and len(bits) < len(split):
+            bits = list(map(bits_used, split.sample(len(split))))
+        return {"bits": np.array([0, *bits])}
+
+    return int(cached("bits", split.stamp(slice(None)), of_each_file)["bits"].max())
 
 
 @functools.cache

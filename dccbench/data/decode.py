@@ -51,22 +51,30 @@ class BadImageError(Exception):
     """The message is the cause alone. The caller knows the file."""
 
 
+# A look at a file passes over these. Decoding it reports them.
+_ANY_FAULT = (*_FAULTS, BadImageError, Image.DecompressionBombError, struct.error)
+
+
 class Decoding(NamedTuple):
-    """What is decided once for a whole data set. `bits` is how many bits of a 16-bit sample it uses."""
+    """What is decided once for a whole data set."""
 
     upright: bool = True
+    # How many bits of a 16-bit sample it uses. None where it is not known to have such files.
     bits: int | None = None
 
 
-def decode(content: bytes, decoding: Decoding = Decoding()) -> Image.Image:  # noqa: B008
-    """Return the image with 8 bits a colour. As in timm, alpha is dropped."""
+def decode(content: bytes, decoding: Decoding | None = None) -> Image.Image:
+    """Return the image with 8 bits a colour. With no `decoding`, the file is a data set of its own."""
+    upright, bits = decoding or Decoding(bits=bits_used(content))
     try:
         image = _open(content)
-        turn = _turn(image) if decoding.upright else None
+        turn = _turn(image) if upright else None
         if isinstance(image, TiffImageFile):
             _check_tiff(image, content)
         image.info.pop("transparency", None)  # it changes no colour, and makes Pillow warn
-        rgb = _with_8_bits(image, content, decoding.bits or 16).convert("RGB")
+        rgb = _with_8_bits(image, content, bits).convert("RGB")
+        if rgb.getcolors(1):
+            rgb = _drawing_in_alpha(content) or rgb
     except UnidentifiedImageError:
         if content.startswith(_TIFF_MARKS):
             raise BadImageError("a TIFF that is damaged, or has more bands than grey or RGB") from None
@@ -103,6 +111,18 @@ def _check_tiff(image: TiffImageFile, content: bytes) -> None:
         raise BadImageError(f"it has {count} bands, and a model takes one grey or RGB image")
 
 
+def _drawing_in_alpha(content: bytes) -> Image.Image | None:
+    """As in timm, alpha is dropped. Where that would leave one flat colour, return the picture on paper."""
+    image = _open(content)
+    if not image.has_transparency_data or image.mode.startswith("I"):
+        return None
+    rgba = image.convert("RGBA")
+    if not rgba.convert("RGB").getcolors(1) or rgba.getcolors(1):
+        return None
+    paper = "black" if np.asarray(rgba)[0, 0, :3].mean() > 127 else "white"
+    return Image.alpha_composite(Image.new("RGBA", image.size, paper), rgba).convert("RGB")
+
+
 def _is_deep(image: ImageFile.ImageFile) -> bool:
     """Whether the file has 16 bits a sample. Pillow's mode shows that only for grey."""
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
@@ -112,11 +132,15 @@ def _is_deep(image: ImageFile.ImageFile) -> bool:
     return image.format == "PNG" and any(";16" in str(tile.args) for tile in image.tile)
 
 
-def _with_8_bits(image: ImageFile.ImageFile, content: bytes, bits: int) -> Image.Image:
+def _with_8_bits(image: ImageFile.ImageFile, content: bytes, bits: int | None) -> Image.Image:
     if not _is_deep(image):
         if image.mode in ("I", "F"):
             raise BadImageError("its pixels are signed or of 32 bits, so black and white are unknown")
         return image
+    # The data set's scale came from a sample that missed this file. Unscaled, it would be nearly black.
+    if not bits and bits_used(content) < 16:
+        raise BadImageError("it has 16 bits a sample, unlike nearly all the others, so its scale is unknown")
+    bits = bits or 16
     if image.mode.startswith("I"):
         samples = np.asarray(image)
     elif bits == 16:
@@ -144,8 +168,8 @@ def bits_used(content: bytes) -> int:
     try:
         if not _is_deep(_open(content)):
             return 0
-        high_bits = int(np.asarray(decode(content)).max()).bit_length()
-    except (*_FAULTS, BadImageError, Image.DecompressionBombError):
+        high_bits = int(np.asarray(decode(content, Decoding(bits=16))).max()).bit_length()
+    except _ANY_FAULT:
         return 0
     return 8 + high_bits + high_bits % 2
 
@@ -154,8 +178,15 @@ def upright_turn(content: bytes) -> Image.Transpose | None:
     """Return what the file's EXIF orientation asks of `decode`. Only the header is read."""
     try:
         return _turn(_open(content))
-    except (*_FAULTS, BadImageError, Image.DecompressionBombError):
+    except _ANY_FAULT:
         return None
+
+
+def is_drawn_in_alpha(content: bytes) -> bool:
+    try:
+        return _drawing_in_alpha(content) is not None
+    except _ANY_FAULT:
+        return False
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
@@ -163,7 +194,7 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
         # Pillow turns a TIFF itself. PNG's own method would decode the image.
         tags = {} if image.format == "TIFF" else Image.Image.getexif(image)
         return _TURNS.get(tags.get(ExifTags.Base.Orientation, 1))
-    except (*_FAULTS, struct.error):
+    except _ANY_FAULT:
         return None
 
 

@@ -1,14 +1,14 @@
 """Fetch a data set's own archive, and keep it only if its checksum is right."""
 
+import hashlib
 import http.client
 import urllib.request
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from dccbench.errors import InputError, one_line
-from dccbench.records.atomic import PARTIAL_SUFFIX
+from dccbench.records.atomic import write_atomically
 from dccbench.records.folder import file_sha256
 
 TIMEOUT_S = 60
@@ -42,25 +42,22 @@ def download(name: str, folder: Path, mirror: str | None, on_progress: Callable[
             raise InputError(f"{target}: is already there, with the wrong checksum. Remove it first.")
         return target
     folder.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
-    partial.touch()
-    try:
-        _fetch(url, partial, archive.bytes, on_progress)
-        if file_sha256(partial) != archive.sha256:
-            raise InputError(f"{url}: gave a file with the wrong checksum. Try again, or give another --url.")
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    content = _fetch(url, archive.bytes, on_progress)
+    if hashlib.sha256(content).hexdigest() != archive.sha256:
+        raise InputError(f"{url}: gave a file with the wrong checksum. Try again, or give another --url.")
+    write_atomically(target, content)
     return target
 
 
-def _fetch(url: str, target: Path, size: int, on_progress: Callable[[int, int], None]) -> None:
+def _fetch(url: str, size: int, on_progress: Callable[[int, int], None]) -> bytes:
+    content = bytearray()
     try:
-        with urllib.request.urlopen(url, timeout=TIMEOUT_S) as response, target.open("wb") as file:
-            # Anything longer is the wrong file, and need not fill the disk to show it.
-            while file.tell() <= size and (block := response.read(_BLOCK_BYTES)):
-                file.write(block)
-                on_progress(file.tell(), size)
+        with urllib.request.urlopen(url, timeout=TIMEOUT_S) as response:
+            # Anything longer is the wrong file, and need not fill the memory to show it.
+            while len(content) <= size and (block := response.read(_BLOCK_BYTES)):
+                content += block
+                on_progress(len(content), size)
+        return bytes(content)
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise InputError(
             f"{url}: the download failed ({one_line(error)}). Try again, or give a mirror with --url."

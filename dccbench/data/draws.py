@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dccbench.data.crops import CROP_DRAWS
 from dccbench.data.erasing import draw_erasures
+from dccbench.data.framing import CROP_DRAWS
 from dccbench.data.randaugment import MAX_MAGNITUDE, OPERATIONS, SKIP
 from dccbench.spec.budget import Budget
 

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dccbench.data.crops import ATTEMPTS
+from dccbench.data.framing import ATTEMPTS
 from dccbench.runtime.hardware import upload
 
 MIN_AREA, MAX_AREA = 0.02, 1 / 3

@@ -1,6 +1,7 @@
 """Bring one image to the model's size, on the host. Pixels are uint8, (H, W, 3)."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,10 +12,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from dccbench.data.crops import random_box
 from dccbench.data.decode import BadImageError, decode_jpeg, plain_jpeg_size, upright_turn
 from dccbench.data.splits import EncodedSplit, Split
 
+ATTEMPTS = 10
+MAX_ASPECT = 4 / 3
+# Uniform numbers that each kind of crop needs for one image: a position, then each attempt's area and aspect.
+CROP_DRAWS = {"none": 0, "pad": 2, "random_resized": 2 + 2 * ATTEMPTS}
 # The factors by which libjpeg shrinks an image for less than the cost of decoding it whole.
 _JPEG_REDUCTIONS = (8, 4, 2)
 _QUARTER_TURNS = (
@@ -57,6 +61,24 @@ def _timm_transform(framing: Framing) -> Callable[[Image.Image], Tensor]:
         use_prefetcher=True,  # which leaves the pixels as uint8
     )
     return transform
+
+
+def random_box(
+    width: int, height: int, min_area: float, uniform: NDArray[np.float64]
+) -> tuple[int, int, int, int]:
+    """Return the first drawn box that fits, or else the largest central one of an allowed shape."""
+    across, down, *attempts = uniform.tolist()
+    for area_draw, aspect_draw in zip(attempts[::2], attempts[1::2], strict=True):
+        area = width * height * (min_area + (1 - min_area) * area_draw)
+        aspect = MAX_ASPECT ** (2 * aspect_draw - 1)
+        box_width, box_height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < box_width <= width and 0 < box_height <= height:
+            left, top = int(across * (width - box_width + 1)), int(down * (height - box_height + 1))
+            break
+    else:
+        box_width, box_height = min(width, round(height * MAX_ASPECT)), min(height, round(width * MAX_ASPECT))
+        left, top = (width - box_width) // 2, (height - box_height) // 2
+    return left, top, left + box_width, top + box_height
 
 
 def random_resized_crop(

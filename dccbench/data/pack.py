@@ -19,7 +19,7 @@ from PIL import Image
 from dccbench.data.check import WINDOW_IMAGES, OnProgress
 from dccbench.data.classes import standard_names
 from dccbench.data.content_order import decoding_marks
-from dccbench.data.dataset import open_source
+from dccbench.data.dataset import open_source, open_test
 from dccbench.data.decode import bits_used, upright_turn
 from dccbench.data.flaws import unused_splits
 from dccbench.data.sources.names import TEST, is_stray
@@ -78,9 +78,7 @@ def pack(location: str, out: Path, short_side: int | None, workers: int, on_prog
 def _spare_test(location: str, source: Source) -> dict[str, Split]:
     """Only a search needs it, so the rest is worth packing without it."""
     try:
-        if not source.has_spare_test:
-            return {}
-        return {TEST: open_source(location, test=True).held_out.decoded_as(source.held_out.decoding)}
+        return {TEST: open_test(location, source).held_out} if source.has_spare_test else {}
     except InputError as error:
         log.warning("The test split is left out of the pack. %s", error)
         return {}

@@ -67,7 +67,7 @@ class DecodedSplit(Split):
         return Image.fromarray(self.pixels[index])
 
     def subset(self, rows: NDArray[np.int64]) -> "DecodedSplit":
-        return DecodedSplit(self.pixels[rows], self.labels[rows])
+        return DecodedSplit(self.pixels[rows], self.labels[rows]).decoded_as(self.decoding)
 
     def where(self, index: int) -> str:
         return f"{self._origin}, image {index}" if self._origin else super().where(index)

@@ -13,7 +13,7 @@ from dccbench.data.dataset import (
     describe,
     naming_files,
     open_for_training,
-    open_source,
+    open_test,
     ordered_train,
 )
 from dccbench.data.splits import EncodedSplit, Source
@@ -51,10 +51,7 @@ def _with_own_validation(location: str, source: Source, train: OrderedSplit | No
 
 
 def _with_test(location: str, usual: Source, train: OrderedSplit | None = None) -> Dataset:
-    """The training split is the trials' own, so the test images are decoded as theirs are."""
-    source = open_source(location, test=True)
-    source = source.with_each_split(lambda split: split.decoded_as(usual.held_out.decoding))
-    dataset = as_dataset(location, replace(source, unused=()), train)
+    dataset = as_dataset(location, replace(open_test(location, usual), unused=()), train)
     return replace(dataset, spec=dataset.spec.model_copy(update={"scored_on_test": True}))
 
 
@@ -75,7 +72,7 @@ def _carved(location: str, source: Source, train: OrderedSplit, share: float) ->
         int(split.encoded_sizes().sum()) if isinstance(split, EncodedSplit) else None
         for split in (rest, validation)
     )
-    carved = replace(source, train=rest, held_out=validation.decoded_as(source.held_out.decoding))
+    carved = replace(source, train=rest, held_out=validation)
     spec = describe(location, carved, fingerprint, rest_bytes, validation_bytes)
     changes = {"validation": share, "train_fingerprint": train.fingerprint}
     return Dataset(spec.model_copy(update=changes), rest, validation)

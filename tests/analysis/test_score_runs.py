@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -12,6 +13,7 @@ from dccbench.records.correct import Correct
 from dccbench.records.folder import file_sha256
 from dccbench.records.formats import Result
 from dccbench.records.scores import read_outside_scores, read_scores
+from tests.data import layouts
 from tests.support import FIXTURES, ROOT, TINY, cli, refused, run_folders, succeed
 
 
@@ -141,6 +143,22 @@ def test_runs_with_other_classes_are_passed_over(trained, out, tmp_path):
     (tmp_path / "letters" / "val" / "a").rename(tmp_path / "letters" / "val" / "z")
     shutil.rmtree(tmp_path / "letters" / "val" / "b")
     assert "3 of 3 runs could not be scored" in cli("eval", out, "--data", tmp_path / "letters").err
+
+
+@pytest.mark.slow
+def test_a_test_set_with_another_16_bit_scale_is_refused(out, tmp_path):
+    run = run_folders(out)[0]
+    result = Result.read(run)
+    spec = result.spec.model_copy(update={"data": result.spec.data.model_copy(update={"bits": 12})})
+    result.model_copy(update={"spec": spec}).write(run)
+
+    def brightest(value):
+        rows = [(name, layouts.encode(np.full((12, 12), value, np.uint16), "PNG")) for name in "01"]
+        return layouts.folders(tmp_path / str(value), layouts.Pictures([], rows))
+
+    assert scored(run, "--data", brightest(4000))["evaluated"] == 2
+    for value in (250, 5000):
+        assert "so their scale is unknown" in refused("eval", run, "--data", brightest(value))
 
 
 @pytest.mark.slow

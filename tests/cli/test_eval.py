@@ -200,6 +200,19 @@ def test_chance_is_not_taken_for_a_better_order(accuracy, classes, each):
         assert better_order(source, Head(classes), order, predicted) is None
 
 
+@pytest.mark.parametrize(("share", "is_noticed"), [(0.1, False), (0.7, True)])
+def test_imagenets_habitual_mistakes_are_not_taken_for_another_order(share, is_noticed):
+    rng, labels = np.random.default_rng(0), np.arange(200).repeat(30)
+    split = DecodedSplit(np.zeros((len(labels), 1, 1, 3), np.uint8), labels)
+    source = Source("", tuple(imagenet_names())[:200], None, split)
+    predicted = np.where(
+        rng.random(len(labels)) < share, (labels + 1) % 200, rng.integers(200, size=len(labels))
+    )
+    assert (
+        bool(better_order(source, Head(1000), choose_order(source, Head(1000), ""), predicted)) == is_noticed
+    )
+
+
 def test_several_models_are_scored_and_kept_though_one_fails(tmp_path, knows_colours):
     name, _, file, *size = knows_colours
     out, data = tmp_path / "out", colour_folders(tmp_path / "data", NUMBERS)

@@ -7,6 +7,7 @@ import pytest
 
 from dccbench.data.dataset import open_dataset, open_held_out
 from dccbench.data.pack import pack
+from dccbench.data.sources.names import CORRUPTIONS, EXTRA_CORRUPTIONS
 from dccbench.data.sources.recognise import find_parts
 from dccbench.errors import InputError
 from tests.data import layouts
@@ -204,6 +205,45 @@ def test_no_image_of_a_split_is_dropped_or_takes_anothers_label(tmp_path, caplog
     assert "lists 1 images that are not there, such as 1.jpg" in caplog.text
 
 
+def test_a_test_table_with_one_made_up_label_is_no_held_out_split(tmp_path):
+    root = kaggle(tmp_path, "{split}.csv")
+    shutil.rmtree(root / "val")
+    (root / "val.csv").unlink()
+    write(root / "test.csv", "id,label\n" + "".join(f"{n}.jpg,{IDS[0]}\n" for n in range(len(TEST))))
+    assert open_dataset(str(root)).spec.held_out_share == 0.2
+
+
+@pytest.mark.parametrize(
+    ("folders", "header", "message"),
+    [
+        (("images", "masks"), None, "no class folders"),
+        (
+            ("skin_images_part_1", "skin_images_part_2"),
+            "image_id,dx,age",
+            "has the columns image_id, dx, age",
+        ),
+        (("day1", "day2"), "image_id,label,age", "labels.csv: gives other classes than the folders do"),
+    ],
+)
+def test_folders_that_only_store_images_are_no_classes(tmp_path, folders, header, message):
+    for n, (_, file) in enumerate(ALL):
+        write(tmp_path / folders[n % 2] / f"{n}.jpg", file)
+    rows = "".join(f"{n},{name},7\n" for n, (name, _) in enumerate(ALL))
+    if header:
+        write(tmp_path / "labels.csv", f"{header}\n{rows}")
+    assert message in refusal(tmp_path)
+    write(tmp_path / "train.csv", f"id,label,age\n{rows}")
+    assert open_dataset(str(tmp_path)).spec.classes == IDS
+
+
+def test_class_folders_may_have_dots_and_a_table_that_agrees(tmp_path):
+    names = ("001.Black_footed_Albatross", "Bugatti Veyron 16.4 Coupe 2009", "cat_images")
+    root = bare(tmp_path, made_up(names, train=30).train) / "2750"
+    rows = [f"{file.name},{names.index(file.parent.name)}\n" for file in root.glob("*/*")]
+    write(root / "labels.csv", "file,label\n" + "".join(rows))
+    assert open_dataset(str(root)).spec.classes == names
+
+
 PIXELS = np.stack([np.asarray(picture(n, 6, 6)) for n in range(21)])
 LABELS = np.arange(21) % 3
 SPLITS = {"train": slice(12), "val": slice(12, 18), "test": slice(18, 21)}
@@ -283,3 +323,25 @@ def test_corruptions_are_found_and_serve_eval_alone(tmp_path):
         layouts.tiny_imagenet(tmp_path / "tiny", PICTURES),
     ]
     assert [find_parts(root) for root in others] == [[]] * 3
+
+
+@pytest.mark.parametrize("as_arrays", [False, True])
+def test_the_extra_corruptions_are_left_out_where_the_standard_ones_are_all_there(tmp_path, as_arrays):
+    def add(name):
+        if as_arrays:
+            np.save(tmp_path / "labels", LABELS)
+            np.save(tmp_path / name, PIXELS)
+            return tmp_path / f"{name}.npy"
+        return layouts.folders(tmp_path, Pictures([], TEST), f"kind/{name}/3") / "kind" / name / "3"
+
+    extra, standard = [*map(add, EXTRA_CORRUPTIONS)], [*map(add, CORRUPTIONS[:14])]
+    assert set(find_parts(tmp_path)) == {*extra, *standard}
+    assert {add(CORRUPTIONS[14]), *standard} == set(find_parts(tmp_path))
+
+
+def test_a_runs_training_images_are_not_scored_through_their_arrays_own_path(tmp_path):
+    (root := tmp_path / "toy").mkdir()
+    np.save(root / "images", PIXELS)
+    np.save(root / "labels", LABELS)
+    spec = open_dataset(str(root)).spec
+    assert len(open_held_out(str(root / "images.npy"), [spec]).held_out) == spec.held_out_images

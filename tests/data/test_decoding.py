@@ -9,10 +9,9 @@ from PIL import Image, ImageOps
 
 from dccbench.data import dataset
 from dccbench.data.classes import imagenet_names
-from dccbench.data.crops import CROP_DRAWS
 from dccbench.data.dataset import is_imagenet_validation, open_dataset, open_held_out
 from dccbench.data.decode import BadImageError, Decoding, decode, upright_turn
-from dccbench.data.framing import random_resized_crop
+from dccbench.data.framing import CROP_DRAWS, random_resized_crop
 from dccbench.data.pack import pack
 from dccbench.errors import InputError
 from tests.data import layouts
@@ -70,15 +69,15 @@ def test_only_data_that_is_now_decoded_differently_gets_a_new_fingerprint(tmp_pa
         }
 
     rows = [("a", encode(picture(n, 30 if one_size else 31 + n, 30))) for n in range(3)]
-    grey = np.asarray(picture(5, 30, 30).convert("L"), np.uint16)
+    shades = np.asarray(picture(5, 30, 30).convert("L"), np.uint16)
     files = {
         "upright": tagged(1, image=picture(5, 30, 30)),
-        "16 bits": encode(grey * 257, "PNG"),
+        "16 bits": encode(shades * 257, "PNG"),
         "sideways": tagged(6, image=picture(5, 30, 30)),
-        "12 bits": encode(grey * 16, "PNG"),
+        "12 bits": encode(shades * 16, "PNG"),
     }
     now = fingerprints()
-    monkeypatch.setattr(dataset, "Decoding", lambda **_: Decoding(upright=False))
+    monkeypatch.setattr(dataset, "Decoding", lambda **_: Decoding(upright=False, bits=16))
     assert [now[name] == before for name, before in fingerprints().items()] == [True, True, False, False]
 
 
@@ -159,14 +158,52 @@ def test_16_bit_files_give_their_8_bit_pictures_at_one_scale(tmp_path, kind, bit
     ]
 
 
-def test_a_dim_test_set_keeps_the_scale_of_the_runs_data(tmp_path):
-    def grey(value):
-        return [("a", encode(np.full((4, 4), value, np.uint16), "PNG"))]
+def grey(value):
+    return [("a", encode(np.full((4, 4), value, np.uint16), "PNG"))]
 
-    spec = opened(tmp_path / "trained", grey(4095), grey(800)).spec
-    assert open_held_out(str(tmp_path / "trained"), [spec]).held_out.image(0).getpixel((0, 0)) == (50,) * 3
-    brighter = layouts.folders(tmp_path / "brighter", Pictures([], grey(40_000)))
-    assert open_held_out(str(brighter), [spec]).held_out.image(0).getpixel((0, 0)) == (156,) * 3
+
+def test_a_dim_held_out_split_keeps_the_scale_of_the_whole(tmp_path):
+    opened(tmp_path, grey(4095), grey(800))
+    assert open_held_out(str(tmp_path)).held_out.image(0).getpixel((0, 0)) == (50,) * 3
+
+
+def test_a_rare_16_bit_file_is_scaled_or_refused_but_never_left_black(tmp_path, monkeypatch):
+    plain = [("a", encode(np.full((4, 4), n, np.uint8), "PNG")) for n in range(250)]
+    rows = [plain[0], *grey(4095), *plain[1:]]
+    assert opened(tmp_path, rows, plain[:1]).spec.bits == 12
+    monkeypatch.setattr(dataset, "MAX_HASHED_FILES", 2)
+    with pytest.raises(InputError, match=r"1\.JPEG: cannot be read \(it has 16 bits a sample, unlike"):
+        open_dataset(str(tmp_path))
+    assert opened(tmp_path, [plain[0], *grey(65535)], plain[:1]).spec.bits is None
+    assert decode(grey(4095)[0][1]).getpixel((0, 0)) == (255,) * 3
+
+
+def in_alpha(ink, mode="RGBA"):
+    drawing = Image.new("RGB", (40, 30), ink)
+    drawing.putalpha(picture(0).convert("L"))
+    return encode(drawing.convert(mode), "PNG")
+
+
+@pytest.mark.parametrize(("ink", "mode"), [("black", "RGBA"), ("white", "RGBA"), ("black", "LA")])
+def test_a_drawing_in_the_alpha_channel_alone_is_seen(ink, mode):
+    alpha = np.asarray(picture(0).convert("L"))
+    assert np.array_equal(decode(in_alpha(ink, mode)).convert("L"), alpha if ink == "white" else 255 - alpha)
+
+
+def test_a_palette_with_one_ink_is_a_drawing_and_other_alpha_is_dropped():
+    strokes = Image.frombytes("P", (2, 1), bytes([0, 1]))
+    strokes.putpalette(bytes(6))
+    assert np.asarray(decode(encode(strokes, "PNG", transparency=0)))[0, :, 0].tolist() == [255, 0]
+    cut_out = picture(1)
+    cut_out.putalpha(picture(0).convert("L"))
+    assert np.array_equal(decode(encode(cut_out, "PNG")), picture(1))
+
+
+def test_runs_on_drawings_that_were_read_as_blank_are_not_reused(tmp_path, monkeypatch):
+    rows = [("a", in_alpha("black")), ("a", encode(picture(0, 9, 9)))]
+    now = opened(tmp_path, rows, rows[1:]).spec.fingerprint
+    monkeypatch.setattr("dccbench.data.decode._drawing_in_alpha", lambda content: None)
+    assert open_dataset(str(tmp_path)).spec.fingerprint != now
 
 
 def test_a_pack_gives_its_sources_pictures_even_beside_resized_ones(tmp_path):

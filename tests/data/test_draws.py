@@ -9,8 +9,8 @@ from PIL import Image
 from scipy import stats
 from timm.data import RandomResizedCropAndInterpolation
 
-from dccbench.data.crops import random_box
 from dccbench.data.draws import Mix, draw, rank_positions
+from dccbench.data.framing import random_box
 from dccbench.data.randaugment import OPERATIONS, SKIP
 from dccbench.spec.suite import load_suite
 

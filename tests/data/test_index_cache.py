@@ -46,7 +46,7 @@ def test_an_edit_that_keeps_size_and_modification_time_is_seen(tmp_path, layout)
 def test_a_damaged_index_is_built_again(tmp_path, damage):
     root = layouts.ilsvrc(tmp_path, made_up())
     first, indexes = fingerprint(root), list(index_folder().iterdir())
-    assert len(indexes) == 4
+    assert len(indexes) == 6
     for file in indexes:
         write(file, damage(file.read_bytes()))
     assert fingerprint(root) == first
@@ -58,7 +58,7 @@ def test_another_version_of_the_index_is_not_read(tmp_path, monkeypatch):
     monkeypatch.setattr("dccbench.data.cache.INDEX_VERSION", INDEX_VERSION + 1)
     assert fingerprint(root) == first
     assert index_folder() != old_folder
-    assert len(list(index_folder().iterdir())) == 4
+    assert len(list(index_folder().iterdir())) == 6
 
 
 def test_an_unwritable_cache_only_warns(tmp_path, monkeypatch, caplog):

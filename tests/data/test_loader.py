@@ -8,10 +8,9 @@ import timm.data
 import torch
 from PIL import Image
 
-from dccbench.data.crops import CROP_DRAWS, random_box
 from dccbench.data.dataset import open_source
 from dccbench.data.decode import decode_jpeg
-from dccbench.data.framing import Framing
+from dccbench.data.framing import CROP_DRAWS, Framing, random_box
 from dccbench.data.loader import load
 from dccbench.errors import InputError
 from tests.data import layouts

@@ -149,7 +149,7 @@ def test_numbers_are_a_stored_order_and_words_are_not(tmp_path, layout):
     assert open_source(str(layout(tmp_path / "words", made_up(FRUIT)))).stored_order is None
 
 
-def test_class_folders_come_before_a_file_and_a_disagreement_is_told(tmp_path, caplog):
+def test_class_folders_name_the_classes_and_a_file_that_disagrees_is_refused(tmp_path, caplog):
     root = layouts.folders(tmp_path, made_up(FRUIT))
     images = sorted(path.relative_to(root / "val") for path in root.glob("val/*/*"))
 
@@ -160,8 +160,8 @@ def test_class_folders_come_before_a_file_and_a_disagreement_is_told(tmp_path, c
 
     assert relabel(lambda path: FRUIT.index(path.parent.name)).classes == FRUIT
     assert not caplog.text
-    assert relabel(lambda path: int(path.stem) % 2).classes == FRUIT
-    assert "move the folders into one named images" in caplog.text
+    with pytest.raises(InputError, match="move the folders into one named images"):
+        relabel(lambda path: int(path.stem) % 2)
     for name in FRUIT:
         (root / "val" / "images").mkdir(exist_ok=True)
         (root / "val" / name).rename(root / "val" / "images" / name)

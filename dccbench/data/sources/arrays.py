@@ -11,7 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dccbench.data.classes import MAX_CLASSES, numbered
-from dccbench.data.sources.names import TEST, held_out_name, is_stray, split_named_in
+from dccbench.data.sources.names import (
+    CORRUPTIONS,
+    EXTRA_CORRUPTIONS,
+    TEST,
+    held_out_name,
+    is_stray,
+    split_named_in,
+)
 from dccbench.data.sources.parquet import MAX_MEMORY_BYTES
 from dccbench.data.sources.shards import damaged_shard
 from dccbench.data.splits import DecodedSplit, Source, Wanted
@@ -75,7 +82,7 @@ def open_arrays(path: Path, wanted: Wanted) -> Source:
         stored_order=classes,
         has_spare_test=TEST in splits and bool((labels[splits[TEST]] >= 0).any()),
         # CIFAR-C's files are test sets, and repeat each picture five times.
-        only_split=None if path.suffix == ".npy" and _SHARED_LABELS in pairs.values() else only_split,
+        only_split=None if pairs.keys() & {*CORRUPTIONS, *EXTRA_CORRUPTIONS} else only_split,
     )
 
 

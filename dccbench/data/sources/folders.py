@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dccbench.data.classes import WORDNET_ID, as_wordnet_ids, classes_of_texts, numbered, plain
 from dccbench.data.sources.imagenet import DEVKIT
 from dccbench.data.sources.listing import (
-    Listing,
+    LabelledFiles,
     check_not_wrapped,
     class_folders,
     devkit_wordnet_ids,
@@ -111,7 +111,7 @@ def _check_no_other_split(root: Path, train: Path) -> None:
             )
 
 
-def _unlisted(folders: dict[str, Path], listed: dict[str, Listing]) -> dict[str, Listing]:
+def _unlisted(folders: dict[str, Path], listed: dict[str, LabelledFiles]) -> dict[str, LabelledFiles]:
     return {
         split_in(name): (list_train if name == "train" else list_held_out)(folder)
         for name, folder in folders.items()
@@ -119,13 +119,13 @@ def _unlisted(folders: dict[str, Path], listed: dict[str, Listing]) -> dict[str,
     }
 
 
-def open_listed(root: Path, listings: dict[str, Listing], wanted: Wanted) -> Source:
+def open_listed(root: Path, listings: dict[str, LabelledFiles], wanted: Wanted) -> Source:
     """Open the splits that tables have given."""
     name, only_split = held_out_name(root, listings, wanted.test)
     train = None if only_split else listings.get("train")
     classes, label_of = classes_of_texts([*listings[name].names, *(train.names if train else ())])
 
-    def split(listing: Listing) -> FolderSplit:
+    def split(listing: LabelledFiles) -> FolderSplit:
         return FolderSplit(listing.paths, [label_of[name] for name in listing.names])
 
     return Source(
@@ -168,7 +168,7 @@ def _open_splits(folders: dict[str, Path], held_out_split: str, wanted: Wanted) 
         names = {name: plain(storable(name)) for name in set(held_out.names)}
         label_of = {name: alike[look] for name, look in names.items() if look in alike} | label_of
 
-    def split(listing: Listing) -> FolderSplit:
+    def split(listing: LabelledFiles) -> FolderSplit:
         for name in sorted(set(listing.names) - label_of.keys()):
             by_number = name.isdecimal() and all(map(WORDNET_ID.fullmatch, classes))
             fix = f"If it is the devkit's number, put {DEVKIT}.tar.gz beside val. If not, rename it."

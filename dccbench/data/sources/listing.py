@@ -2,11 +2,12 @@
 
 import logging
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from dccbench.data.classes import plain
 from dccbench.data.sources.imagenet import (
     KAGGLE_LABELS,
     TINY_IMAGENET_LABELS,
@@ -36,7 +37,7 @@ log = logging.getLogger(__name__)
 KAGGLE_NESTING = ("ILSVRC", "Data", "CLS-LOC")
 
 
-class Listing(NamedTuple):
+class LabelledFiles(NamedTuple):
     """A split's images, the class of each, and the file that gave these, where the folders did not."""
 
     paths: list[str]
@@ -83,7 +84,7 @@ def check_not_wrapped(split: Path) -> None:
         )
 
 
-def list_held_out(folder: Path) -> Listing:
+def list_held_out(folder: Path) -> LabelledFiles:
     if not is_flat(folder):
         listing = _list_classes(folder)
     elif label_file := _find_label_file(folder):
@@ -95,7 +96,7 @@ def list_held_out(folder: Path) -> Listing:
     return listing
 
 
-def list_train(folder: Path) -> Listing:
+def list_train(folder: Path) -> LabelledFiles:
     if is_flat(folder) and (metadata := _find_metadata(folder)):
         listing = _list_flat(folder, metadata)
         empty = [] if listing.paths else [""]
@@ -123,16 +124,16 @@ def list_images(folder: Path) -> list[str]:
     return paths
 
 
-def _list_flat(folder: Path, label_file: Path) -> Listing:
+def _list_flat(folder: Path, label_file: Path) -> LabelledFiles:
     paths = list_images(folder)
     if label_file.name in METADATA_FILES:
         names = labels_of(paths, label_file, folder)
     else:
         names = classes_of([os.path.relpath(path, folder) for path in paths], label_file, folder)
-    return Listing(paths, names, label_file)
+    return LabelledFiles(paths, names, label_file)
 
 
-def devkit_wordnet_ids(listing: Listing, folder: Path) -> list[str] | None:
+def devkit_wordnet_ids(listing: LabelledFiles, folder: Path) -> list[str] | None:
     """Return each image's WordNet id, if the class folders bear the devkit's numbers."""
     numbers = not listing.label_file and all(map(str.isdecimal, listing.names))
     # Any other folder may only happen to lie beside the devkit.
@@ -180,7 +181,7 @@ def class_folders(folder: Path) -> list[str]:
         return sorted(entry.name for entry in entries if entry.is_dir() and not is_stray(entry.name))
 
 
-def _list_classes(folder: Path) -> Listing:
+def _list_classes(folder: Path) -> LabelledFiles:
     paths: list[str] = []
     names: list[str] = []
     with os.scandir(folder) as entries:
@@ -191,15 +192,22 @@ def _list_classes(folder: Path) -> Listing:
         names += [name] * len(found)
     _warn_of(left_out)
     if listed := listed_labels(folder):
-        labels = (listed.get(path_key(path)) for path in paths)
-        pairs = {(name, label) for name, label in zip(names, labels, strict=True) if label}
-        if len(pairs) > min(len(dict(pairs)), len({label for _, label in pairs})):
-            log.warning(
-                "%s: its class folders give the labels, and its metadata file gives others. To use the "
-                "file's, move the folders into one named images, and start each file_name with images/.",
-                folder,
-            )
-    return Listing(paths, names)
+        check_labels_agree(
+            f"{folder}: its metadata file",
+            zip(names, (listed.get(path_key(path), "") for path in paths), strict=True),
+            "move the folders into one named images, and start each file_name with images/",
+        )
+    return LabelledFiles(paths, names)
+
+
+def check_labels_agree(table: str, pairs: Iterable[tuple[str, str]], to_use_table: str) -> None:
+    """`pairs` has each image's folder and its label in the table, which may name the classes otherwise."""
+    distinct = {(folder, plain(label)) for folder, label in pairs if label}
+    if any(len(set(side)) < len(distinct) for side in zip(*distinct, strict=True)):
+        raise InputError(
+            f"{table} gives other classes than the folders do. To use the folders', move the file away. "
+            f"To use the file's, {to_use_table}."
+        )
 
 
 def _images_under(folder: str, left_out: list[str]) -> Iterator[str]:

@@ -12,6 +12,14 @@ TEST = "test"
 HELD_OUT_NAMES = ("val", "validation", "valid", TEST)
 SPLIT_NAMES = ("train", *HELD_OUT_NAMES)
 
+# Papers report the mean over these. ImageNet-C and CIFAR-C come with the extra ones too, for tuning.
+CORRUPTIONS = (
+    *("gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur", "glass_blur", "motion_blur"),
+    *("zoom_blur", "snow", "frost", "fog", "brightness", "contrast", "elastic_transform", "pixelate"),
+    "jpeg_compression",
+)
+EXTRA_CORRUPTIONS = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
+
 IMAGE_SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".heic", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
     *(".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),

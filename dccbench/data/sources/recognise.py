@@ -1,6 +1,8 @@
 """Tell a data set's layout from its path alone."""
 
+import logging
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,17 +16,28 @@ from dccbench.data.sources.folders import open_folders, open_listed, split_folde
 from dccbench.data.sources.imagenet import HELD_OUT_TAR, TRAIN_TAR, open_ilsvrc
 from dccbench.data.sources.listing import KAGGLE_NESTING, class_folders, holds_images, is_flat, is_labelled
 from dccbench.data.sources.metadata import find_metadata
-from dccbench.data.sources.names import HELD_OUT_NAMES, is_image, is_stray, resembles_split, split_named_in
+from dccbench.data.sources.names import (
+    CORRUPTIONS,
+    HELD_OUT_NAMES,
+    is_image,
+    is_stray,
+    resembles_split,
+    split_named_in,
+)
 from dccbench.data.sources.packed import MANIFEST, UNFINISHED, open_packed, shard_path
 from dccbench.data.sources.parquet import open_parquet
 from dccbench.data.sources.shards import find_shards
-from dccbench.data.sources.split_tables import find_tables, list_tables
+from dccbench.data.sources.split_tables import check_tables_agree, find_tables, list_tables
 from dccbench.data.sources.webdataset import open_webdataset
 from dccbench.data.splits import Source, Wanted
 from dccbench.errors import InputError
 
+log = logging.getLogger(__name__)
+
 # ImageNet-C unpacks as noise/shot_noise/3/CLASS.
 _MAX_PART_DEPTH = 3
+# Folders that only store images, as beside `annotations`, or as in HAM10000_images_part_1.
+_STORE = re.compile(r"images|.*(images|imgs)[\W_]*(part[\W_]*)?[0-9]+", re.IGNORECASE)
 
 
 def open_path(path: Path, wanted: Wanted) -> Source:
@@ -50,6 +63,10 @@ def find_parts(root: Path) -> list[Path]:
         parts = list(_class_sets(root, _MAX_PART_DEPTH))
         if len({tuple(class_folders(part)) for part in parts}) > 1:
             return []
+    corruptions = [(part if part.is_file() else part.parent).stem.lower() for part in parts]
+    if set(corruptions) > set(CORRUPTIONS):
+        log.info("As in the papers, the mean is over the %d standard corruptions.", len(CORRUPTIONS))
+        return [part for part, name in zip(parts, corruptions, strict=True) if name in CORRUPTIONS]
     return parts if len(parts) > 1 else []
 
 
@@ -106,6 +123,8 @@ def _open_without_splits(root: Path, wanted: Wanted) -> Source:
     if (not has_labels or "train" in find_tables(root).values()) and (listed := list_tables(root)):
         return open_listed(root, listed, wanted)
     if has_labels:
+        if not is_listed:
+            check_tables_agree(root)
         return open_folders(root, {"": root}, wanted)
     if parts := find_parts(root):
         raise InputError(
@@ -140,7 +159,7 @@ def _holds_classes(root: Path) -> bool:
     """Most classes must hold images themselves, or a folder of data sets would pass for one."""
     names = class_folders(root)
     classes = [name for name in names if not resembles_split(name) and holds_images(root / name)]
-    return bool(classes) and 2 * len(classes) >= len(names) and names != ["images"]
+    return bool(classes) and 2 * len(classes) >= len(names) and not any(map(_STORE.fullmatch, names))
 
 
 def _holds_shards(folder: Path) -> bool:

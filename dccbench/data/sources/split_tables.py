@@ -3,9 +3,10 @@
 import logging
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
-from dccbench.data.sources.listing import Listing, class_folders, list_images
+from dccbench.data.sources.listing import LabelledFiles, check_labels_agree, class_folders, list_images
 from dccbench.data.sources.metadata import NoLabelColumnError, Row, add_label, path_key, read_rows
 from dccbench.data.sources.names import TEST, is_stray
 from dccbench.errors import InputError
@@ -34,7 +35,7 @@ def find_tables(root: Path) -> dict[Path, str]:
     }
 
 
-class _Images:
+class _ImagesByName:
     """The images under a folder, by each name that a table may give: with or without folders and suffix."""
 
     def __init__(self, root: Path) -> None:
@@ -63,11 +64,11 @@ class _Images:
         return found[0] if found else None
 
 
-def list_tables(root: Path) -> dict[str, Listing]:
+def list_tables(root: Path) -> dict[str, LabelledFiles]:
     """Return each split that the tables give labels for. Images of no split are under ""."""
     if not (rows := _read_tables(root)):
         return {}
-    images = _Images(root)
+    images = _ImagesByName(root)
     labels: dict[str, dict[str, str]] = defaultdict(dict)
     files: dict[str, Path] = {}
     for (file, named_split), own in rows.items():
@@ -96,7 +97,22 @@ def list_tables(root: Path) -> dict[str, Listing]:
         log.warning("%d images have no label, and are left out, such as %s.", len(loose), loose[0])
     if len(labels) > 1 and "" in labels:
         raise InputError(f"{files['']}: gives {min(labels[''])} no split. Give every image one, or none.")
-    return {split: Listing(list(own), list(own.values()), files[split]) for split, own in labels.items()}
+    # A competition's test table may fill its label column with one made-up value.
+    if "train" in labels and len(test := labels.get(TEST, {})) > 1 and len(set(test.values())) == 1:
+        del labels[TEST]
+    return {
+        split: LabelledFiles(list(own), list(own.values()), files[split]) for split, own in labels.items()
+    }
+
+
+def check_tables_agree(root: Path) -> None:
+    """Folders that merely store the images must not pass for classes."""
+    listings = {}
+    with suppress(InputError):  # beside class folders, a table may be about anything
+        listings = list_tables(root)
+    for paths, labels, file in listings.values():
+        folders = (Path(path).relative_to(root).parts[0] for path in paths)
+        check_labels_agree(f"{file}:", zip(folders, labels, strict=True), "name it train.csv")
 
 
 def _read_tables(root: Path) -> dict[tuple[Path, str], list[Row]]:
