@@ -78,8 +78,8 @@ def read_spectrum(
 def keep(record: Spectrum, out: Path) -> None:
     """Write the record, unless that would lose an earlier measurement of the same run's gate."""
     out.mkdir(parents=True, exist_ok=True)
-    earlier = None if record.gates else Spectrum.read(out)
-    if earlier and earlier.gates and earlier.run == record.run:
+    earlier = Spectrum.read(out)  # which refuses another program's file
+    if earlier and earlier.gates and not record.gates and earlier.run == record.run:
         log.warning("%s holds a measurement of the gate, so it is kept as it is.", out / Spectrum.FILE_NAME)
     else:
         record.write(out)

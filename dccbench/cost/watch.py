@@ -16,8 +16,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dccbench.cost.formulas import DENSE, FORMULAS, attention_macs
-from dccbench.cost.light_operations import elementwise_work
+from dccbench.cost.formulas import DENSE, FORMULAS, attention_macs, elementwise_work
 from dccbench.errors import InputError
 from dccbench.kernels.choice import FourierFilter
 from dccbench.kernels.linear import OneDnnLinear

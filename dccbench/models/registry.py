@@ -35,7 +35,7 @@ BASELINES: dict[str, Callable[..., nn.Module]] = {
 }
 # What timm's networks call the layer that cuts the image into patches.
 PATCH_LAYERS = ("patch_embed", "pixel_embed", "stem")
-BACKBONE_KEYWORDS = keywords_of(MixerNet) - {"mixers"}
+BACKBONE_KEYWORDS = keywords_of(MixerNet).keys() - {"mixers"}
 
 
 def resolve_model(reference: str, image_size: int) -> ModelSpec:
@@ -76,7 +76,7 @@ def argument_names(spec: ModelSpec) -> set[str]:
         return BACKBONE_KEYWORDS | bundled_keywords(spec)
     if is_from_timm(spec):
         return _timm_keywords(spec.architecture) if timm.is_model(spec.architecture) else set()
-    return set() if spec.user_code else keywords_of(BASELINES[spec.architecture])
+    return set() if spec.user_code else {*keywords_of(BASELINES[spec.architecture])}
 
 
 def _build(spec: ModelSpec, img_size: int | Size, arguments: dict[str, Any]) -> nn.Module:
@@ -91,7 +91,7 @@ def _build(spec: ModelSpec, img_size: int | Size, arguments: dict[str, Any]) -> 
         raise _no_such_argument(spec.architecture, unknown[0], argument_names(spec))
     if not spec.has_shared_backbone:
         return BASELINES[spec.architecture](img_size=img_size, **arguments)
-    stages = stage_models(spec.model_copy(update={"arguments": arguments}))
+    stages = stage_models(spec.with_arguments(arguments))
     backbone: dict[str, Any] = {"residuals": 1 if spec.architecture == "gfnet" else 2}
     backbone |= {key: value for key, value in arguments.items() if key in BACKBONE_KEYWORDS}
     return MixerNet([partial(_mixer_of, stage) for stage in stages], img_size=img_size, **backbone)
@@ -109,13 +109,9 @@ def _build_with_timm(name: str, img_size: int | Size, arguments: dict[str, Any])
         names = [*MIXERS, *BASELINES, *timm.list_models()]
         fix = suggest(name, names, "Use a timm name, or see docs/models.md.")
         raise InputError(f"unknown architecture {name!r}. {fix}")
-    entry_point = timm.model_entrypoint(name)
-    if hasattr(timm.models, plain := name.partition(".")[0]) and not entry_point.__module__.startswith(
-        "timm."
-    ):
-        raise InputError(
-            f"{entry_point.__module__} has replaced timm's {plain}. Register it under another name."
-        )
+    plain, origin = name.partition(".")[0], timm.model_entrypoint(name).__module__
+    if hasattr(timm.models, plain) and not origin.startswith("timm."):
+        raise InputError(f"{origin} has replaced timm's {plain}. Register it under another name.")
     # Some, such as Swin, default to a drop path of their own, and regularisation is the suite's to set.
     arguments = {"drop_path_rate": 0.0, **arguments, "img_size": img_size}
     with suppress(TypeError):
@@ -138,7 +134,7 @@ def _timm_keywords(name: str) -> set[str]:
     """timm's entry points take any keyword, and only a network that has been built shows its class."""
     with torch.device("cpu"), torch.random.fork_rng(devices=[]):
         classes = type(timm.create_model(name)).mro()
-    return keywords_of(timm.create_model).union({"features_only", "out_indices"}, *map(keywords_of, classes))
+    return {"features_only", "out_indices"}.union(keywords_of(timm.create_model), *map(keywords_of, classes))
 
 
 def _no_such_argument(architecture: str, key: str, known: set[str]) -> InputError:

@@ -1,5 +1,6 @@
 """A model file: architecture only, since the suite owns the budget."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -45,12 +46,21 @@ class ModelSpec(Spec):
     user_code: UserCode | None = Field(default=None, validation_alias="mixer", serialization_alias="mixer")
     # A hybrid's: for each stage, a bundled mixer's architecture, or what `UserCode.at` takes.
     stage_mixers: Items[str] = ()
+    # A hybrid's, where the user's mixers take different layouts.
+    stage_layouts: Items[Layout] = ()
     # The argument that `match` changes.
     width_argument: str = WIDTH
 
     @property
     def has_shared_backbone(self) -> bool:
         return self.architecture in (OWN_MIXER, HYBRID, *BUNDLED_MIXERS.values())
+
+    def with_arguments(self, arguments: Mapping[str, Any], for_mixer: Mapping[str, Any] = {}) -> "ModelSpec":
+        """A bundled mixer takes its arguments among the backbone's."""
+        if not (code := self.user_code):
+            return self.model_copy(update={"arguments": {**self.arguments, **arguments, **for_mixer}})
+        code = code.model_copy(update={"arguments": {**code.arguments, **for_mixer}})
+        return self.model_copy(update={"arguments": {**self.arguments, **arguments}, "user_code": code})
 
     def with_source_of(self, other: UserCode) -> "ModelSpec":
         """Return this model, which a record holds without its code, with code that the user has named."""
@@ -88,7 +98,7 @@ class ModelFile(SpecFile):
     architecture: str | None = None
     width_argument: str = WIDTH
     mixer: Annotated[Items[str], BeforeValidator(_as_list)] = ()
-    mixer_layout: Layout | None = None
+    mixer_layout: Annotated[Items[Layout], BeforeValidator(_as_list)] = ()
     mixer_arguments: Arguments = Field(default_factory=dict)
     arguments: Arguments = Field(default_factory=dict)
     up_to_size: dict[Annotated[str, Field(pattern=r"^[0-9]{1,5}$")], Arguments] = Field(default_factory=dict)
@@ -109,6 +119,8 @@ def read_model_file(path: Path) -> ModelFile:
             raise InputError(f"{path}: unknown mixer {name!r}. {fix}")
     if file.mixer_layout and not any(map(names_code, file.mixer)):
         raise InputError(f"{path}: mixer_layout is for a mixer of your own. Remove it.")
+    if len(file.mixer_layout) not in (0, 1, len(file.mixer)):
+        raise InputError(f"{path}: give one mixer_layout, or one for each entry of 'mixer'.")
     for arguments in (file.arguments, file.mixer_arguments, *file.up_to_size.values()):
         refuse_suite_keys(path, arguments)
     return file
@@ -155,7 +167,10 @@ def _in_shared_backbone(file: ModelFile, folder: Path, arguments: Arguments) -> 
     stages = dict(BUNDLED_MIXERS)
     if codes := {name: read_code(name, folder) for name in file.mixer if names_code(name)}:
         whole = joined([*codes.values()])
-        stated = {"arguments": file.mixer_arguments, "layout": file.mixer_layout}
+        layouts = set(file.mixer_layout)
+        if len(layouts) > 1:
+            fields["stage_layouts"] = file.mixer_layout
+        stated = {"arguments": file.mixer_arguments, "layout": layouts.pop() if len(layouts) == 1 else None}
         fields["user_code"] = whole.model_copy(update=stated)
         for name, code in codes.items():
             stages[name] = f":{code.name}" if code.file == whole.file else f"{code.file}:{code.name}"

@@ -59,7 +59,7 @@ def capture(mixer: Callable[..., Any], name: str) -> str:
         described = _Description(mixer)
         with ExitStack() as undo:
             # A job may not be able to import the caller's modules, and they may have changed by then.
-            for module in {_module_name(each) for each in described.own} & sys.modules.keys():
+            for module in {module_name(each) for each in described.own} & sys.modules.keys():
                 cloudpickle.register_pickle_by_value(sys.modules[module])
                 undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[module])
             _Copier(pickled := io.BytesIO()).dump(mixer)
@@ -105,8 +105,7 @@ class _Description(cloudpickle.Pickler):  # type: ignore[misc]
 
     def persistent_id(self, value: Any) -> object:
         if isinstance(value, type | FunctionType | ModuleType):
-            module = _module_name(value)
-            if is_installed(module, getattr(sys.modules.get(module.partition(".")[0]), "__file__", None)):
+            if is_library(module := module_name(value)):
                 return module, getattr(value, "__qualname__", None)
             if value not in self.own:
                 self.own.append(value)
@@ -121,8 +120,12 @@ class _Description(cloudpickle.Pickler):  # type: ignore[misc]
         return [value.__wrapped__] if "__wrapped__" in getattr(value, "__dict__", ()) else None
 
 
-def _module_name(value: Any) -> str:
-    return str(value.__name__ if isinstance(value, ModuleType) else value.__module__)
+def module_name(value: Any) -> str:
+    return str(value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None))
+
+
+def is_library(module: str) -> bool:
+    return is_installed(module, getattr(sys.modules.get(module.partition(".")[0]), "__file__", None))
 
 
 def _contents(value: type | FunctionType | ModuleType) -> object:
@@ -130,17 +133,17 @@ def _contents(value: type | FunctionType | ModuleType) -> object:
         return {name: each for name, each in vars(value).items() if not name.startswith("__")}
     if isinstance(value, type):
         return value.__bases__, {name: each for name, each in vars(value).items() if name not in _BOOKKEEPING}
-    used = [value.__globals__.get(name) for name in _global_names(value.__code__)]
+    used = [value.__globals__.get(name) for name in global_names(value.__code__)]
     cells = [cell.cell_contents for cell in value.__closure__ or ()]
     return value.__code__, value.__defaults__, value.__kwdefaults__, cells, used
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
+def global_names(code: CodeType) -> Iterator[str]:
     for step in dis.get_instructions(code):
         if step.opname == "LOAD_GLOBAL":
             yield step.argval
         elif isinstance(step.argval, CodeType):
-            yield from _global_names(step.argval)
+            yield from global_names(step.argval)
 
 
 def _source(value: type | FunctionType | ModuleType) -> str:

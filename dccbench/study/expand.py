@@ -60,9 +60,9 @@ def arm_of(suite: Suite, entry: Entry, point: Point) -> PlannedArm:
         if table is None:
             del values[key]
         elif table == "arguments":
-            model = with_arguments(model, {key: point[key]})
+            model = model.with_arguments({key: point[key]})
         else:
-            model = with_arguments(model, {}, {key: point[key]})
+            model = model.with_arguments({}, {key: point[key]})
     return PlannedArm(entry, model, values, budget)
 
 
@@ -72,7 +72,7 @@ def _model_of(suite: Suite, entry: Entry, image_size: int) -> ModelSpec:
     except InputError as error:
         raise error if is_path(entry.model) else InputError(f"{suite.models_origin}: {error}") from None
     if is_lone_mixer(entry.model):
-        model = with_arguments(model, _backbone_of(suite, image_size))
+        model = model.with_arguments(_backbone_of(suite, image_size))
     if entry.mixer_arguments and not model.has_shared_backbone:
         raise InputError(
             f"{suite.models_origin}: {model.name} has no mixer to take mixer_arguments. Use arguments."
@@ -80,7 +80,7 @@ def _model_of(suite: Suite, entry: Entry, image_size: int) -> ModelSpec:
     changes = (f"{key} {value}" for key, value in entry.changes.items())
     label = entry.label or entry.name or ", ".join([model.label, *changes])
     model = model.model_copy(update={"name": entry.known_as, "label": label})
-    return with_arguments(model, entry.arguments, entry.mixer_arguments)
+    return model.with_arguments(entry.arguments, entry.mixer_arguments)
 
 
 def _table_for(model: ModelSpec, key: str) -> Literal["arguments", "mixer_arguments"] | None:
@@ -99,10 +99,14 @@ def _user_keywords(model: ModelSpec) -> set[str]:
     assert model.user_code
     if (known_as := (model.user_code.sha256, model.user_code.name, model.stage_mixers)) not in _USER_KEYWORDS:
         try:
-            _USER_KEYWORDS[known_as] = processes.run_isolated(partial(custom_keywords, model))
+            _USER_KEYWORDS[known_as] = processes.run_isolated(partial(_imported_keywords, model))
         except processes.CrashError as error:
             raise InputError(f"the process that imported {model.user_code.file} {error}.") from None
     return _USER_KEYWORDS[known_as]
+
+
+def _imported_keywords(model: ModelSpec) -> set[str]:
+    return set(custom_keywords(model))
 
 
 def _any_has(suite: Suite, key: str, image_size: int) -> bool:
@@ -124,11 +128,3 @@ def _backbone_of(suite: Suite, image_size: int) -> Arguments:
                 arguments = model.arguments | entry.arguments
                 return {key: arguments[key] for key in BACKBONE_SHAPE if key in arguments}
     return {}
-
-
-def with_arguments(model: ModelSpec, arguments: Arguments, for_mixer: Arguments | None = None) -> ModelSpec:
-    """A bundled mixer takes its arguments among the backbone's."""
-    if not model.user_code:
-        return model.model_copy(update={"arguments": model.arguments | arguments | (for_mixer or {})})
-    code = model.user_code.model_copy(update={"arguments": model.user_code.arguments | (for_mixer or {})})
-    return model.model_copy(update={"arguments": model.arguments | arguments, "user_code": code})

@@ -13,7 +13,7 @@ from torch import nn
 
 from dccbench.cost.count import add_up, count_parts
 from dccbench.errors import InputError
-from dccbench.models.custom.builder import load_builder, signatures
+from dccbench.models.mixers.registry import custom_keywords
 from dccbench.models.registry import build_model
 from dccbench.runtime import processes
 from dccbench.spec.files import digest
@@ -22,7 +22,7 @@ from dccbench.spec.options import DeviceType
 from dccbench.spec.study import Point
 from dccbench.spec.suite import Suite
 from dccbench.study.checks.trial import device_for, is_out_of_reach, placed
-from dccbench.study.expand import PlannedArm, arm_of, with_arguments
+from dccbench.study.expand import PlannedArm, arm_of
 
 MAX_WIDTH = 2048
 # A width must often be a multiple of the heads, so this many in a row may fail to build.
@@ -56,7 +56,7 @@ def matched(suite: Suite, arms: list[PlannedArm], classes: int, device: DeviceTy
             log.warning(
                 "No width brings %s nearer than %+.0f%% to %s.", arm.model.name, 100 * gap, reference.name
             )
-        found.append(replace(arm, model=with_arguments(arm.model, width), match_count=target))
+        found.append(replace(arm, model=arm.model.with_arguments(width), match_count=target))
     return found
 
 
@@ -109,11 +109,11 @@ class _Counter:
 
         def count_at(width: int) -> int | None:
             with suppress(InputError):
-                return self._count(with_arguments(model, change(width)), size)
+                return self._count(model.with_arguments(change(width)), size)
             return None
 
         best = change(nearest_width(count_at, first, target))
-        return best, self._count(with_arguments(model, best), size)
+        return best, self._count(model.with_arguments(best), size)
 
     def _count(self, model: ModelSpec, size: int) -> int:
         if (key := digest([model.identity(), size])) not in self._counts:
@@ -125,10 +125,12 @@ class _Counter:
     def _width(self, model: ModelSpec, size: int) -> int | list[int]:
         """Return the model's own width, or each stage's."""
         key = model.width_argument
-        width: Any = model.arguments.get(key) or _default_of_builder(model, key)
+        width: Any = model.arguments.get(key)
+        if not width and not model.has_shared_backbone and (named := custom_keywords(model).get(key)):
+            width = None if named.default is named.empty else named.default
         if not width and (width := getattr(self._build(model, size), key, None)):
             try:
-                self._build(with_arguments(model, {key: width}), size)
+                self._build(model.with_arguments({key: width}), size)
             except InputError:
                 width = None  # an attribute that is no argument
         if isinstance(width, int):
@@ -142,15 +144,6 @@ class _Counter:
 
     def _build(self, model: ModelSpec, size: int) -> nn.Module:
         return build_model(model, num_classes=self.classes, img_size=size)
-
-
-def _default_of_builder(model: ModelSpec, key: str) -> object:
-    if not model.user_code or model.has_shared_backbone:
-        return None
-    parameters = (each for signature in signatures(load_builder(model.user_code)) for each in signature)
-    return next(
-        (each.default for each in parameters if each.name == key and each.default is not each.empty), None
-    )
 
 
 def nearest_width(count_at: Callable[[int], int | None], own: int, target: int) -> int:

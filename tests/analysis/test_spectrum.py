@@ -133,9 +133,17 @@ def test_a_file_name_that_is_not_utf8_is_recorded_with_escapes(trained, tmp_path
 
 
 @pytest.mark.slow
+def test_another_programs_file_is_not_replaced(trained, tmp_path, monkeypatch):
+    skip_drawing(monkeypatch)
+    (tmp_path / "spectrum.json").write_text("[1]")
+    assert "spectrum.json" in refused("spectrum", trained["dccnet"], "--out", tmp_path)
+    assert stored(tmp_path) == [1]
+
+
+@pytest.mark.slow
 def test_gfnet_has_filters_but_no_gate(trained, tmp_path):
     succeed("spectrum", trained["gfnet"], "--out", tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"spectrum.json", "spectrum.pdf", "spectrum.png"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"spectrum.json", "spectrum.pdf", "spectrum.png"}
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 import logging
 import pickle
 import textwrap
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -34,6 +35,19 @@ class Mixer(nn.Module):
     def forward(self, x):
         t, y = x.flatten(1, 2), self.f(x.roll(1, 1))
         return {forward}
+
+def counter(n=0):
+    def tick():
+        nonlocal n
+        return (n := n + 1)
+    return tick
+
+def tick(calls=[0]):
+    calls[0] += 1
+
+class Clock:
+    def __call__(self):
+        self.n = getattr(self, "n", 0) + 1
 """
 
 
@@ -69,6 +83,7 @@ def mixer(tmp_path):
 
 BATCH = "others in its batch"
 ROWS = "Mixer never mixes the rows"
+COLUMNS = "each column of tokens for a whole sequence"
 UNSAVED = "not saved with its weights"
 ZERO_GAIN = "self.gain = nn.Parameter(torch.zeros(dim))"
 
@@ -99,6 +114,9 @@ ZERO_GAIN = "self.gain = nn.Parameter(torch.zeros(dim))"
         ("self.f(x) * torch.rand_like(x)", "", ROWS),
         ("F.avg_pool2d(self.f(x), 3, 1, 1)", "", ROWS),
         ("F.scaled_dot_product_attention(x, x, self.f(x))", "", ROWS),
+        ("self.f(x).softmax(1)", "", COLUMNS),
+        ("self.f(x).cumsum(1)", "", COLUMNS),
+        ("torch.fft.fft(torch.fft.fft(self.f(x), dim=-1), dim=1).real", "", COLUMNS),
         ("y * self.p", "self.p = torch.rand(dim)", UNSAVED),
         ("y[..., self.p]", "self.p = np.random.permutation(dim)", UNSAVED),
         ("y * self.p", "self.register_buffer('p', torch.rand(dim), persistent=False)", UNSAVED),
@@ -113,6 +131,9 @@ ZERO_GAIN = "self.gain = nn.Parameter(torch.zeros(dim))"
         ("setattr(self, 'n', self.n + self.training) or y * (self.n < 99)", "self.n = 0", "mixer.n changes"),
         ("setattr(Mixer, 'n', Mixer.n + 1) or y", "Mixer.n = 0", "Mixer.n changes"),
         ("SHARED.update(n=SHARED.get('n', 0) + 1) or y", "", "SHARED.n changes"),
+        ("y * (self.tick() < 999)", "self.tick = counter()", "mixer.tick.n changes"),
+        ("[tick() for _ in 'a'] and y", "", r"tick.defaults.* changes"),
+        ("self.clock() or y", "self.clock = Clock()", "mixer.clock.n changes"),
         ("y * (self.n.add_(1) < 99)", "self.register_buffer('n', torch.zeros(()), False)", "mixer.n changes"),
         ("y * (next(self.n) < 99)", "import itertools; self.n = itertools.count()", "mixer.n changes"),
         ("y + 0 * torch.rand(1, generator=self.g)", "self.g = torch.Generator()", "mixer.g changes"),
@@ -126,6 +147,69 @@ def test_a_mistake_that_would_void_the_score_is_refused(tried, mixer, forward, i
 def test_a_stated_layout_lets_rows_stay_apart(tried, mixer, caplog):
     assert tried(mixer("self.f(x.roll(1, 2))", keys='mixer_layout = "nhwc"')).cost.params > 0
     assert not caplog.text
+
+
+def test_a_channels_first_layer_is_refused_where_the_rows_are_as_many_as_the_channels(tried, mixer):
+    model = mixer("self.conv(x)", "self.conv = nn.Conv2d(dim, dim, 3, padding=1)", patch=1)
+    source = model.with_name("m.py")
+    source.write_text(source.read_text().replace("self.f(x.roll(1, 1))", "x"))
+    with pytest.raises(InputError, match='mixer_layout = "nchw"'):
+        tried(model)
+    assert tried(mixer("y", "assert dim == 8", patch=1)).cost.params > 0
+
+
+def test_a_counter_in_a_helpers_file_is_refused(tried, mixer, tmp_path):
+    (tmp_path / "helper.py").write_text("N = 0\ndef warm():\n    global N\n    N += 1\n    return N < 999")
+    with pytest.raises(InputError, match=r"warm\.N changes"):
+        tried(mixer("y * self.warm()", "from helper import warm; self.warm = warm"))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "init", "given", "message"),
+    [
+        ("causal=False", "", "causal = 'False'", "Write false, without quotes"),
+        ("order", "", "order = '2'", "Write 2, without quotes"),
+        ("version='1'", "", "version = '2'", None),
+        ("window=3, **_", "", "windw = 5", "takes 'windw' and ignores it. Did you mean 'window'"),
+        ("**more", "more.get('window')", "windw = 5", "ignores it"),
+        ("**more", "self.more = more", "window = 5", None),
+        ("**more", "self.flag = bool(more['gated'])", "gated = true", None),
+    ],
+)
+def test_an_argument_that_would_not_arrive_as_meant_is_refused(
+    tried, mixer, parameters, init, given, message
+):
+    model = mixer(init=init, keys=f"[mixer_arguments]\n{given}")
+    source = model.with_name("m.py")
+    source.write_text(source.read_text().replace("layer_index):", f"layer_index, {parameters}):"))
+    with pytest.raises(InputError, match=message) if message else nullcontext():
+        tried(model)
+
+
+def test_a_quoted_flag_is_refused_for_timms_networks_too(tried, tmp_path):
+    (tmp_path / "vit.toml").write_text('architecture = "test_vit"\n[arguments]\nqkv_bias = "false"')
+    with pytest.raises(InputError, match="qkv_bias is the text 'false'"):
+        tried(tmp_path / "vit.toml", size=32)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("models.metaformer:Pooling", 'mixer_layout = "nchw"'),
+        ("models.metaformer:SepConv", 'mixer_layout = "nchw"'),
+        ("models.metaformer:Attention", 'mixer_layout = "nlc"\nmixer_arguments = {head_dim = 4}'),
+        ("models.xcit:LPI", 'mixer_layout = "nlc"'),
+        (
+            "models.focalnet:FocalModulation",
+            'mixer_layout = "nchw"\nmixer_arguments = {focal_window = 3, focal_level = 1}',
+        ),
+        ("models.mambaout:GatedConvBlock", ""),
+    ],
+)
+def test_timms_own_mixers_pass_unchanged(tried, mixer, name, keys):
+    model = mixer(keys=keys)
+    model.write_text(model.read_text().replace("m.py:Mixer", f"timm.{name}"))
+    assert tried(model).own_regularisation == ()
 
 
 def test_outputs_that_are_no_numbers_are_not_blamed_on_the_layout(tried, mixer):
@@ -190,6 +274,10 @@ def test_what_may_be_meant_is_warned_of(tried, mixer, caplog, forward, init, mes
         ("y * (self.n.add_(self.training) < 99)", "self.register_buffer('n', torch.zeros(()))"),
         ("setattr(self, 'last', y) or y", ""),
         ("y * SHARED.setdefault(len(x), torch.ones(8))", ""),
+        ("self.scaled(y)", "self.scaled = lambda z: self.f(z) * (1 + layer_index)"),
+        ("y * self.table(8)", "import functools; self.table = functools.cache(lambda n: torch.ones(n))"),
+        ("self.f(x).cumsum(1) if self.index else self.f(x).cumsum(2)", ""),
+        ("self.f(t).cumsum(1).view_as(x)", ""),
     ],
 )
 def test_a_sound_mixer_passes_in_silence(tried, mixer, caplog, forward, init):

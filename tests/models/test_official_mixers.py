@@ -60,6 +60,14 @@ def mixer_of(file):
         ("dim, heads=2, *, grid", "heads, grid", "", (2, (4, 6))),
         ("dim, layer_index, grid", "layer_index, grid", "", (0, (4, 6))),
         ("*given", "given", "", (8, (4, 6))),
+        ("*given, layer_index=None", "given, layer_index", "", ((8, (4, 6)), 0)),
+        ("dim, grid_size=(14, 14)", "grid_size", "", (4, 6)),
+        ("dim, input_resolution=None", "input_resolution", "", (4, 6)),
+        ("dim, grid_size=5", "grid_size", "", 5),
+        ("channels, grid, dim=-1", "channels, dim", "", (8, -1)),
+        ("pool_size=3, **kwargs", "pool_size, kwargs", "", (3, {"dim": 8})),
+        ("pool_size=3", "pool_size", "", 3),
+        ("*, dim, grid", "dim, grid", "", (8, (4, 6))),
         ("dim, kernel_size=3", "kernel_size", "", 3),
         ("dim, qkv_bias=False", "qkv_bias", "", False),
         ("dim, **kwargs", "kwargs", "", {}),
@@ -75,7 +83,12 @@ def test_a_constructor_that_hands_everything_on_asks_for_what_its_base_does(mode
     assert mixer_of(model(base="Base", parameters="*a, **k", init="super().__init__(*a, **k)")).given == 3
 
 
-@pytest.mark.parametrize("second", ["kernel_size", "window_size", "num_heads", "n: int"])
+def test_a_mixer_with_no_constructor_is_given_nothing(model):
+    bare = "class Bare(nn.Module):\n    def forward(self, x):\n        return x\nMixer = Bare"
+    assert type(mixer_of(model(methods=bare))).__name__ == "Bare"
+
+
+@pytest.mark.parametrize("second", ["kernel_size", "window_size", "num_heads", "causal", "n: int"])
 def test_a_setting_with_no_value_is_asked_for_and_not_given_the_grid(model, second):
     with pytest.raises(InputError, match=f"{second.partition(':')[0]}.*mixer_arguments"):
         mixer_of(model(parameters=f"dim, {second}"))

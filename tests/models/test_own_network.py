@@ -108,6 +108,13 @@ def test_the_budgets_drop_path_reaches_a_network_or_it_is_refused(network):
     for more in ("", "**swallowed"):
         with pytest.raises(InputError, match="has no drop path"):
             tried(network(more=more), drop_path=0.1)
+    with pytest.raises(InputError, match="has no drop path"):
+        tried(network("nn.functional.dropout(y, 0.1, self.training)", "**swallowed"), drop_path=0.1)
+
+
+def test_a_misspelt_argument_is_not_lost_in_a_networks_kwargs(network):
+    with pytest.raises(InputError, match=r"'widht' and ignores it. Did you mean 'width'"):
+        tried(network(more="**swallowed", keys="[arguments]\nwidht = 4"))
 
 
 def test_match_changes_the_width_that_a_network_names_and_keeps_a_pyramids_proportions(network, tmp_path):

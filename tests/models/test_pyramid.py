@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from timm.layers import LayerNorm2d
@@ -120,6 +122,29 @@ def test_each_mixer_of_a_hybrid_gets_the_arguments_that_are_for_it(model):
 def test_a_bundled_mixers_argument_may_differ_by_stage(model):
     network = create_model(model("attention", mixer_arguments="heads = [1, 2]"), img_size=8)
     assert [block.mixer.heads for block in network.blocks] == [1, 2, 2]
+
+
+def test_a_users_number_may_differ_by_stage_and_any_other_list_stays_whole(model):
+    local = create_model(model("m.py:Local", mixer_arguments="window = [3, 7]"), img_size=8)
+    assert [block.mixer.given for block in local.blocks] == [(16, 3), (32, 7), (32, 7)]
+    whole = create_model(model("m.py:Global", mixer_arguments="scales = [3, 7]"), img_size=8)
+    assert whole.blocks[0].mixer.given[-1] == {"scales": [3, 7]}
+
+
+def test_each_mixer_of_a_hybrid_may_have_its_own_layout(model):
+    def stating(layouts):
+        file = Path(model(["m.py:Local", "m.py:Global"]))
+        file.write_text(f"mixer_layout = {layouts!r}\n{file.read_text()}")
+        return str(file)
+
+    first, second, _ = (block.mixer for block in create_model(stating(["nhwc", "nlc"]), img_size=8).blocks)
+    assert (type(first).__name__, second.layout) == ("Local", "nlc")
+    identities = [
+        resolve_model(stating(each), 8).identity() for each in ("nlc", ["nlc"] * 2, ["nhwc", "nlc"])
+    ]
+    assert identities[0] == identities[1] != identities[2]
+    with pytest.raises(InputError, match="one for each entry"):
+        resolve_model(stating(["nlc"] * 3), 8)
 
 
 def test_a_hybrid_takes_mixers_from_several_files(model, tmp_path):

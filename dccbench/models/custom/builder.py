@@ -69,6 +69,9 @@ def call_builder(code: UserCode, advice: str, /, *positional: Any, **keywords: A
 
 def signatures(builder: Builder) -> Iterator[list[Parameter]]:
     """Yield its parameters, then those of each base class that *args or **kwargs may be handed to."""
+    if inspect.getattr_static(builder, "__init__") is nn.Module.__init__:
+        yield []  # it names *args and **kwargs only to refuse them
+        return
     bases = [base for base in getattr(builder, "__mro__", ())[1:] if base not in nn.Module.__mro__]
     for each in (builder, *(base for base in bases if issubclass(base, nn.Module))):
         yield (parameters := [*inspect.signature(each).parameters.values()])
@@ -76,9 +79,17 @@ def signatures(builder: Builder) -> Iterator[list[Parameter]]:
             return
 
 
-def keywords_of(builder: Builder) -> set[str]:
-    parameters = (p for signature in signatures(builder) for p in signature)
-    return {p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
+def keywords_of(builder: Builder) -> dict[str, Parameter]:
+    parameters = (p for signature in reversed([*signatures(builder)]) for p in signature)
+    return {p.name: p for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
+
+
+def expects(parameter: Parameter | None, *kinds: type) -> bool:
+    """Whether its default or its annotation is of one of these types."""
+    names = [kind.__name__ for kind in kinds]
+    return parameter is not None and (
+        isinstance(parameter.default, kinds) or parameter.annotation in (*kinds, *names)
+    )
 
 
 @contextmanager

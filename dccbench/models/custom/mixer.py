@@ -4,14 +4,20 @@ import inspect
 import re
 from contextlib import suppress
 from inspect import Parameter
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from dccbench.errors import InputError, one_line
+from dccbench.errors import InputError
 from dccbench.models.classifier import Size
-from dccbench.models.custom.builder import Builder, call_builder, load_builder, signatures
+from dccbench.models.custom.builder import (
+    Builder,
+    call_builder,
+    expects,
+    load_builder,
+    naming_the_line,
+    signatures,
+)
 from dccbench.spec.user_code import Layout, UserCode
 
 SHAPES: dict[Layout, str] = {"nchw": "(B, C, H, W)", "nlc": "(B, N, C)"}
@@ -19,44 +25,52 @@ _HOW_IT_IS_BUILT = (
     "A mixer is given its width, grid and layer_index if it names them, and its model file's mixer_arguments."
 )
 # A layer's own settings. PyTorch takes a pair for many of them, and any value for a flag.
-_NOT_A_GRID = re.compile(r"^ks?$|kernel|win|pool|patch|stride|pad|dilat|head|ratio|bias|drop|^(use|is)_")
+_A_SETTING = re.compile(
+    r"^ks?$|kernel|win|pool|patch|stride|pad|dilat|head|ratio|bias|drop|^(use|is)_"
+    r"|shift|radius|causal|gated|^num_tokens$"
+)
+_A_GRID = re.compile(r"grid|resolution|^hw$|^(input|feat|feature|spatial|map)_(size|shape)$")
 
 
 def build_custom_mixer(code: UserCode, dim: int, grid: Size, layer_index: int) -> nn.Module:
     builder = load_builder(code)
     if [*inspect.signature(builder).parameters][:1] == ["num_classes"]:
         raise InputError(f"{code.name} builds a whole network. Name it in a model file, as the architecture.")
-    positional, keywords = _asked_for(builder, code, dim, grid, layer_index)
-    mixer = call_builder(code, _HOW_IT_IS_BUILT, *positional, **keywords | code.arguments)
+    offered = {"dim": dim, "grid": grid, "layer_index": layer_index}
+    by_place, named = _asked_for(builder, code)
+    keywords = {name: offered[name] for name in offered if name in named and name not in by_place}
+    mixer = call_builder(code, _HOW_IT_IS_BUILT, *map(offered.get, by_place), **keywords | code.arguments)
     return mixer if code.layout in (None, "nhwc") else InLayout(mixer, code.layout)
 
 
-def _asked_for(
-    builder: Builder, code: UserCode, dim: int, grid: Size, layer_index: int
-) -> tuple[list[Any], dict[str, Any]]:
-    """Return the positional arguments and the keywords. A constructor that only has *args is its base's."""
-    spelt_out = (each for each in signatures(builder) if all(p.kind != p.VAR_POSITIONAL for p in each[:2]))
-    if (parameters := next(spelt_out, None)) is None:
-        return [dim, grid], {}
-    offered = {"grid": grid, "layer_index": layer_index}
-    keywords = {p.name: offered[p.name] for p in parameters[1:] if p.name in offered}
-    if len(parameters) > 1 and _stands_for_the_grid(second := parameters[1], code, keywords):
-        return [dim, grid], {key: value for key, value in keywords.items() if key != second.name}
-    return [dim], keywords
+def _asked_for(builder: Builder, code: UserCode) -> tuple[list[str], set[str]]:
+    """Return what it takes by position, and the names that it takes. One with *args asks as its base does."""
+    named: set[str] = set()
+    for parameters in signatures(builder):
+        named |= {p.name for p in parameters}
+        if all(p.kind != p.VAR_POSITIONAL for p in parameters[:2]):
+            break
+    else:
+        return ["dim", "grid"], named
+    placed = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    if not placed or not _is_the_width(placed[0].name):
+        # MetaFormer's Pooling(pool_size=3, **kwargs) is given its width by name.
+        return [], named | {"dim" for p in parameters if p.kind == p.VAR_KEYWORD}
+    takes_grid = placed[1:] and placed[1].name not in code.arguments and _is_the_grid(placed[1], named)
+    return ["dim", "grid"] if takes_grid else ["dim"], named
 
 
-def _stands_for_the_grid(second: Parameter, code: UserCode, keywords: dict[str, Any]) -> bool:
-    """Under another name, it must have no value of its own, and be plainly nothing else."""
-    if (
-        second.kind not in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
-        or second.name in code.arguments
-    ):
-        return False
-    if "grid" in keywords or second.name in keywords:
+def _is_the_width(first: str) -> bool:
+    return "dim" in first or not (first in ("grid", "layer_index") or _A_SETTING.search(first))
+
+
+def _is_the_grid(second: Parameter, named: set[str]) -> bool:
+    """Its name says so, or else it has no value of its own and is plainly nothing else."""
+    if "grid" in named or second.name == "layer_index" or expects(second, int, float, bool):
         return second.name == "grid"
-    is_scalar = second.annotation in (int, float, bool, "int", "float", "bool")
-    is_setting = "grid" not in second.name and _NOT_A_GRID.search(second.name)
-    return second.default is second.empty and not is_scalar and not is_setting
+    return bool(_A_GRID.search(second.name)) or (
+        second.default is second.empty and not _A_SETTING.search(second.name)
+    )
 
 
 class InLayout(nn.Module):
@@ -66,10 +80,8 @@ class InLayout(nn.Module):
         super().__init__()
         self.inner, self.layout = inner, layout
         # PVT and its successors are called as mixer(x, H, W).
-        self.takes_sides = [name.lower() for name in inspect.signature(inner.forward).parameters][1:3] == [
-            "h",
-            "w",
-        ]
+        names = [name.lower() for name in inspect.signature(inner.forward).parameters]
+        self.takes_sides = names[1:3] == ["h", "w"]
 
     def forward(self, x: Tensor) -> Tensor:
         tokens = x.flatten(1, 2) if self.layout == "nlc" else x.permute(0, 3, 1, 2).contiguous()
@@ -83,15 +95,15 @@ def try_once(mixer: nn.Module, code: UserCode, dim: int, grid: Size) -> None:
     tokens = mixed = torch.zeros(2, *grid, dim)
     # eval() and train() are not chained, since a mixer's own train() may return nothing.
     try:
-        mixer.eval()
-        with torch.no_grad():
+        with naming_the_line(code), torch.no_grad():
+            mixer.eval()
             mixed = mixer(tokens)
-    except InputError:
-        raise
     except Exception as error:
+        if type(error) is InputError:  # for its shape, and on any device
+            raise
         if not code.layout and (layout := _layout_that_runs(mixer, tokens)):
             raise InputError(
-                f"{code.name} fails on (B, H, W, C), with {one_line(error)}. If it is written for "
+                f"{code.name} fails on (B, H, W, C): {str(error).removesuffix('.')}. If it is written for "
                 f'{SHAPES[layout]}, state mixer_layout = "{layout}" in a model file.'
             ) from error
     check_shape(mixer, tokens, mixed)

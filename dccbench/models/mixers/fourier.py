@@ -12,12 +12,11 @@ from dccbench.kernels.constant import Constant
 from dccbench.kernels.fused import FusedFilter
 from dccbench.kernels.fused_gate import fused_gate
 from dccbench.kernels.top_row import split_top_row
+from dccbench.models.classifier import INIT_STD
 
 Gate = Literal["alpha", "one_plus_alpha"]
 Squeeze = Literal["spectrum", "spatial"]
 Excitation = Literal["linear", "mlp"]
-
-INIT_STD = 0.02
 
 
 class FourierMixer(nn.Module):

@@ -1,12 +1,13 @@
 """From a model's spec to its token mixer. The bundled ones and a user's are built alike."""
 
 from collections.abc import Callable
+from inspect import Parameter
 
 from torch import nn
 
 from dccbench.models.backbone import per_stage
 from dccbench.models.classifier import Size
-from dccbench.models.custom.builder import keywords_of, load_builder
+from dccbench.models.custom.builder import expects, keywords_of, load_builder
 from dccbench.models.custom.mixer import build_custom_mixer
 from dccbench.models.mixers import field
 from dccbench.models.mixers.fourier import DynamicCircularConv, GlobalFilter
@@ -34,12 +35,15 @@ def bundled_keywords(spec: ModelSpec) -> set[str]:
     return {key for name in names for key in keywords_of(MIXERS[name])} - {"dim", "grid"}
 
 
-def custom_keywords(spec: ModelSpec) -> set[str]:
+def custom_keywords(spec: ModelSpec) -> dict[str, Parameter]:
     """Return the keywords that the user's mixers or network name. This imports them."""
     if not (code := spec.user_code):
-        return set()
+        return {}
     codes = [code.at(name) for name in spec.stage_mixers if name not in MIXERS] or [code]
-    return {key for each in codes for key in keywords_of(load_builder(each))} - {"dim", "grid", "layer_index"}
+    offered = ("dim", "grid", "layer_index") if spec.has_shared_backbone else ()
+    return {
+        p.name: p for each in codes for p in keywords_of(load_builder(each)).values() if p.name not in offered
+    }
 
 
 def stage_models(spec: ModelSpec) -> list[ModelSpec]:
@@ -49,20 +53,23 @@ def stage_models(spec: ModelSpec) -> list[ModelSpec]:
     """
     count = len(widths) if isinstance(widths := spec.arguments.get(WIDTH), list) else 1
     code, given = spec.user_code, spec.user_code.arguments if spec.user_code else {}
-    if code and not spec.stage_mixers:
-        return [spec] * count
-    of_custom = custom_keywords(spec)
+    of_custom = custom_keywords(spec).keys()
     for_bundled = {key: given[key] for key in given.keys() - of_custom} | spec.arguments
 
     def stage_model(index: int, mixer: str) -> ModelSpec:
-        if code and mixer not in MIXERS:
-            for_others = (of_custom | bundled_keywords(spec)) - keywords_of(load_builder(code.at(mixer)))
-            arguments = {key: given[key] for key in sorted(given.keys() - for_others)}
-            own = code.at(mixer).model_copy(update={"arguments": arguments})
-            return ModelSpec(name=spec.name, label=spec.label, architecture=OWN_MIXER, user_code=own)
-        keys = sorted(keywords_of(MIXERS[mixer]) & for_bundled.keys())
-        arguments = {key: per_stage(key, for_bundled[key], count)[index] for key in keys}
-        return ModelSpec(name=spec.name, label=spec.label, architecture=mixer, arguments=arguments)
+        if not code or mixer in MIXERS:
+            keys = sorted(keywords_of(MIXERS[mixer]).keys() & for_bundled.keys())
+            arguments = {key: per_stage(key, for_bundled[key], count)[index] for key in keys}
+            return ModelSpec(name=spec.name, label=spec.label, architecture=mixer, arguments=arguments)
+        own = code if mixer == OWN_MIXER else code.at(mixer)
+        named = keywords_of(load_builder(own))
+        for_others = (of_custom | bundled_keywords(spec)) - named.keys()
+        arguments = {key: value for key, value in given.items() if key not in for_others}
+        for key in (key for key in arguments if count > 1 and expects(named.get(key), int, float, bool)):
+            arguments[key] = per_stage(key, given[key], count)[index]
+        layout = spec.stage_layouts[index] if spec.stage_layouts else code.layout
+        own = own.model_copy(update={"arguments": arguments, "layout": layout})
+        return ModelSpec(name=spec.name, label=spec.label, architecture=OWN_MIXER, user_code=own)
 
     mixers = per_stage("mixer", spec.stage_mixers or spec.architecture, count)
     return [stage_model(index, mixer) for index, mixer in enumerate(mixers)]

@@ -53,7 +53,7 @@ def check_trained_as(
     ):
         return  # a model file may have other arguments at another size
     shaping = {key: value for key, value in overrides.items() if "drop" not in key}
-    overridden = spec.model_copy(update={"arguments": spec.arguments | shaping})
+    overridden = spec.with_arguments(shaping)
     if not (same_network(trained, spec, size) or (shaping and same_network(trained, overridden, size))):
         other = spec.name if spec.name != trained.name else "what that model is now"
         raise InputError(
@@ -69,11 +69,10 @@ def same_network(first: ModelSpec, second: ModelSpec, image_size: int) -> bool:
         return True
     if one.get("mixer") != other.get("mixer"):
         return False
+    # A record holds no user's code, so both take the second's.
+    first = first.model_copy(update={"user_code": second.user_code})
     try:
-        # A record holds no user's code, so both take the second's.
-        return _structure(first.model_copy(update={"user_code": second.user_code}), image_size) == _structure(
-            second, image_size
-        )
+        return _structure(first, image_size) == _structure(second, image_size)
     except InputError:
         return False
 
@@ -81,15 +80,9 @@ def same_network(first: ModelSpec, second: ModelSpec, image_size: int) -> bool:
 def _structure(spec: ModelSpec, image_size: int) -> list[object]:
     with torch.random.fork_rng(devices=[]):
         model = build_model(spec, num_classes=1, img_size=image_size)
-    settings = [
-        (
-            type(module).__name__,
-            {
-                key: value
-                for key, value in vars(module).items()
-                if isinstance(value, int | float | str | tuple)
-            },
-        )
-        for module in model.modules()
-    ]
-    return [settings, {key: tensor.shape for key, tensor in model.state_dict().items()}]
+    shapes = {key: tensor.shape for key, tensor in model.state_dict().items()}
+    return [shapes, *((type(module).__name__, _settings(module)) for module in model.modules())]
+
+
+def _settings(module: torch.nn.Module) -> dict[str, object]:
+    return {key: value for key, value in vars(module).items() if isinstance(value, int | float | str | tuple)}

@@ -2,19 +2,24 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from itertools import product
 
 import torch
 from torch import Tensor, nn
 
 from dccbench.errors import InputError
-from dccbench.spec.model import BUNDLED_MIXERS, ModelSpec
+from dccbench.models.custom.builder import UserCodeError
+from dccbench.spec.model import BUNDLED_MIXERS, WIDTH, ModelSpec
 from dccbench.study.checks.outputs import TOLERANCES, Tensors, Watched, differences, mixers_of
 
 # Between batches of two sizes, since the kernels are picked by it.
 _TOLERANCES_ACROSS_SIZES = {"cpu": 1e-2, "cuda": 1e-1}
+_ROWS, _COLUMNS = 1, 2
+
+# Picks rows or columns by their indices.
+Choice = Callable[[Tensor], Tensor]
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +39,15 @@ def check_tokens(model: nn.Module, spec: ModelSpec) -> None:
         log.warning("%s", problem)
 
 
+def check_channels(watched: Watched, spec: ModelSpec, build: Callable[[ModelSpec], nn.Module]) -> None:
+    """With as many rows as channels, a layer for (B, C, H, W) runs. Built wider, it is refused."""
+    shapes = [mixer.shape for mixer in watched.mixers]
+    if spec.user_code and not spec.user_code.layout and any(rows == width for rows, _, width in shapes):
+        widths = spec.arguments.get(WIDTH, shapes[0][2])
+        with suppress(UserCodeError):  # its arguments may suit one width alone
+            build(spec.with_arguments({WIDTH: torch.tensor(widths).mul(2).tolist()}))
+
+
 @torch.no_grad()
 def check_mixing(watched: Watched, spec: ModelSpec) -> None:
     watched.model.eval()
@@ -43,8 +57,8 @@ def check_mixing(watched: Watched, spec: ModelSpec) -> None:
             f"in {spec.name}, one image's output depends on the others in its batch, so no score would hold. "
             "Look for a missing batch_first=True, or a reshape, softmax, mean or FFT over dimension 0."
         )
-    if spec.has_shared_backbone and spec.user_code and not spec.user_code.layout:
-        _check_rows(watched, inputs, spec)
+    if spec.has_shared_backbone and spec.user_code and not (spec.user_code.layout or spec.stage_layouts):
+        _check_layout(watched, inputs, spec)
 
 
 @torch.no_grad()
@@ -79,31 +93,52 @@ def _changes(
     return bool(differences(lambda: outputs(first), lambda: outputs(second), tolerance).any())
 
 
-def _check_rows(watched: Watched, inputs: Tensors, spec: ModelSpec) -> None:
-    """Code for (B, C, H, W) or (B, N, C) often keeps the shape of (B, H, W, C), and treats its rows apart."""
+def _check_layout(watched: Watched, inputs: Tensors, spec: ModelSpec) -> None:
+    """Code for (B, C, H, W) or (B, N, C) often keeps the shape of (B, H, W, C), and mixes along one side."""
     if not all(output.isfinite().all() for output in watched.outputs(inputs)):
         return  # nothing can be told, and its run will fail for that cause
-    names = [spec.stage_mixers[mixer.stage] if spec.stage_mixers else "" for mixer in watched.mixers]
-    unmixed = {name for name in names if name not in BUNDLED_MIXERS.values()}
-    for changed in _changes_from_other_rows(watched, inputs):
-        if not (unmixed := unmixed - {name for name, mixes in zip(names, changed, strict=True) if mixes}):
-            return
     assert spec.user_code
-    raise InputError(
-        f"{spec.user_code.at(min(unmixed)).name or spec.user_code.name} never mixes the rows of tokens. "
-        'It is given (B, H, W, C). In a model file, state mixer_layout = "nchw" if it takes (B, C, H, W), '
-        '"nlc" if it takes (B, N, C), or "nhwc" if this is meant.'
-    )
+    names = [spec.stage_mixers[mixer.stage] if spec.stage_mixers else "" for mixer in watched.mixers]
+    for name in sorted({*names} - {*BUNDLED_MIXERS.values()}):
+        reaches = partial(_reaches, watched, inputs, [each == name for each in names])
+        if not _mixes_along(reaches, _ROWS, inputs):
+            problem = "never mixes the rows of tokens"
+        elif _scans_down(reaches) and not _mixes_along(reaches, _COLUMNS, inputs):
+            problem = "takes each column of tokens for a whole sequence"
+        else:
+            continue
+        raise InputError(
+            f"{spec.user_code.at(name).name or spec.user_code.name} {problem}. It is given (B, H, W, C). "
+            'In a model file, state mixer_layout = "nchw" if it takes (B, C, H, W), "nlc" if it takes '
+            '(B, N, C), or "nhwc" if this is meant.'
+        )
 
 
-def _changes_from_other_rows(watched: Watched, inputs: Tensors) -> Iterator[Tensor]:
+def _mixes_along(reaches: Callable[[int, Choice, Choice], bool], axis: int, inputs: Tensors) -> bool:
     """Any two rows differ in some bit of their index, so these halves part every pair, both ways round."""
-    rows = [torch.arange(each.shape[1], device=each.device).view(-1, 1, 1) for each in inputs]
 
-    def outputs(kept: Tensors, other_image: int) -> Tensors:
-        mixed = [each[:1].where(own, each[other_image]) for each, own in zip(inputs, kept, strict=True)]
-        return [output * own for output, own in zip(watched.outputs(mixed), kept, strict=True)]
+    def half(bit: int, side: int) -> Choice:
+        return lambda index: index >> bit & 1 == side
 
-    for bit, side in product(range((len(rows[0]) - 1).bit_length()), (0, 1)):
-        kept = [each >> bit & 1 == side for each in rows]
-        yield differences(partial(outputs, kept, 0), partial(outputs, kept, 1), 1e-6)
+    bits = range((inputs[0].shape[axis] - 1).bit_length())
+    return any(reaches(axis, half(bit, side), half(bit, 1 - side)) for bit in bits for side in (0, 1))
+
+
+def _scans_down(reaches: Callable[[int, Choice, Choice], bool]) -> bool:
+    """A mean, softmax, FFT or scan over dimension 1 carries the top row to several. A shift does not."""
+    return all(reaches(_ROWS, partial(torch.eq, other=0), partial(torch.eq, other=row)) for row in (1, 2))
+
+
+def _reaches(
+    watched: Watched, inputs: Tensors, asked: list[bool], axis: int, changed: Choice, seen: Choice
+) -> bool:
+    """Whether, in any mixer that is asked about, a change to some rows or columns shows in the seen ones."""
+    places = [
+        torch.arange(each.shape[axis], device=each.device).view(-1, *[1] * (3 - axis)) for each in inputs
+    ]
+
+    def outputs(image: int) -> Tensors:
+        mixed = [each[image].where(changed(at), each[:1]) for each, at in zip(inputs, places, strict=True)]
+        return [output * seen(at) for output, at in zip(watched.outputs(mixed), places, strict=True)]
+
+    return bool(differences(partial(outputs, 0), partial(outputs, 1), 1e-6)[asked].any())

@@ -9,14 +9,14 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from types import ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from dccbench.errors import InputError, one_line
-from dccbench.models.custom.imports import PACKAGE_PREFIX
+from dccbench.spec.passed import global_names, is_library, module_name
 from dccbench.study.checks.outputs import TOLERANCES, Tensors, Watched, differences
 
 _FIX = "Keep that in a tensor, with register_buffer."
@@ -46,10 +46,10 @@ def check_state(watched: Watched, of_another_seed: Watched, name: str) -> None:
     for training in (True, False):
         # A cache settles after one call, and an output that is kept to be looked at repeats itself.
         restored(watched, training, inputs)
-        before = dict(_attributes(watched.model))
+        before = [value for _, value in _attributes(watched.model)]
         restored(watched, training, inputs)
-        for place, value in _attributes(watched.model):
-            if not _same(before.get(place), value, watched.device):
+        for earlier_value, (place, value) in zip(before, _attributes(watched.model), strict=False):
+            if not _same(earlier_value, value, watched.device):
                 raise InputError(
                     f"{place} changes at each call, and no checkpoint holds it, so {name}'s saved weights "
                     f"would not give its score. {_FIX}"
@@ -71,23 +71,50 @@ def _same(before: object, after: object, device: torch.device) -> bool:
 
 
 def _attributes(model: nn.Module) -> Iterator[tuple[str, object]]:
-    """Yield each plain value in the modules, in the user's classes, and in the user's files."""
+    """Yield each plain value in the modules, and each that the user's classes and functions can reach."""
+    scopes: list[tuple[str, object]] = []
     for path, module in model.named_modules():
         own = {key: value for key, value in vars(module).items() if key not in ("_parameters", "_buffers")}
-        yield from _values(path or type(module).__name__, own | dict(module.named_buffers(recurse=False)))
-    kinds = {kind for module in model.modules() for kind in type(module).__mro__}
-    for kind in (kind for kind in kinds if kind.__module__.partition(".")[0] not in _LIBRARIES):
-        yield from _values(kind.__qualname__, dict(vars(kind)))
-        if inspect.isfunction(forward := vars(kind).get("forward")):
-            yield from _values(f"{kind.__qualname__}'s file", inspect.unwrap(forward).__globals__)
+        scopes.append((path or type(module).__name__, own | dict(module.named_buffers(recurse=False))))
+    kinds = dict.fromkeys(kind for module in model.modules() for kind in type(module).__mro__)
+    scopes += [(kind.__qualname__, kind) for kind in kinds]
+    # An installed package's mixer is the user's too.
+    files = {kind.__module__ for kind in kinds if kind.__module__.partition(".")[0] not in _LIBRARIES}
+    seen = set()
+    for start, scope in scopes:  # which grow meanwhile
+        for place, value in _values(start, scope):
+            if not _is_code(value):
+                yield place, value
+            elif id(value) not in seen and not isinstance(value, nn.Module):
+                seen.add(id(value))
+                if (file := module_name(value)) in files or not is_library(file):
+                    scopes.append((place, _scope_of(value)))
+
+
+def _is_code(value: object) -> bool:
+    return callable(value) or isinstance(value, ModuleType)
+
+
+def _scope_of(code: Any) -> dict[str, object]:
+    """Return its attributes and, for a function, its defaults and the variables that it uses from outside."""
+    scope = dict(getattr(code, "__dict__", {}))
+    if isinstance(function := inspect.unwrap(code), FunctionType):
+        scope |= {name: function.__globals__.get(name) for name in global_names(function.__code__)}
+        scope |= zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        scope |= {"defaults": function.__defaults__, **(function.__kwdefaults__ or {})}
+    return scope
 
 
 def _values(place: str, value: Any, depth: int = 4) -> Iterator[tuple[str, object]]:
-    """Yield what stands for each value inside this one, in a form that a later change leaves alone."""
-    is_library = isinstance(value, ModuleType) and not value.__name__.startswith(PACKAGE_PREFIX)
-    if not depth or is_library or callable(value):
+    """Yield any code inside this value, and all else in a form that a later change leaves alone."""
+    if not depth:
         return
-    if isinstance(value, torch.Generator | random.Random):
+    if _is_code(value):
+        yield place, value
+    elif isinstance(value, CellType):
+        with suppress(ValueError):  # not yet assigned
+            yield from _values(place, value.cell_contents, depth)
+    elif isinstance(value, torch.Generator | random.Random):
         yield place, value.getstate() if isinstance(value, random.Random) else value.get_state().tolist()
     elif isinstance(value, Tensor):
         yield place, float(value.detach().to_dense().mul(1).abs().double().nan_to_num(0, 0).sum())
@@ -96,9 +123,10 @@ def _values(place: str, value: Any, depth: int = 4) -> Iterator[tuple[str, objec
         for index, item in enumerate(value):
             yield from _values(f"{place}[{index}]", item, depth - 1)
     elif members := value if isinstance(value, dict) else getattr(value, "__dict__", None):
-        for key, item in members.items():
-            if not str(key).startswith("__"):
-                yield from _values(f"{place}.{key}", item, depth - 1)
+        keys = [key for key in members if not str(key).startswith("__")]
+        yield place, len(keys)
+        for key in keys:
+            yield from _values(f"{place}.{key}", members[key], depth - 1)
     else:
         with suppress(Exception):  # such as a lock or an open file
             yield place, value if isinstance(value, float) and math.isfinite(value) else pickle.dumps(value)

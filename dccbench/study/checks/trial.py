@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -22,12 +23,14 @@ from dccbench.runtime.state import isolated_torch_state, seed_everything
 from dccbench.spec.model import OWN_NETWORK, ModelSpec
 from dccbench.spec.options import DeviceType
 from dccbench.spec.run import RunSpec
-from dccbench.study.checks import mixing, randomness, weights
+from dccbench.study.checks import arguments, mixing, randomness, weights
 from dccbench.study.checks.outputs import Watched, check_logits
 from dccbench.study.checks.state import check_state
 from dccbench.training.task import Task
 
 NOT_YET_COUNTED = Cost(params=0, macs=0, macs_without_fft=0, uncounted=("a model that only its job can run",))
+# So high that some path is dropped for one of two images.
+_HIGH_DROP_PATH = 0.9
 
 log = logging.getLogger(__name__)
 
@@ -95,14 +98,21 @@ def _try(spec: RunSpec, device_type: DeviceType, checkpoint: Path | None) -> Tri
         check_logits(logits, len(images), classes)
         return logits, bool(drawn)
 
+    build_variant = partial(build_model, num_classes=classes, img_size=size)
+    arguments.refuse_quoted(spec.model)
+    arguments.refuse_swallowed(spec.model, build_variant)
     if spec.budget.drop_path:
-        with_drop_path = build(0, spec.budget.drop_path)  # some networks have none
-        if spec.model.architecture == OWN_NETWORK and not train_once(with_drop_path)[1]:
-            raise no_drop_path(name)  # its **kwargs swallowed the rate
+        build(0, spec.budget.drop_path)  # some networks have none
+    if spec.budget.drop_path and spec.model.architecture == OWN_NETWORK:
+        # Its **kwargs may swallow the rate, and any noise that it draws may be its own dropout's.
+        with_rate, draws_noise = train_once(build(0, _HIGH_DROP_PATH))
+        if not draws_noise or torch.equal(with_rate, train_once(build(0))[0]):
+            raise no_drop_path(name)
     # Without the budget's drop path, any noise in training is the model's own.
     watched = Watched(model := build(0), size, classes)
     weights.refuse_untrainable(model)
     mixing.check_tokens(model, spec.model)
+    mixing.check_channels(watched, spec.model, build_variant)
     if checkpoint:
         load_checkpoint(model, spec.model, checkpoint, is_compared=isinstance(spec.init, RunSpec))
     weights.shake(model)
