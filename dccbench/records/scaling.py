@@ -141,7 +141,7 @@ class Scaling(Stored):
 
     FILE_NAME = "scaling.json"
 
-    format_version: int = 2
+    format_version: int = 3
     started: datetime = Field(default_factory=now)
     command: tuple[PortableText, ...]
     code: Code

@@ -84,7 +84,7 @@ def test_a_site_that_takes_no_tables_job_still_gets_the_runs(tmp_path):
 
     assert "No job will write the tables" in done.err
     assert "A last job" not in done.out
-    assert scheduler.active_jobs(tmp_path) == [statuses(tmp_path)[0]["job_id"]]
+    assert list(scheduler.active_jobs(tmp_path)) == [statuses(tmp_path)[0]["job_id"]]
     succeed("cancel", tmp_path)
 
     succeed(*submit(tmp_path, "account=only-gpu", "qos=gpu", NOT_YET, 'tables_sbatch={account="lab"}'))
