@@ -147,6 +147,10 @@ class Scorer:
     def _check_scale(self, trained_on: DataSpec | None) -> None:
         """Other bits may mean another camera, or only a dimmer scene or one hot pixel."""
         found = {part.held_out.decoding.bits for part in self.parts.values()}
+        # Earlier releases, whose runs have no `train_fingerprint`, took the top 8 of all 16 bits.
+        name = data_name(self.request.data)
+        if trained_on and not trained_on.train_fingerprint and trained_on.name == name and found - {None, 16}:
+            raise InputError(f"{name}: an older release read it too dark for this run. Train the run again.")
         if len(bits := sorted(filter(None, found | {trained_on.bits if trained_on else None}))) > 1:
             raise InputError(
                 f"{self.request.data}: these images and the training images use {bits[0]} to {bits[-1]} bits "

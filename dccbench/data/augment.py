@@ -1,5 +1,6 @@
 """Turn uint8 images into a model's input, on the device that trains."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dccbench.data.draws import Draws, Mix
-from dccbench.data.erasing import erase
 from dccbench.data.randaugment import apply_operations
 from dccbench.runtime.hardware import upload
 from dccbench.spec.budget import Budget
@@ -46,7 +46,7 @@ class Augmenter:
             one_hot = own_labels[:, None] == self._classes
             targets = one_hot * (1 - smoothing) + smoothing / len(self._classes)
             inputs = self._normalise(own_images)
-            erase(inputs, draws.erasures, draws.noise_seed)
+            _erase(inputs, draws.erasures, draws.noise_seed)
             yield _mix(inputs, targets, draws.mix)
 
     def _change_each_image(self, images: Tensor, steps: Sequence[Draws]) -> Tensor:
@@ -84,3 +84,21 @@ def _mix(inputs: Tensor, targets: Tensor, mix: Mix) -> tuple[Tensor, Tensor]:
     top, bottom, left, right = mix.box
     inputs[..., top:bottom, left:right] = inputs[..., top:bottom, left:right].flip(0)
     return inputs, blend(targets)
+
+
+def _erase(inputs: Tensor, erasures: NDArray[np.int64], noise_seed: int) -> None:
+    """Fill a box of normalised inputs (B, 3, S, S) with noise, in place, as timm's `pixel` mode does.
+
+    Each image takes its own stretch of the step's noise. That is drawn on the host, since a device's
+    generator would give other pixels on another device, or on another number of ranks.
+    """
+    if not len(erased := np.flatnonzero(erasures.any(axis=1))):
+        return
+    device, shape = inputs.device, inputs.shape[1:]
+    noise = np.random.default_rng(noise_seed).standard_normal(2 * math.prod(shape), dtype=np.float32)
+    table = upload(np.column_stack([erased, erasures[erased]]), device)
+    rows, corners, shapes, places = table[:, 0], table[:, 1:3, None], table[:, 3:5, None], table[:, 5]
+    from_corner = torch.arange(shape[-1], device=device) - corners
+    down, across = ((from_corner >= 0) & (from_corner < shapes)).unbind(1)
+    stretches = upload(noise, device).unfold(0, math.prod(shape), 1)[places].view(-1, *shape)
+    inputs[rows] = torch.where(down[:, None, :, None] & across[:, None, None, :], stretches, inputs[rows])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dccbench.data.cache import Arrays, cached
-from dccbench.data.decode import MAX_FILE_BYTES, is_drawn_in_alpha, upright_turn
+from dccbench.data.decode import MAX_FILE_BYTES, drawing_in_alpha, upright_turn
 from dccbench.data.splits import DecodedSplit, EncodedSplit, Split
 from dccbench.spec.files import digest
 
@@ -48,7 +48,7 @@ def decoding_marks(split: Split) -> list[str]:
     turned = in_alpha = False
     for file in split.sample(MAX_HASHED_FILES):
         turned = turned or (upright and upright_turn(file) is not None)
-        in_alpha = in_alpha or is_drawn_in_alpha(file)
+        in_alpha = in_alpha or drawing_in_alpha(file) is not None
     return ["upright"] * turned + [f"{bits} bits"] * (bits not in (None, 16)) + ["alpha"] * in_alpha
 
 

@@ -5,6 +5,7 @@ import re
 import struct
 import sys
 import warnings
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ def decode(content: bytes, decoding: Decoding | None = None) -> Image.Image:
         image.info.pop("transparency", None)  # it changes no colour, and makes Pillow warn
         rgb = _with_8_bits(image, content, bits).convert("RGB")
         if rgb.getcolors(1):
-            rgb = _drawing_in_alpha(content) or rgb
+            rgb = drawing_in_alpha(content) or rgb
     except UnidentifiedImageError:
         if content.startswith(_TIFF_MARKS):
             raise BadImageError("a TIFF that is damaged, or has more bands than grey or RGB") from None
@@ -111,16 +112,15 @@ def _check_tiff(image: TiffImageFile, content: bytes) -> None:
         raise BadImageError(f"it has {count} bands, and a model takes one grey or RGB image")
 
 
-def _drawing_in_alpha(content: bytes) -> Image.Image | None:
+def drawing_in_alpha(content: bytes) -> Image.Image | None:
     """As in timm, alpha is dropped. Where that would leave one flat colour, return the picture on paper."""
-    image = _open(content)
-    if not image.has_transparency_data or image.mode.startswith("I"):
-        return None
-    rgba = image.convert("RGBA")
-    if not rgba.convert("RGB").getcolors(1) or rgba.getcolors(1):
-        return None
-    paper = "black" if np.asarray(rgba)[0, 0, :3].mean() > 127 else "white"
-    return Image.alpha_composite(Image.new("RGBA", image.size, paper), rgba).convert("RGB")
+    with suppress(*_ANY_FAULT):
+        if (image := _open(content)).has_transparency_data and not image.mode.startswith("I"):
+            rgba = image.convert("RGBA")
+            if rgba.convert("RGB").getcolors(1) and not rgba.getcolors(1):
+                paper = "black" if np.asarray(rgba)[0, 0, :3].mean() > 127 else "white"
+                return Image.alpha_composite(Image.new("RGBA", image.size, paper), rgba).convert("RGB")
+    return None
 
 
 def _is_deep(image: ImageFile.ImageFile) -> bool:
@@ -180,13 +180,6 @@ def upright_turn(content: bytes) -> Image.Transpose | None:
         return _turn(_open(content))
     except _ANY_FAULT:
         return None
-
-
-def is_drawn_in_alpha(content: bytes) -> bool:
-    try:
-        return _drawing_in_alpha(content) is not None
-    except _ANY_FAULT:
-        return False
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dccbench.data.erasing import draw_erasures
-from dccbench.data.framing import CROP_DRAWS
+from dccbench.data.framing import ATTEMPTS, CROP_DRAWS
 from dccbench.data.randaugment import MAX_MAGNITUDE, OPERATIONS, SKIP
 from dccbench.spec.budget import Budget
 
 # A new kind of draw gets a new stream, which leaves the others as they were.
 _ORDER_STREAM, _AUGMENT_STREAM, _ERASING_STREAM, _REPEATS_STREAM = range(4)
+MIN_ERASED_AREA, MAX_ERASED_AREA, MIN_ERASED_ASPECT = 0.02, 1 / 3, 0.3
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Draws:
     operations: NDArray[np.int64]
     levels: NDArray[np.float64]  # from −1 to 1: an operation's strength and direction
     mix: Mix
-    erasures: NDArray[np.int64]  # with no columns where erasing is off
+    erasures: NDArray[np.int64]  # zeros erase nothing, and there are no columns where erasing is off
     noise_seed: int
 
     def rows(self, positions: NDArray[np.int64]) -> "Draws":
@@ -86,11 +86,19 @@ def _indices(budget: Budget, train_images: int, seed: int, step: int) -> NDArray
 
 
 def _draw_erasing(budget: Budget, seed: int, step: int) -> tuple[NDArray[np.int64], int]:
+    """Return each image's top, left, height, width and place in the noise, and the noise's seed."""
+    count, side = budget.batch_size, budget.image_size
     if not budget.random_erasing:
-        return np.zeros((budget.batch_size, 0), np.int64), 0
+        return np.zeros((count, 0), np.int64), 0
     rng = np.random.default_rng([seed, _ERASING_STREAM, step])
-    erasures = draw_erasures(budget.batch_size, budget.image_size, budget.random_erasing, rng)
-    return erasures, int(rng.integers(2**63))
+    areas = side**2 * rng.uniform(MIN_ERASED_AREA, MAX_ERASED_AREA, (count, ATTEMPTS))
+    aspects = MIN_ERASED_ASPECT ** rng.uniform(-1, 1, (count, ATTEMPTS))
+    shapes = np.rint(np.sqrt(np.stack([areas * aspects, areas / aspects], axis=2))).astype(np.int64)
+    fits = shapes.max(axis=2) < side
+    erased = (fits.any(axis=1) & (rng.random(count) < budget.random_erasing))[:, None]
+    shapes = erased * shapes[np.arange(count), fits.argmax(axis=1)]
+    corners, places = rng.integers(side - shapes + 1), rng.integers(3 * side**2, size=(count, 1))
+    return np.where(erased, np.hstack([corners, shapes, places]), 0), int(rng.integers(2**63))
 
 
 # Two entries, because the loader draws ahead of the loop across the end of an epoch.

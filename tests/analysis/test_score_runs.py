@@ -149,13 +149,18 @@ def test_runs_with_other_classes_are_passed_over(trained, out, tmp_path):
 def test_a_test_set_with_another_16_bit_scale_is_refused(out, tmp_path):
     run = run_folders(out)[0]
     result = Result.read(run)
-    spec = result.spec.model_copy(update={"data": result.spec.data.model_copy(update={"bits": 12})})
-    result.model_copy(update={"spec": spec}).write(run)
+
+    def record(**facts):
+        spec = result.spec.model_copy(update={"data": result.spec.data.model_copy(update=facts)})
+        result.model_copy(update={"spec": spec}).write(run)
 
     def brightest(value):
         rows = [(name, layouts.encode(np.full((12, 12), value, np.uint16), "PNG")) for name in "01"]
         return layouts.folders(tmp_path / str(value), layouts.Pictures([], rows))
 
+    record(name="4000", train_fingerprint=None)
+    assert "read it too dark" in refused("eval", run, "--data", brightest(4000))
+    record(bits=12)
     assert scored(run, "--data", brightest(4000))["evaluated"] == 2
     for value in (250, 5000):
         assert "so their scale is unknown" in refused("eval", run, "--data", brightest(value))

@@ -202,7 +202,7 @@ def test_a_palette_with_one_ink_is_a_drawing_and_other_alpha_is_dropped():
 def test_runs_on_drawings_that_were_read_as_blank_are_not_reused(tmp_path, monkeypatch):
     rows = [("a", in_alpha("black")), ("a", encode(picture(0, 9, 9)))]
     now = opened(tmp_path, rows, rows[1:]).spec.fingerprint
-    monkeypatch.setattr("dccbench.data.decode._drawing_in_alpha", lambda content: None)
+    monkeypatch.setattr("dccbench.data.content_order.drawing_in_alpha", lambda content: None)
     assert open_dataset(str(tmp_path)).spec.fingerprint != now
 
 
