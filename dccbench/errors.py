@@ -9,6 +9,10 @@ class InputError(ValueError):
     """The command line prints this one's message alone, and exits with status 2."""
 
 
+class DisagreementError(Exception):
+    """A fast path gave other values than its plain twin."""
+
+
 class Stopped(KeyboardInterrupt):
     """Training has saved and stopped, on Ctrl-C or another signal. `except Exception` lets it through."""
 

@@ -58,6 +58,7 @@ class _Examination:
     def __init__(self, request: DoctorRequest) -> None:
         self._request, self._suite = request, request.suite
         self._findings: list[CheckResult] = []
+        self._found_wrong: set[str] = set()
         self._device = torch.device("cpu")
         self._cores = (request.suite and request.suite.cpu_threads) or hardware.own_cores()
 
@@ -105,6 +106,7 @@ class _Examination:
         try:
             value = isolated(as_a_run_would, limit_s)
         except CheckError as error:
+            self._found_wrong |= {name} if error.found_wrong else set()
             self._findings.append(
                 CheckResult(check=name, state="failed", detail=error.cause, fix=error.fix or fix)
             )
@@ -187,7 +189,7 @@ class _Examination:
             compared = self._twins(
                 path, obstacle, call, "Runs leave it out. Another torch release may be right."
             )
-            if not obstacle:
+            if compared or path in self._found_wrong:
                 trials.append(PathTrial(path=path, precision=precision, right=compared is not None))
         fix = "Install another build of torch, or train on another device."
         self._twins("augmentation", None, bench.compare_augmentation, fix)
@@ -206,7 +208,7 @@ class _Examination:
         default = StepConfig("auto", precision if on_gpu else "fp32", compiled=on_gpu, cuda_graph=on_gpu)
         for side in sides:
             compared = self._check(
-                f"back end triton, {side}×{side}",
+                name := f"back end triton, {side}×{side}",
                 partial(
                     TwinBench(self._device, (side, side)).compare_backend,
                     replace(default, backend="triton"),
@@ -217,7 +219,8 @@ class _Examination:
             )
             case = TritonCase(precision=default.precision, grid=(side, side))
             speedup = compared.speedup if compared else None
-            trials.append(TritonTrial(case=case, right=compared is not None, speedup=speedup))
+            if compared or name in self._found_wrong:
+                trials.append(TritonTrial(case=case, right=compared is not None, speedup=speedup))
         return trials
 
     def _store(self, machine: Machine, trials: Sequence[TritonTrial | PathTrial]) -> GpuVerdict:

@@ -12,23 +12,28 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TypeVar
 
-from dccbench.errors import InputError, one_line
+from dccbench.errors import DisagreementError, InputError, one_line
 from dccbench.runtime import processes
 
 T = TypeVar("T")
 
 
 class CheckError(Exception):
-    """`fix` is given where the check knows a better one than its usual."""
+    """`fix` is given where the check knows a better one than its usual.
 
-    def __init__(self, cause: str, fix: str | None = None) -> None:
-        super().__init__(cause, fix)
-        self.cause, self.fix = cause, fix
+    `found_wrong` tells wrong values or a crash from a check that only could not be made.
+    """
+
+    def __init__(self, cause: str, fix: str | None = None, found_wrong: bool = False) -> None:
+        super().__init__(cause, fix, found_wrong)
+        self.cause, self.fix, self.found_wrong = cause, fix, found_wrong
 
     @classmethod
     def of(cls, error: Exception) -> "CheckError":
         if isinstance(error, CheckError):
             return error
+        if isinstance(error, DisagreementError):
+            return cls(str(error), None, True)
         # Such a message is a cause, then its fix.
         cause, _, fix = one_line(error).partition(". ")
         return cls(cause, fix) if isinstance(error, InputError) and fix else cls(one_line(error))
@@ -61,7 +66,9 @@ def started(call: Callable[[], T], limit_s: int) -> Iterator[Callable[[], T]]:
         except processes.CrashError as error:
             output.seek(0)
             last_lines = output.read().decode(errors="replace").strip().splitlines()[-1:]
-            raise CheckError(": ".join([str(error), *last_lines])) from None
+            raise CheckError(
+                ": ".join([str(error), *last_lines]), None, error.signal not in (0, signal.SIGKILL)
+            ) from None
 
     with tempfile.TemporaryFile() as output, closing(processes.fork(check)) as child:
         try:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,12 +12,16 @@ from dccbench.records import lock
 from dccbench.records.behaviour import PART_NAMES, Behaviour, differing_parts
 from dccbench.records.folder import LOCK, StoredRun, read_run
 from dccbench.runtime.processes import CrashError, run_isolated
+from dccbench.runtime.state import isolated_torch_state
 from dccbench.spec.files import digest
 from dccbench.spec.model import ModelSpec
 from dccbench.spec.run import RunSpec
+from dccbench.study.checks.trial import NOT_YET_COUNTED
 from dccbench.study.init import Init
 from dccbench.training.behaviour import gives_the_same_outputs, probe_behaviour, probe_budget
 from dccbench.training.checkpoints import checkpoint_files
+from dccbench.training.optimiser import exempted_names
+from dccbench.training.setup import starting_model
 from dccbench.training.task import Task
 
 T = TypeVar("T")
@@ -35,7 +39,7 @@ def with_behaviour(tasks: Sequence[Task]) -> list[Task]:
     def behaviour_of(task: Task) -> Behaviour | None:
         spec = task.spec
         key = digest([spec.model.identity(), probe_budget(spec.budget).identity()])
-        if key not in probed and not task.unchecked:
+        if key not in probed and task.cost != NOT_YET_COUNTED:
             with suppress(CrashError):  # its runs will say so
                 probed[key] = apart_if_a_users(
                     spec.model, partial(probe_behaviour, spec, task.options.device)
@@ -63,11 +67,18 @@ def check_same_network(model: ModelSpec, start: Init) -> None:
 def refuse_unlike_runs(tasks: Sequence[Task], out: Path) -> None:
     """Look at every seed that the folder has, since the tables would average them with this launch's."""
     planned = {_group(task.spec): task for task in tasks}
+    by_network = {digest(task.spec.model.identity()): task.spec for task in tasks}
+    exempts = {
+        key: cache(partial(apart_if_a_users, spec.model, partial(_exempts_weights, spec)))
+        for key, spec in by_network.items()
+    }
     unlike: dict[tuple[str, str], list[str]] = defaultdict(list)
     for folder in sorted(out.glob("runs/*/")):
         with suppress(InputError):  # another run's damaged record should not cost this launch
             run = read_run(folder)
-            if run and (task := planned.get(_group(run.spec))) and (cause := _difference(run, task)):
+            if not (run and (task := planned.get(_group(run.spec)))):
+                continue
+            if cause := _difference(run, task, exempts[digest(run.spec.model.identity())]):
                 unlike[run.spec.model.name, cause].append(folder.name)
     for (model, cause), (first, *others) in unlike.items():
         more = f" and {len(others)} more" if others else ""
@@ -81,7 +92,7 @@ def _group(spec: RunSpec) -> str:
     return digest([spec.model.identity(), spec.budget_id])
 
 
-def _difference(run: StoredRun, task: Task) -> str | None:
+def _difference(run: StoredRun, task: Task, exempts_weights: Callable[[], bool]) -> str | None:
     # One that failed before it saved anything starts afresh, with the mended code.
     if not (run.result or run.has_lost or checkpoint_files(run.folder) or lock.is_held(run.folder / LOCK)):
         return None
@@ -91,8 +102,17 @@ def _difference(run: StoredRun, task: Task) -> str | None:
             for each in (run.spec, task.spec)
         )
         return f"their images had {then}, not {now}"
-    # This much can be told of a run that is older than the probes.
-    if run.result and not task.unchecked and run.result.params != task.cost.params:
+    if not task.behaviour:
+        return None
+    if run.result and run.result.params != task.cost.params:
         return f"they have {run.result.params:,} parameters, and the model now has {task.cost.params:,}"
-    parts = differing_parts([Behaviour.read(run.folder), task.behaviour])
-    return next((f"{PART_NAMES[part]} has changed" for part in parts if part != "backbone"), None)
+    if stored := Behaviour.read(run.folder):
+        parts = differing_parts([stored, task.behaviour])
+        return next((f"{PART_NAMES[part]} has changed" for part in parts if part != "backbone"), None)
+    # A run with no probe is from version 0.1, which ignored these marks, and numbered its moments otherwise.
+    return "they decayed weights that the model exempts" if exempts_weights() else None
+
+
+def _exempts_weights(spec: RunSpec) -> bool:
+    with isolated_torch_state():
+        return bool(exempted_names(starting_model(spec)))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import safetensors.torch
@@ -22,6 +23,7 @@ from dccbench.errors import InputError
 from dccbench.models.registry import build_model
 from dccbench.records.behaviour import PART_NAMES, Behaviour, Trace, differing_parts
 from dccbench.records.folder import WEIGHTS
+from dccbench.records.formats import Result
 from dccbench.runtime.hardware import autocast, choose_precision
 from dccbench.runtime.ranks import Ranks, own_gpu
 from dccbench.runtime.state import isolated_torch_state, seed_everything
@@ -85,9 +87,15 @@ def keep_behaviour(task: Task, *, resumes: bool) -> None:
     spec, planned = task.spec, task.behaviour
     found = planned if planned and not spec.model.user_code else probe_behaviour(spec, task.options.device)
     begun = Behaviour.read(task.folder) if resumes else None
-    for earlier, moment in ((planned, "planned. Launch again"), (begun, "begun. Use another --out")):
-        if parts := [part for part in differing_parts([found, earlier]) if part != "backbone"]:
-            raise InputError(f"{PART_NAMES[parts[0]]} has changed since this run was {moment}.")
+    # Code that runs only on a GPU could not be compared with its other seeds where it was submitted.
+    others = [] if planned else task.folder.parent.glob(f"{task.folder.name.rpartition('-seed')[0]}-seed*/")
+    finished = [Behaviour.read(folder) for folder in others if (folder / Result.FILE_NAME).exists()]
+    for earlier, moment in (
+        ([planned], "this run was planned. Launch again"),
+        ([begun, *finished], "this model's runs here were begun. Use another --out"),
+    ):
+        if parts := [part for part in differing_parts([found, *earlier]) if part != "backbone"]:
+            raise InputError(f"{PART_NAMES[parts[0]]} has changed since {moment}.")
     found.write(task.folder)
 
 
@@ -139,13 +147,20 @@ def trace_network(
 ) -> Trace:
     def read(jitter: float) -> Readings:
         seed_everything(0, 0, 0)
-        built = build_model(
-            model, num_classes=classes, img_size=budget.image_size, drop_path_rate=budget.drop_path
-        )
+        # torch 2.12 changed how it draws from this distribution, which changes no model.
+        with mock.patch("torch.nn.init._no_grad_trunc_normal_", _clamped_normal):
+            built = build_model(
+                model, num_classes=classes, img_size=budget.image_size, drop_path_rate=budget.drop_path
+            )
         return _train(built, budget, classes, device, precision, jitter)
 
     subject = [model.identity(), budget.identity(), classes, device.type, precision]
     return _trace(subject, read, JITTER[precision])
+
+
+@torch.no_grad()
+def _clamped_normal(tensor: Tensor, mean: float, std: float, low: float, high: float, **_: object) -> Tensor:
+    return tensor.normal_(mean, std).clamp_(low, high)
 
 
 def _train(
@@ -164,9 +179,13 @@ def _train(
             each.mul_(1 + jitter * draw(each.shape))
     images = _images(draw, budget.image_size, jitter).to(device)
     targets = (3 * draw((IMAGES, classes))).softmax(dim=1).to(device)
-    with torch.no_grad(), autocast(precision, device):
-        logits = model.to(device).eval()(images)
-    yield from (_reading(each, SMOOTH_TOLERANCE) for each in logits)
+
+    def logits() -> Tensor:
+        with torch.no_grad(), autocast(precision, device):
+            found: Tensor = model.to(device).eval()(images)
+        return found
+
+    yield from (_reading(each, SMOOTH_TOLERANCE) for each in logits())
     stepper = Stepper(model.train(), budget, precision, Ranks(device), micro_batch=IMAGES, compiled=False)
     for step in range(STEPS):
         seed_everything(0, 1 + step, 0)
@@ -176,6 +195,8 @@ def _train(
         stepper.update_weights(budget.lr)
     with stepper.average.in_the_model():
         yield from (_reading(each, ROUGH_TOLERANCE) for each in weights)
+        # These also show what training did to buffers, such as batch norm's statistics.
+        yield from (_reading(each, ROUGH_TOLERANCE) for each in logits())
 
 
 def _batches(budget: Budget) -> Readings:

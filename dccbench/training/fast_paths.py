@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from dccbench.errors import one_line
+from dccbench.errors import DisagreementError, one_line
 from dccbench.records import lock
 from dccbench.records.doctor import GpuVerdict, Machine, PathTrial, StepPath, TritonCase, TritonTrial
 from dccbench.records.folder import LOCK
@@ -17,7 +17,10 @@ from dccbench.runtime import hardware
 from dccbench.runtime.ranks import Ranks
 from dccbench.runtime.state import isolated_torch_state
 from dccbench.spec.budget import Precision
-from dccbench.training.twins import Compared, DisagreementError, StepConfig, TwinBench
+from dccbench.spec.files import digest
+from dccbench.training.twins import Compared, StepConfig, TwinBench
+
+MOST_DEATHS = 2
 
 log = logging.getLogger(__name__)
 
@@ -71,21 +74,29 @@ def checked_verdict(
 def _with_trial(
     verdict: GpuVerdict, wrong: PathTrial | TritonTrial, compare: Callable[[], Compared]
 ) -> GpuVerdict:
-    """It is stored as wrong until it has passed, so a kernel that takes the process down costs one launch."""
+    """Return the stored verdict, with this trial if it could be made. Call this under the verdict's lock."""
     if wrong.key in {trial.key for trial in verdict.trials}:
         return verdict
-    log.info("  checking %s on this GPU, once", wrong)
-    folder, judged = verdict.machine.verdict_folder, verdict.with_trials([wrong])
+    folder, trial = verdict.machine.verdict_folder, wrong
+    # A mark for each check that never came back. One may be a pre-emption, but two are the path's doing.
+    unfinished = folder / f"unfinished-{digest(wrong.model_dump())[:12]}"
+    deaths = len(unfinished.read_bytes()) if unfinished.exists() else 0
+    if deaths < MOST_DEATHS:
+        log.info("  checking %s on this GPU, once", wrong)
+        unfinished.write_bytes(b"." * (deaths + 1))
+        try:
+            trial = wrong.model_copy(update={"right": True, "speedup": compare().speedup})
+        except DisagreementError as error:
+            log.warning("%s.", error)
+        except Exception as error:
+            torch.cuda.synchronize()  # raises if a kernel has broken the context
+            # Such as a missing compiler, or too little memory, which say nothing of its values.
+            log.info("  it could not be checked (%s)", one_line(error))
+            unfinished.unlink()
+            return verdict
+    if not trial.right:
+        log.warning("Leaving out %s here, until `dccbench doctor` finds it right.", wrong)
+    judged = verdict.with_trials([trial])
     judged.write(folder)
-    try:
-        speedup = compare().speedup
-        judged = verdict.with_trials([wrong.model_copy(update={"right": True, "speedup": speedup})])
-    except DisagreementError as error:
-        log.warning("Never using %s on this GPU: %s.", wrong, error)
-    except Exception as error:
-        torch.cuda.synchronize()  # raises if a kernel has broken the context
-        # Such as a missing compiler, or too little memory, which say nothing of its values.
-        log.info("  it could not be checked (%s)", one_line(error))
-        judged = verdict
-    judged.write(folder)
+    unfinished.unlink()
     return judged

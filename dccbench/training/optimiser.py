@@ -20,19 +20,31 @@ _GROUP = "group"
 
 def undecayed_names(model: nn.Module) -> set[str]:
     """Biases, norms, position tables, class tokens and what a module exempts. Filters and gates decay."""
+    return _always_undecayed(model) | exempted_names(model)
+
+
+def exempted_names(model: nn.Module) -> set[str]:
+    """Those that are undecayed only by their own mark, or by an inner module's `no_weight_decay()`."""
     declared = {
-        f"{prefix}.{name}".lstrip(".")
+        f"{prefix}.{name}"
         for prefix, module in model.named_modules()
         for name in getattr(module, "no_weight_decay", set)()
     }
+    marked = (
+        name
+        for name, each in model.named_parameters()
+        if name in declared or getattr(each, "_no_weight_decay", False)
+    )
+    return set(marked) - _always_undecayed(model)
+
+
+def _always_undecayed(model: nn.Module) -> set[str]:
+    declared: set[str] = getattr(model, "no_weight_decay", set)()
     return {
         name
         for name, parameter in model.named_parameters()
         # A complex bias is stored as pairs, so its shape alone does not show that it is one.
-        if parameter.ndim <= 1
-        or name in declared
-        or name.endswith(("bias", *_TABLES_AND_TOKENS))
-        or getattr(parameter, "_no_weight_decay", False)
+        if parameter.ndim <= 1 or name in declared or name.endswith(("bias", *_TABLES_AND_TOKENS))
     }
 
 

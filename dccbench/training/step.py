@@ -230,7 +230,7 @@ class Stepper:
         gradients = [gradient.as_strided([gradient.numel()], [1]) for gradient in self._gradients()]
         flat = self._ranks.add_up(torch.cat([loss[None], *gradients]))
         torch.split_with_sizes_copy(flat[1:], [len(gradient) for gradient in gradients], out=gradients)
-        return flat[0]
+        return flat[0].clone()  # a view would keep all the gradients alive until the loss is read
 
 
 def cpu_micro_batch(model: nn.Module, image_size: int) -> int:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from dccbench.data.batches import Batch, TrainingBatches
 from dccbench.data.splits import DecodedSplit
-from dccbench.errors import InputError
+from dccbench.errors import DisagreementError
 from dccbench.kernels.choice import Backend, FourierFilter
 from dccbench.models.mixers.fourier import DynamicCircularConv, GlobalFilter
 from dccbench.models.registry import build_model, resolve_model
@@ -35,10 +35,6 @@ LAYER_TOLERANCE = {"fp32": 1e-4, "bf16": 2e-2, "fp16": 2e-2}
 GRADIENT_TOLERANCE = {"fp32": 1e-3, "bf16": 0.1, "fp16": 0.1}
 CHANGE_TOLERANCE = 0.1
 PIXEL_TOLERANCE = 0.05
-
-
-class DisagreementError(InputError):
-    """A fast path gave other values than its plain twin."""
 
 
 class Compared(NamedTuple):

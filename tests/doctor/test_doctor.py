@@ -15,7 +15,7 @@ import torch
 from dccbench.data.augment import Augmenter
 from dccbench.doctor import basics, estimate
 from dccbench.doctor.isolation import CheckError, isolated
-from dccbench.errors import InputError
+from dccbench.errors import DisagreementError, InputError
 from dccbench.kernels.axes import AxesFilter
 from dccbench.kernels.matmul import MatmulFilter
 from dccbench.records import lock
@@ -24,7 +24,7 @@ from dccbench.spec.request import DoctorRequest
 from dccbench.spec.suite import load_suite
 from dccbench.study.expand import expand
 from dccbench.training.step import Stepper
-from dccbench.training.twins import STILL_STEPS, DisagreementError, StepConfig, TwinBench
+from dccbench.training.twins import STILL_STEPS, StepConfig, TwinBench
 from tests.support import FAULTY, TINY, cli, needs_program, refused
 
 BENCH = TwinBench(torch.device("cpu"), grid=(4, 4))

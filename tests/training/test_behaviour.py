@@ -16,8 +16,10 @@ from dccbench.models.mixers.fourier import FourierMixer
 from dccbench.models.registry import build_model, resolve_model
 from dccbench.records.behaviour import Behaviour, differing_parts
 from dccbench.records.folder import read_runs
+from dccbench.spec.options import Options
 from dccbench.spec.run import DataSpec, RunSpec
 from dccbench.spec.suite import load_suite
+from dccbench.study.plan import plan
 from dccbench.training import behaviour
 from dccbench.training.behaviour import probe_behaviour
 from dccbench.training.setup import unfuse_attention
@@ -93,6 +95,31 @@ def test_a_small_edit_shows_in_its_own_part(as_it_is, edit, parts, monkeypatch):
     assert differing_parts([as_it_is, probe()]) == parts
 
 
+def test_what_training_does_to_buffers_shows(monkeypatch):
+    usual, init = probe("test_resnet"), torch.nn.BatchNorm2d.__init__
+    monkeypatch.setattr(
+        torch.nn.BatchNorm2d, "__init__", lambda *given, **named: init(*given, **named | {"momentum": 0.0})
+    )
+
+    assert differing_parts([usual, probe("test_resnet")]) == ["network"]
+
+
+def test_torchs_way_of_drawing_a_truncated_normal_does_not_show(tmp_path, monkeypatch):
+    source = MIXER.replace("torch.zeros(dim)", "nn.init.trunc_normal_(torch.empty(dim), std=0.02)")
+    (tmp_path / "drawn.py").write_text(
+        source.replace("import lab_helpers", "").replace("lab_helpers.mix(x)", "x.flip(1, 2)")
+    )
+    (tmp_path / "drawn.toml").write_text(
+        'mixer = "drawn.py:Mine"\n[arguments]\nembed_dim = 8\ndepth = 1\npatch_size = 4'
+    )
+    usual = probe(str(tmp_path / "drawn.toml"))
+    monkeypatch.setattr(
+        "torch.nn.init._no_grad_trunc_normal_", lambda *given, **_: timm.layers.trunc_normal_(*given)
+    )
+
+    assert probe(str(tmp_path / "drawn.toml")) == usual
+
+
 def test_two_models_at_their_own_rates_share_what_is_not_their_own(as_it_is):
     other = probe("gfnet_nano", "lr=3e-2", "epochs=20", "weight_decay=0.3")
 
@@ -146,6 +173,35 @@ def test_an_edit_behind_a_shut_gate_stops_reuse_averaging_and_scoring_and_loses_
     with pytest.raises(InputError, match="computes"):
         dccbench.load_model(folder, model=command[3])
     assert files(tmp_path / "out") == before
+
+
+def test_a_login_node_with_no_gpu_sees_the_edit_too(lab, tmp_path):
+    edit, command = lab
+    succeed(*command)
+    edit("x.flip(1, 2).tanh()")
+    suite = load_suite(str(TINY), models=[command[3]], settings=["steps=4"], seeds="1")
+
+    with pytest.raises(InputError, match="has changed"):
+        plan(suite, tmp_path / "out", Options(device="cuda"), ranks=1, command=())
+
+
+def test_a_job_that_was_planned_with_no_probe_compares_itself_with_the_other_seeds(lab, monkeypatch):
+    edit, command = lab
+    succeed(*command)
+    edit("x.flip(1, 2).tanh()")
+    monkeypatch.setattr("dccbench.study.plan.with_behaviour", list)
+
+    assert "has changed since this model's runs here were begun" in cli(*command, "--seeds", 1).err
+
+
+def test_an_older_releases_run_of_a_mixer_that_exempts_weights_is_not_reused(lab, tmp_path):
+    _, command = lab
+    marked = "torch.zeros(1, dim))\n        self.gate._no_weight_decay = True"
+    (tmp_path / "mine.py").write_text(MIXER.replace("torch.zeros(dim))", marked))
+    succeed(*command)
+    Behaviour.remove(run_folders(tmp_path / "out")[0])
+
+    assert "they decayed weights that the model exempts" in refused(*command)
 
 
 def test_a_stopped_run_is_not_resumed_with_other_code(lab, monkeypatch):

@@ -67,7 +67,7 @@ class Depthwise(nn.Module):
         super().__init__()
         _check_odd(window)
         self.conv = nn.Conv2d(dim, dim, window, padding=window // 2, groups=dim)
-        nn.init.trunc_normal_(self.conv.weight, std=INIT_STD)
+        nn.init.normal_(self.conv.weight, std=INIT_STD)
         nn.init.zeros_(self.conv.get_parameter("bias"))
 
     def forward(self, x: Tensor) -> Tensor:
