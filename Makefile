@@ -54,7 +54,9 @@ results: $(INSTALLED)
 # Fill the full-size CIFAR-100 cells, one whole group after another. It resumes if stopped.
 gpu-results: $(INSTALLED)
 	$(if $(DATA),,$(error Give the CIFAR-100 folder: make gpu-results DATA=PATH))
+	$(BIN)/dccbench run cifar100-short $(ON_GPU)
 	$(BIN)/dccbench run cifar100 $(ON_GPU) --models dccnet_ti,gfnet_ti,deit_ti
+	$(BIN)/dccbench run cifar100-deit $(ON_GPU)
 	$(BIN)/dccbench run ablation $(ON_GPU)
 	$(BIN)/dccbench run cifar100 $(ON_GPU) --models dccnet_ti_r8,dccnet_ti_r32
 	$(BIN)/dccbench run cifar100 $(ON_GPU) --models pvt_t,swin_t

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from dccbench.api import InputError, RunsFailedError, load_model, load_results, profile, run, submit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "RunsFailedError", "load_model", "load_results", "profile", "run", "submit"]
 
 

@@ -2,10 +2,13 @@
 
 import re
 import shlex
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, read_csv, succeed
+from tests.support import ROOT, needs_program, read_csv, succeed
 
 README = ROOT / "README.md"
 PAGES = sorted((ROOT / "docs").glob("*.md"))
@@ -57,3 +60,37 @@ def test_the_tutorial_ends_in_a_report(tmp_path, monkeypatch):
     assert (len(trials), sum(row["chosen"].lower() == "true" for row in trials)) == (6, 2)
     assert [row["seeds"] for row in read_csv(tables / "comparisons.csv")] == ["2", "2"]
     assert "DCCNet against GFNet" in (tmp_path / "first" / "report.html").read_text()
+
+
+@pytest.mark.slow
+@needs_program("pdflatex")
+def test_the_mixer_papers_commands_end_in_tables_that_compile_and_a_plot(
+    tmp_path, monkeypatch, digit_folders
+):
+    monkeypatch.chdir(shutil.copytree(ROOT / "docs" / "example", tmp_path / "work"))
+    page = (ROOT / "docs" / "mixer-paper.md").read_text()
+    budget = "--set steps=2 --set warmup_steps=1 --set image_size=8 --set batch_size=8"
+    shrunk = {"run": f"{budget} --search lr=1e-3,2e-3 --seeds 0".split()}
+    names = {"PATH": "digits", "OTHER": digit_folders, "24": "12", "48": "16"}
+    for language, block in CODE.findall(page):
+        if language == "toml":
+            assert block == Path("main.toml").read_text()
+            continue
+        for _, command, *words in map(shlex.split, block.splitlines()):
+            succeed(command, *(names.get(word, word) for word in words), *shrunk.get(command, []))
+
+    main, ablation = Path("paper/main/tables"), Path("paper/ablation/tables")
+    models = ["dccnet_pyramid_nano", "gfnet_pyramid_nano", "pool_pyramid"]
+    assert sorted(row["model"] for row in read_csv(main / "ranking.csv")) == sorted(2 * models)
+    assert sorted(row["model"] for row in read_csv(ablation / "summary.csv")) == [*models, "pool_pyramid"]
+    assert {"12", "16"} <= {row["eval_size"] for row in read_csv(main / "test_sets.csv")}
+    (plot,) = Path("paper/figures").glob("*digits-resolution-*.pdf")
+    tables = "".join(
+        rf"\input{{{path}}}" for path in (main / "ranking", main / "across", ablation / "ranking")
+    )
+    Path("paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+        rf"{tables}\includegraphics{{{plot}}}\end{{document}}"
+    )
+    compiled = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], capture_output=True, text=True)
+    assert compiled.returncode == 0, compiled.stdout
