@@ -14,7 +14,6 @@ from dccbench.runtime.hardware import (
     describe_hardware,
     gpu_libraries,
     own_cores,
-    uses_cpu_bf16_units,
 )
 from dccbench.runtime.ranks import Ranks
 from dccbench.scaling.request import SweepRequest
@@ -63,7 +62,4 @@ def launch_sweep(
 
 def _precision(request: SweepRequest, device: torch.device) -> Precision:
     """The rival is timed at its best, which on a CPU is in fp32."""
-    precision = choose_precision(request.precision or ("fp32" if device.type == "cpu" else "auto"), device)
-    if uses_cpu_bf16_units(precision, device):
-        log.warning("In bf16 on a CPU, fused attention has a slow backward pass, which flatters the others.")
-    return precision
+    return choose_precision(request.precision or ("fp32" if device.type == "cpu" else "auto"), device)

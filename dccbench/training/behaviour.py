@@ -22,7 +22,7 @@ from dccbench.data.splits import DecodedSplit
 from dccbench.errors import InputError
 from dccbench.models.registry import build_model
 from dccbench.records.behaviour import PART_NAMES, Behaviour, Trace, differing_parts
-from dccbench.records.folder import WEIGHTS
+from dccbench.records.folder import WEIGHTS, file_sha256
 from dccbench.records.formats import Result
 from dccbench.runtime.hardware import autocast, choose_precision
 from dccbench.runtime.ranks import Ranks, own_gpu
@@ -125,9 +125,11 @@ def gives_the_same_outputs(folder: Path, spec: RunSpec, model: ModelSpec) -> boo
 
     None where that cannot be told: the run is older than these records, or needs a GPU, or has no weights.
     """
-    stored = Behaviour.read(folder)
-    if not (stored and stored.outputs and (found := trace_outputs(folder, spec, model))):
+    stored, result = Behaviour.read(folder), Result.read(folder)
+    if not (stored and stored.outputs and result and (found := trace_outputs(folder, spec, model))):
         return None
+    if result.weights_sha256 != file_sha256(folder / WEIGHTS):
+        return None  # loading them says that they are damaged
     return not found.differs_from(stored.outputs)
 
 

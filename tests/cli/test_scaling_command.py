@@ -229,6 +229,8 @@ def test_a_damaged_record_or_a_file_for_a_folder_is_refused(tmp_path):
 
 def test_a_cpu_with_bf16_units_times_attention_in_fp32_unless_told_otherwise(tmp_path, measured, monkeypatch):
     monkeypatch.setattr("dccbench.runtime.hardware._cpu_fact", lambda key: "amx_bf16")
-    assert "flatters" not in succeed("scaling", *SMALLEST, "--out", tmp_path).err
+    assert "slow backward" not in " ".join(succeed("scaling", *SMALLEST, "--out", tmp_path).out.split())
     assert Scaling.read(tmp_path).settings.precision == "fp32"
-    assert "flatters" in succeed("scaling", *SMALLEST, "--out", tmp_path / "own", "--precision", "bf16").err
+    succeed("scaling", *SMALLEST, "--out", tmp_path / "own", "--precision", "bf16")
+    succeed("tables", tmp_path / "own")
+    assert "slow backward pass" in (tmp_path / "own" / "tables" / "scaling.md").read_text()

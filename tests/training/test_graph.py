@@ -122,7 +122,7 @@ def gap_between_changes(one, other):
 
 
 LARGEST_GAP = 0.1
-SHORT = ("run", TINY, "--set", "steps=12", "--set", "drop_path=0.1")
+SHORT = ("run", TINY, "--set", "steps=14", "--set", "drop_path=0.1")
 
 
 def test_a_stale_batch_is_far_outside_the_gap_and_rounding_is_inside_it(tmp_path, monkeypatch):

@@ -109,7 +109,7 @@ def test_stopping_mid_epoch_and_at_an_epochs_end(tmp_path, unbroken, during_step
 )
 def test_the_loss_scale_batch_norm_and_the_average_resume_too(tmp_path, during_step, flags):
     during_step[5] = ctrl_c
-    short = (*RUN, *flags, "--set", "steps=9", "--set", "batch_size=16")
+    short = (*RUN, *flags, "--set", "steps=14", "--set", "batch_size=16")
     assert cli(*short, "--out", tmp_path / "broken").code == 130
     for name in ("broken", "whole"):
         succeed(*short, "--out", tmp_path / name)

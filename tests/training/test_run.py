@@ -103,7 +103,7 @@ def test_the_record_holds_the_last_steps_score_of_the_saved_weights(tmp_path, st
     )
     (launch,) = result["launches"]
     assert torch.__version__.startswith(launch["libraries"]["torch"])
-    assert (launch["backends"], launch["data"], result["format_version"]) == (["axes"], "digits", 1)
+    assert (launch["backends"], launch["data"], result["format_version"]) == (["axes"], "digits", 4)
     assert (result["batch_norm"], result["skipped_steps"]) == (False, 0)
     assert launch["command"][:2] == ["dccbench", "run"]
     assert result["spec"]["budget"]["mixup"] == 0.8
@@ -212,11 +212,14 @@ def test_each_full_size_model_learns_a_small_real_sample(tmp_path, name, steps_s
     # Counting takes longer than these steps, and the stored counts have a test of their own.
     if stored := find_cost(read_costs([]), load_model(name, 32), 32, 100):
         monkeypatch.setattr("dccbench.study.plan._try_model", lambda *arguments: Tried(add_up(stored.parts)))
+    # So do the probes.
+    monkeypatch.setattr("dccbench.study.plan.with_behaviour", list)
+    monkeypatch.setattr("dccbench.training.setup.keep_behaviour", lambda task, resumes: None)
     digits = open_dataset("digits").train
     for split in ("train", "val"):
         for index in range(0, len(digits), 360):
             (folder := tmp_path / "data" / split / str(digits.labels[index])).mkdir(parents=True)
-            digits.image(index).save(folder / "digit.png")
+            digits.image(index).rotate(90 * (split == "val")).save(folder / "digit.png")
     settings = (
         "batch_size=4 steps=6 lr=1e-4 crop=none flip=0 randaugment_ops=0 mixup=0 cutmix=0 precision=fp32"
     )

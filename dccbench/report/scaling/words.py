@@ -65,10 +65,12 @@ def race_text(race: Race) -> str:
 def conditions_text(record: Scaling) -> str:
     hardware, settings = record.hardware, record.settings
     threads = counted(hardware.threads, "thread")
+    is_unfair_to_attention = (hardware.device, settings.precision) == ("cpu", "bf16")
     parts = [
         f"{hardware.name} (CPU, {threads})" if hardware.device == "cpu" else hardware.name,
         *(f"torch {version}" for name, version in record.libraries.items() if name == "torch"),
         settings.precision,
+        *(["in which a CPU's fused attention has a slow backward pass"] if is_unfair_to_attention else []),
         f"batch {settings.batch}",
         f"width {settings.network.width}",
         *(["quick sweep"] if settings.quick else []),
