@@ -117,10 +117,8 @@ class MixerNet(Classifier):
         if stem not in ("patch", "conv"):
             raise ValueError(f"stem must be 'patch' or 'conv', not {stem!r}")
         widths = per_stage("embed_dim", embed_dim, len(mixers))
-        depths, ratios = (
-            per_stage("depth", depth, len(mixers)),
-            per_stage("mlp_ratio", mlp_ratio, len(mixers)),
-        )
+        depths = per_stage("depth", depth, len(mixers))
+        ratios = per_stage("mlp_ratio", mlp_ratio, len(mixers))
         for width, count, ratio in zip(widths, depths, ratios, strict=True):
             check_counts(patch_size=patch_size, embed_dim=width, depth=count)
             if not isinstance(ratio, int | float) or ratio * width < 1:
@@ -156,10 +154,6 @@ class MixerNet(Classifier):
             for block, stage in zip(self.blocks, self.stage_of, strict=False)
             if isinstance(block.mixer, nn.Module)
         ]
-
-    def no_weight_decay(self) -> set[str]:
-        """A mixer's parameter decays even if it has this name."""
-        return {"pos_embed"}
 
     def set_grad_checkpointing(self, enable: bool = True) -> None:
         self.grad_checkpointing = enable

@@ -1,5 +1,5 @@
 """Load the authors' published weights, or a finished run's, into a built model."""
 
-from dccbench.models.weights.load import LoadedCheckpoint, build_with_checkpoint, load_checkpoint
+from dccbench.models.weights.load import build_with_checkpoint, load_checkpoint
 
-__all__ = ["LoadedCheckpoint", "build_with_checkpoint", "load_checkpoint"]
+__all__ = ["build_with_checkpoint", "load_checkpoint"]

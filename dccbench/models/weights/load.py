@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,31 +28,24 @@ COUNTERS = ("total_ops", "total_params")
 
 
 @dataclass(frozen=True)
-class LoadedCheckpoint:
+class FittedWeights:
+    """One of a file's sets of weights, brought as near to a model as it can be."""
+
     set_name: str
-    other_sets: tuple[str, ...]
-    """The file's other sets of weights that fit the model, such as an averaged one."""
-    other_classes: int | None
-    """The file's class count, if it is not the model's. The model then kept its own untrained head."""
-    resized: bool
-    """The file is for another image size, so its positional embeddings or filters were interpolated."""
-
-
-@dataclass(frozen=True)
-class _Fit:
-    """One set of weights, brought as near to a model as it can be."""
-
-    name: str
     weights: Weights
     differences: str
     ignored: list[str]
+    # The file's class count, if it is not the model's. The model then keeps its own untrained head.
     other_classes: int | None
+    # The file is for another image size, so its positional embeddings or filters were interpolated.
     resized: bool
+    # The file's other sets that fit the model, such as an averaged one.
+    other_sets: tuple[str, ...] = ()
 
 
 def load_checkpoint(
     model: nn.Module, spec: ModelSpec, path: str | Path, *, is_compared: bool = False
-) -> LoadedCheckpoint:
+) -> FittedWeights:
     """Load a file into `model`, built from `spec` and not yet wrapped. A refused file changes nothing.
 
     `is_compared` says that the caller has found `spec` to be the network of the run that wrote the file.
@@ -68,7 +61,7 @@ def build_with_checkpoint(
     class_count: int | None,
     set_name: str | None,
     overrides: dict[str, Any] | None,
-) -> tuple[nn.Module, LoadedCheckpoint]:
+) -> tuple[nn.Module, FittedWeights]:
     """Load a file into `build(num_classes=...)`, which has the file's class count unless one is given.
 
     `overrides` are as `check_trained_as` takes them.
@@ -77,7 +70,7 @@ def build_with_checkpoint(
     tensors = read_tensors(path)
     model = build(num_classes=IMAGENET_CLASSES if class_count is None else class_count)
     # Only a model can tell which of the file's tensors are its head.
-    if class_count is None and (in_file := _choose(model, spec, path, tensors, set_name)[0].other_classes):
+    if class_count is None and (in_file := _choose(model, spec, path, tensors, set_name).other_classes):
         model = build(num_classes=in_file)
     return model, _load(model, spec, path, tensors, set_name, overrides)
 
@@ -89,39 +82,36 @@ def _load(
     tensors: dict[Place, Weights],
     set_name: str | None,
     overrides: dict[str, Any] | None,
-) -> LoadedCheckpoint:
-    fit, others = _choose(model, spec, path, tensors, set_name)
+) -> FittedWeights:
+    fit = _choose(model, spec, path, tensors, set_name)
     check_trained_as(path, spec, overrides, resized=fit.resized)
     model.load_state_dict(model.state_dict() | fit.weights)
-    if others and set_name is None:
-        log.warning(
-            "%s: took the weights %r. It also holds %s.", path, fit.name, ", ".join(map(repr, others))
-        )
+    if (others := ", ".join(map(repr, fit.other_sets))) and set_name is None:
+        log.warning("%s: took the weights %r. It also holds %s.", path, fit.set_name, others)
     if fit.ignored:
         log.info("%s: ignored %s, as no part of %s.", path, _first(fit.ignored), spec.name)
-    return LoadedCheckpoint(fit.name, others, fit.other_classes, fit.resized)
+    return fit
 
 
 def _choose(
     model: nn.Module, spec: ModelSpec, path: Path, tensors: dict[Place, Weights], set_name: str | None
-) -> tuple[_Fit, tuple[str, ...]]:
-    """Return the set to load, and the names of the others that fit."""
+) -> FittedWeights:
     own: Weights = model.state_dict()
     fits = [_fit(found, model, spec) for found in candidate_sets(tensors, own.keys())]
     fitting = [fit for fit in fits if not fit.differences]
-    if set_name is not None and not any(fit.name == set_name for fit in fits):
-        names = ", ".join(repr(fit.name) for fit in fitting or fits)
+    if set_name is not None and not any(fit.set_name == set_name for fit in fits):
+        names = ", ".join(repr(fit.set_name) for fit in fitting or fits)
         raise InputError(f"{path} has no weights named {set_name!r}, only {names}. Choose one of those.")
-    wanted = [fit for fit in fits if set_name in (None, fit.name)]
+    wanted = [fit for fit in fits if set_name in (None, fit.set_name)]
     if (chosen := next((fit for fit in wanted if not fit.differences), None)) is None:
         nearest = max(wanted, key=lambda fit: len(own.keys() & fit.weights.keys()))
         raise InputError(
             f"{path} does not fit {spec.name}: {nearest.differences}. {_advice(nearest.weights, own, spec)}"
         )
-    return chosen, tuple(fit.name for fit in fitting if fit is not chosen)
+    return replace(chosen, other_sets=tuple(fit.set_name for fit in fitting if fit is not chosen))
 
 
-def _fit(found: WeightSet, model: nn.Module, spec: ModelSpec) -> _Fit:
+def _fit(found: WeightSet, model: nn.Module, spec: ModelSpec) -> FittedWeights:
     own: Weights = model.state_dict()
     weights = stored = found.weights
     if _differences(stored, own):
@@ -137,7 +127,7 @@ def _fit(found: WeightSet, model: nn.Module, spec: ModelSpec) -> _Fit:
     resized = any(tensor.numel() != weights[key].numel() for key, tensor in stored.items() if key in weights)
     weights = {key: tensor for key, tensor in weights.items() if key not in head}
     weights |= {key: own[key] for key in head if key in own}
-    return _Fit(found.name, weights, _differences(weights, own), ignored, other_classes, resized)
+    return FittedWeights(found.name, weights, _differences(weights, own), ignored, other_classes, resized)
 
 
 def _is_bookkeeping(key: str, tensor: Tensor, model: nn.Module) -> bool:
