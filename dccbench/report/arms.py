@@ -95,8 +95,10 @@ def _row(listings: Sequence[ListedArm], finished: list[StoredRun], unfinished: l
         budget = rule.budget.at(budget_part(arm.values | chosen), first.study)
         spec = RunSpec(suite=first.record.suite, model=model, seed=0, budget=budget, data=rule.data)
     results = [run.result for run in finished if run.result]
+    # An arm that is yet to be launched has not been matched.
+    is_matched = rule.match and arm.cost
     width = {
-        key: value for key, value in model.arguments.items() if rule.match and key == model.width_argument
+        key: value for key, value in model.arguments.items() if is_matched and key == model.width_argument
     }
     is_unchanged = not (rule.grid or rule.match or arm.is_custom)
     return {

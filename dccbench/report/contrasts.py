@@ -67,9 +67,9 @@ def contrasts_of(
     """
     own_suites = [each for record in study.records for each in of_suites.get(record.suite, ())]
     usual = [own_suites, list(itertools.chain(*of_suites.values()))] if study.is_joined else []
-    askers = [(r.questions, {digest(arm.model.identity()) for arm in r.arms}) for r in study.records]
-    borrowed = {arm["network"] for arm in arms if arm["is_borrowed"]}
-    askers = [(questions, networks | borrowed) for questions, networks in askers]
+    # Borrowed arms, and those that are yet to be launched, are not in the record that asks about them.
+    beside = {arm["network"] for arm in arms if arm["is_borrowed"] or not arm["listing"].arm.run_names}
+    askers = [(r.questions, {digest(arm.model.identity()) for arm in r.arms} | beside) for r in study.records]
     margin, taken = margin_of(study), set(bundled("model"))
     at_points = (_at_one_point(own, askers, against, usual, margin, taken) for own in _by_point(arms))
     rows = [_with_its_point(study, row) for row in _distinct(itertools.chain(*at_points))]

@@ -13,17 +13,13 @@ from dccbench.report.studies import Study
 from dccbench.report.tables.studies import ranked_rows
 from dccbench.report.tables.table import Table
 from dccbench.report.words import counted, listed, signed, span_text
-from dccbench.spec.presets import bundled
-from dccbench.spec.suite import load_suite
 
 # Of the leading study's questions, and of the other studies, in the opening.
 MOST_IN_THE_OPENING = 3
 # An answer with more comparisons quotes the first, and counts their verdicts.
 MOST_QUOTED, MOST_QUOTED_IN_THE_OPENING = 5, 2
-ONE_READING = (
-    "DCCNet's gate is here one reading of the paper, which sees only the top row of tokens. "
-    "A spatial squeeze sees them all."
-)
+LIKE_FOR_LIKE = "Is the paper's CIFAR-100 comparison like for like?"
+ONE_READING = "The default gate is one reading of the paper, and sees only the top row of tokens."
 _SENTENCES = {
     "better": "{comparison}: better ({difference}).",
     "worse": "{comparison}: worse ({difference}).",
@@ -55,14 +51,12 @@ class Opening:
 def findings_of(data: ReportData, study: Study) -> list[Finding]:
     questions = grouped(data.comparisons_of(study), "question")
     return [
-        Finding(
-            question, answer(own, MOST_QUOTED), "-".join(["question", *study.tag.split(), str(number)]), own
-        )
+        Finding(question, answer(own), "-".join(["question", *study.tag.split(), str(number)]), own)
         for number, (question, own) in enumerate(questions.items(), start=1)
     ]
 
 
-def answer(comparisons: Sequence[Row], most: int) -> str:
+def answer(comparisons: Sequence[Row], most: int = MOST_QUOTED) -> str:
     """Return a sentence for each, in the order asked, with the signs that the plots and tables have."""
     if not (measured := [row for row in comparisons if row["seeds"]]):
         return "Not measured: no seed has finished for every model."
@@ -73,10 +67,10 @@ def answer(comparisons: Sequence[Row], most: int) -> str:
         for row in (measured if len(measured) <= most else measured[:1])
     ]
     verdicts = Counter(row["adjusted_verdict"] for row in comparisons)
-    tally = listed(f"{verdicts[each]} {each}" for each in (*_SENTENCES, "not measured") if verdicts[each])
-    return " ".join(
-        [*said, *[f"Of the {len(comparisons)} comparisons: {tally}."] * (len(said) < len(comparisons))]
-    )
+    if len(said) < len(comparisons):
+        tally = listed(f"{verdicts[each]} {each}" for each in (*_SENTENCES, "not measured") if verdicts[each])
+        said.append(f"Of the {len(comparisons)} comparisons: {tally}.")
+    return " ".join(said)
 
 
 def unanswered(findings: Mapping[str, Sequence[Finding]]) -> dict[str, str]:
@@ -137,16 +131,14 @@ def standing(data: ReportData, study: Study) -> str:
     alone = places([row for row in own if row["seeds"] > 1 and row["low"] * row["high"] > 0])
     adjusted = places([row for row in own if row["adjusted_verdict"] in ("better", "worse")])
     caution = f", and {adjusted} after allowing for their number" * (adjusted != alone)
-    field = f"the {len(scored)} so far" if _progress(data, study) else len(scored)
+    field = f"the {len(scored)} so far" if study.is_under_way else len(scored)
     return f"{subject['full_title']} is {alone} of {field}, by the 95% intervals of its differences{caution}."
 
 
 def opening_of(data: ReportData, findings: Mapping[str, Sequence[Finding]], audit: Table) -> Opening:
     """Only the project's own report opens with the audit of the paper."""
-    audited = grouped((row for row in audit.rows if row["finding"] and data.is_published), "question")
-    general = [
-        Finding(q, " ".join(["No.", *(row["finding"] for row in own)]), "audit") for q, own in audited.items()
-    ]
+    unlike = [row["finding"] for row in audit.rows if row["is_about_table_2"] and data.is_published]
+    general = [Finding(LIKE_FOR_LIKE, " ".join(["No.", *unlike]), "audit")] if unlike else []
     if data.sweep_of_dcc:
         general.append(Finding(QUESTION, growth_answer(data.sweep_of_dcc), "scaling"))
     scored = [study for study in data.studies.values() if study.has_scores]
@@ -155,35 +147,51 @@ def opening_of(data: ReportData, findings: Mapping[str, Sequence[Finding]], audi
         return Opening(None, f"{nothing}, so none has an accuracy.", general, [])
 
     def measured(study: Study) -> list[Finding]:
-        own = [each for each in findings[study.key] if any(row["seeds"] for row in each.comparisons)]
-        return [replace(each, answer=answer(each.comparisons, MOST_QUOTED_IN_THE_OPENING)) for each in own]
+        return [each for each in findings[study.key] if any(row["seeds"] for row in each.comparisons)]
 
     def place(study: Study) -> tuple[bool, ...]:
         """The user's model leads, then the user's runs, a study that compares, and one that has ended."""
         is_users = any(not arm["published"] for arm in data.arms_of(study))
         return not _featured(data, study)["is_custom"], not is_users, not measured(study), study.is_under_way
 
-    scored.sort(key=place)
-    leading = scored[0]
-    others = (study for study in scored[1:] if study.searched and measured(study))
+    leading, *others = sorted(scored, key=place)
     shown = [
-        *measured(leading)[:MOST_IN_THE_OPENING],
-        *[_of_study(data, s, measured(s)[0]) for s in others][:MOST_IN_THE_OPENING],
+        replace(each, answer=_briefly(each.comparisons)) for each in measured(leading)[:MOST_IN_THE_OPENING]
     ]
-    comparisons = [row for each in shown for row in each.comparisons]
+    for study in [study for study in others if study.searched and measured(study)][:MOST_IN_THE_OPENING]:
+        _add_headline(shown, study, measured(study)[0], standing(data, study))
     resting = (index for index, each in enumerate(shown) if rests_on_one_reading(each.comparisons))
     if (first := next(resting, None)) is not None and not leading.has_custom_model:
         shown[first] = replace(shown[first], answer=f"{shown[first].answer} {ONE_READING}")
-    notes = mark_notes(mark for row in (*data.arms_of(leading), *comparisons) for mark in row["marks"])
+    rows = [*data.arms_of(leading), *(row for each in shown for row in each.comparisons)]
+    notes = mark_notes(mark for row in rows for mark in row["marks"])
     return Opening(leading, study_text(data, leading), [*shown, *general], notes)
 
 
-def _of_study(data: ReportData, study: Study, first: Finding) -> Finding:
-    """Return a further study's headline: a model's place in its field, or else its first answer."""
-    where = listed([study.suites, study.matching, "under way" * bool(_progress(data, study))])
-    return replace(
-        first, question=f"{first.question} ({where})", answer=standing(data, study) or first.answer
-    )
+def _briefly(comparisons: Sequence[Row]) -> str:
+    """The opening leaves out what is not measured, and what only repeats the first verdict."""
+    measured = [row for row in comparisons if row["seeds"]]
+    repeats = len({row["adjusted_verdict"] for row in measured}) == 1
+    is_long = len(measured) > MOST_QUOTED_IN_THE_OPENING
+    return answer(measured[:1] if is_long and repeats else measured, MOST_QUOTED_IN_THE_OPENING)
+
+
+def _add_headline(shown: list[Finding], study: Study, first: Finding, place: str) -> None:
+    """Add a further study's first answer, or a model's place in its field.
+
+    Where it takes up a question with the same runs, only what it adds is told, and under that question.
+    """
+    where = listed([study.suites, "under way" * study.is_under_way])
+    for index, earlier in enumerate(shown):
+        told = [(row["comparison"], row["by_seed"]) for row in earlier.comparisons if row["seeds"]]
+        new = [row for row in first.comparisons if (row["comparison"], row["by_seed"]) not in told]
+        if len(new) < len(first.comparisons) and not place:
+            if any(row["seeds"] for row in new):
+                both = f"{earlier.answer} {_briefly(new).removesuffix('.')}, in {where}."
+                shown[index] = replace(earlier, answer=both, comparisons=[*earlier.comparisons, *new])
+            return
+    headline = place or _briefly(first.comparisons)
+    shown.append(replace(first, question=f"{first.question} ({where})", answer=headline))
 
 
 def _featured(data: ReportData, study: Study) -> Row:
@@ -204,13 +212,7 @@ def _leader(data: ReportData, study: Study) -> str:
 
 
 def _progress(data: ReportData, study: Study) -> str:
-    """Return how far it has come. A published study may be older than some of its suite's models."""
-    arms = data.arms_of(study)
+    arms, allowed = data.arms_of(study), counted(len(data.comparisons_of(study)), "comparison")
     ended = sum(all(each.has_ended for each in arm["listings"]) for arm in arms)
-    is_bundled = data.is_published and not study.is_joined and study.suites in bundled("suite")
-    unlisted = set(load_suite(study.suites).models if is_bundled else ()) - {arm["name"] for arm in arms}
-    if not (study.is_under_way or unlisted):
-        return ""
-    allowed = counted(len(data.comparisons_of(study)), "comparison")
-    planned = len(arms) + len(unlisted)
-    return f"It is under way: {ended} of {planned} planned have ended. Verdicts allow for {allowed}."
+    said = f"It is under way: {ended} of {len(arms)} planned have ended. Verdicts allow for {allowed}."
+    return said if study.is_under_way else ""

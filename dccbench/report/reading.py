@@ -11,11 +11,13 @@ from dccbench.records.folder import StoredRun, read_runs
 from dccbench.records.migrations import implied_studies
 from dccbench.records.published import is_published_folder, published_runs, published_studies
 from dccbench.records.scores import Scores, read_outside_scores
-from dccbench.records.study import Arm, Choice, Rule, StudyRecord, read_studies
+from dccbench.records.study import Arm, Choice, Rule, Setting, StudyRecord, read_studies
 from dccbench.report.words import counted, key_text, value_text, values_text
 from dccbench.spec.files import digest
-from dccbench.spec.model import model_name
+from dccbench.spec.model import load_model, model_name
+from dccbench.spec.presets import bundled
 from dccbench.spec.study import Point
+from dccbench.spec.suite import load_suite
 
 _HASHES = _DATA, _START, _MATCHED = "the data set", "the starting checkpoint", "the matched network"
 
@@ -77,10 +79,12 @@ def read_folders(folders: Sequence[Path], selection: Selection) -> Listing:
     _, others = _read([folder for folder in folders if folder not in own_folders], wanted)
     others = [replace(each, is_published=True) for each in others]
     rivals, notes = _borrow(arms, {each.study for each in others})
+    published = arms if all(map(is_published_folder, folders)) else others
     begun = {each.place for each in arms if each.runs or any(each.trials)}
     others = [each for each in (*others, *rivals) if each.place not in begun]
     taken = {each.place for each in others}
     arms = [*(each for each in arms if each.place not in taken), *others]
+    arms += _yet_to_launch(published, arms)
     runs = [*stored.values(), *_runs_of(each for each in others if not each.is_borrowed).values()]
     outside = [scores for folder in dict.fromkeys(folders) for scores in read_outside_scores(folder)]
     return _select(arms, runs, outside, notes, replace(selection, study=sorted(wanted)))
@@ -138,6 +142,27 @@ def _listed_arms(
         if runs or not is_joined:
             study = runs[0].spec.budget_id if is_joined else name
             yield ListedArm(record, study, arm, choice, trials, runs, has_ended)
+
+
+def _yet_to_launch(published: Sequence[ListedArm], shown: Sequence[ListedArm]) -> list[ListedArm]:
+    """Return the arms that a published study's bundled suite plans, and that no record lists as yet.
+
+    Their comparisons count in the adjustment, so publishing a study in parts makes no verdict easier.
+    """
+    listed, planned = {(each.study, each.arm.model.name) for each in shown}, []
+    for like in {(each.study, values_text(each.arm.values)): each for each in published}.values():
+        if like.is_joined or like.record.suite not in bundled("suite"):
+            continue
+        settings = tuple(Setting(values=s.values, runs=dict.fromkeys(s.runs, "")) for s in like.arm.settings)
+        for name in load_suite(like.record.suite).models:
+            if (like.study, name) not in listed:
+                model = load_model(name, like.record.rule.budget.image_size)
+                arm = Arm(model=model, values=like.arm.values, settings=settings)
+                waiting, trials = Choice(None, is_waiting=True), (None,) * len(settings)
+                planned.append(
+                    replace(like, arm=arm, choice=waiting, trials=trials, runs=(), has_ended=False)
+                )
+    return planned
 
 
 def _runs_of(arms: Iterable[ListedArm]) -> dict[Path, StoredRun]:

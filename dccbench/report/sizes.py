@@ -27,8 +27,8 @@ class SizePair:
             span_text([round(p / 1e6, 2) for p in _params(rows)]) for rows in zip(*self.effects, strict=True)
         )
         return [
-            listed([study.suites, f"{size} M parameters", study.length, "under way" * study.is_under_way])
-            for study, size in zip(self.studies, sizes, strict=True)
+            listed([s.suites, f"{size} M parameters", s.length, s.start, "under way" * s.is_under_way])
+            for s, size in zip(self.studies, sizes, strict=True)
         ]
 
     @property

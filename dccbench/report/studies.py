@@ -81,9 +81,12 @@ class Study:
         )
 
     @property
+    def start(self) -> str:
+        return "fine-tuned" * bool(self.rule.init)
+
+    @property
     def heading(self) -> str:
-        start = "fine-tuned" * bool(self.rule.init)
-        return listed([self.data_title, self.sizes, self.length, start, self.precision, self.terms])
+        return listed([self.data_title, self.sizes, self.length, self.start, self.precision, self.terms])
 
     @property
     def rate(self) -> str:

@@ -13,7 +13,7 @@ from tests.made_up_runs import spec, store, store_study, transfer
 from tests.made_up_sweeps import SIDES, made_up_sweep
 
 LEVEL = {"dccnet_nano": 40, "gfnet_nano": 45, "deit_nano": 30}
-AUDIT, SQUEEZE = "Is the paper's CIFAR-100 comparison like for like?", "Does the gate read every token?"
+AUDIT = "Is the paper's CIFAR-100 comparison like for like?"
 
 
 def top1(run):
@@ -47,9 +47,8 @@ def test_only_the_projects_own_report_opens_with_the_audit(tmp_path):
     publish(tmp_path)
 
     answers = opening(tmp_path)[1]
-    assert list(answers) == [AUDIT, SQUEEZE]
+    assert list(answers) == [AUDIT]
     assert "fine-tuned at 224 px, against baselines trained from scratch at 32 px" in answers[AUDIT]
-    assert "only 1 of the 14 rows" in answers[SQUEEZE]
 
 
 def test_a_tuned_study_leads_and_a_fine_tuned_baseline_speaks_through_the_audit(tmp_path):
@@ -61,9 +60,9 @@ def test_a_tuned_study_leads_and_a_fine_tuned_baseline_speaks_through_the_audit(
     compared, answers, *_ = opening(tmp_path)
 
     assert compared == (
-        "This study trains 3 models on CIFAR-100 at 32 px for 8 epochs (5 seeds, learning rate tuned). "
-        # Its suite has two more models.
-        "It is under way: 3 of 5 planned have ended. Verdicts allow for 2 comparisons. "
+        "This study trains 5 models on CIFAR-100 at 32 px for 8 epochs (5 seeds, learning rate tuned). "
+        # Its record lists only the three that were launched.
+        "It is under way: 3 of 5 planned have ended. Verdicts allow for 9 comparisons. "
         "The highest mean top-1 accuracy is 47.0% (GFNet-nano)."
     )
     assert answers["How does DCCNet compare at an equal budget?"] == (
@@ -94,13 +93,44 @@ def test_a_study_under_way_says_so_and_answers_only_from_what_has_run(tmp_path):
     assert "It is under way: 3 of 7 planned have ended" in compared
     assert answers == {
         "Does the gate help?": "Gate against none, with two residuals: worse (−2.0 points). "
-        "Spatial gate against none: equal within ± 0.5 (+0.0 points). "
-        "Of the 5 comparisons: 1 worse, 1 equal, 3 not measured.",
+        "Spatial gate against none: equal within ± 0.5 (+0.0 points).",
         "Does the reading of the squeeze matter?": (
             "Spatial squeeze against the spectrum's: better (+2.0 points)."
         ),
     }
     assert with_reading == [True, False]
+
+
+def test_a_study_with_the_same_runs_adds_the_spatial_reading_to_the_gates_answer(tmp_path):
+    store_study(tmp_path, "ablation-tuned", top1)
+    store_study(tmp_path, "gate-nano", top1, models=["dccnet_nano", "gfnet_nano_res2", "dccnet_nano_spatial"])
+    publish(tmp_path)
+
+    _, answers, _, with_reading = opening(tmp_path)
+
+    assert answers["Does the gate help?"] == (
+        "Gate against none, with two residuals: worse (−2.0 points). "
+        "Spatial gate against none: equal within ± 0.5 (+0.0 points), in gate-nano, under way."
+    )
+    assert with_reading == [True, False, False, False]
+
+
+@pytest.mark.parametrize(("suite", "planned"), [("gate-nano", 7), ("mixers-nano", 11)])
+def test_a_study_published_in_parts_is_adjusted_for_all_that_its_suite_plans(tmp_path, suite, planned):
+    def scattered(run):
+        return top1(run) + run.seed**2 * len(run.model.name) % 7 / 10
+
+    ran, (part, whole, own) = ["dccnet_nano", "gfnet_nano_res2"], (tmp_path / name for name in "abc")
+    store_study(part, suite, scattered, models=ran)
+    store_study(whole, suite, lambda run: scattered(run) if run.model.name in ran else None)
+    own.mkdir()
+    (unpublished,) = ReportData([part]).compared
+    publish(part)
+
+    for folders in ([part], [own, part], [whole], [whole, part]):
+        first, *others = ReportData(folders).compared
+        assert first["adjusted_p"] == pytest.approx(planned * unpublished["adjusted_p"])
+        assert [row["adjusted_verdict"] for row in others] == ["not measured"] * (planned - 1)
 
 
 def test_a_finding_that_the_default_gate_is_not_in_names_no_reading(tmp_path):

@@ -104,7 +104,7 @@ def test_the_first_screen_says_what_was_found(browser, full, width):
     page = opened(browser, full, width, unfolded=False)
 
     opening, figure = (page.locator(each).first.bounding_box() for each in ("#opening", "header img"))
-    assert opening["y"] + opening["height"] <= (HEIGHT if width == DESKTOP else 1.25 * HEIGHT)
+    assert opening["y"] + opening["height"] <= HEIGHT
     assert width == PHONE or (figure["x"] > opening["width"] and figure["y"] + figure["height"] <= HEIGHT)
     said = page.locator("header").inner_text()
     for words in (

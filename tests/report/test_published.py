@@ -148,10 +148,11 @@ def published():
     return load_results(RESULTS)
 
 
-@pytest.mark.parametrize(("name", "least"), [("ablation-tuned", 5), ("mixers-nano", 9)])
-def test_a_tuned_studys_finished_arms_have_every_seed(published, name, least):
-    ranking = published.ranking[published.ranking.suite == name]
-    assert (ranking.seeds == len(load_suite(name).seeds)).sum() >= least
+def test_every_published_arm_that_has_a_score_has_every_seed(published):
+    scored = published.summary[published.summary.seeds > 0]
+
+    assert {"ablation-tuned", "mixers-nano"} < set(scored.suite)
+    assert list(scored.seeds) == [len(load_suite(suite).seeds) for suite in scored.suite]
 
 
 def test_no_published_mean_or_difference_mixes_unlike_runs_or_batches(published):
@@ -165,15 +166,26 @@ def test_no_published_mean_or_difference_mixes_unlike_runs_or_batches(published)
 def test_a_study_that_is_not_whole_says_so_and_judges_no_arm_that_has_not_run(published):
     page = (RESULTS / "report.html").read_text()
     for study in published_studies():
-        suite, ranking = load_suite(study.suite), published.ranking[published.ranking.study == study.name]
-        whole = set(ranking.model[ranking.seeds == len(suite.seeds)])
+        suite, arms = load_suite(study.suite), published.summary[published.summary.suite == study.suite]
+        waiting = arms.model[arms.seeds == 0]
         (said,) = re.findall(rf"\({study.suite}\)</span></h3>\n<p>(.*)", page)
-        assert ("under way" in said or "is planned" in said) == (whole != set(suite.models)), study.suite
+        assert set(arms.model) == set(suite.models), "what is yet to be launched counts in the adjustment"
+        assert ("under way" in said or "is planned" in said) == (len(waiting) > 0), study.suite
 
-        compared = published.comparisons[published.comparisons.study == study.name]
-        waiting = ranking.model[ranking.seeds == 0]
+        compared = published.comparisons[published.comparisons.suite == study.suite]
         touched = compared[compared.model.isin(waiting) | compared.against.isin(waiting)]
+        assert set(touched.model) | set(touched.against) >= set(waiting)
         assert set(touched.adjusted_verdict) <= {"not measured"}
+
+
+def test_the_opening_names_the_gates_reading_and_gives_the_spatial_ones_result_once_it_is_in(published):
+    said = re.search(r"<li>.*Does the gate help.*</li>", (RESULTS / "report.html").read_text())[0]
+    spatial = published.comparisons.query("comparison == 'Spatial gate against none' and seeds > 0")
+
+    assert "one reading of the paper" in said
+    assert re.findall(r"Spatial gate against none: [^(]*\((\S+) points", said.replace("−", "-")) == [
+        f"{difference:+z.1f}" for difference in spatial.difference
+    ]
 
 
 @needs_shared

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dccbench.report.audit.claim import LIKE_FOR_LIKE, Claim, given, verdict_of
+from dccbench.report.audit.claim import Claim, given, verdict_of
 from dccbench.report.marks import Symbol, marked, marks_on, unlike
 from dccbench.report.protocols import TRANSFER_SUITE, Protocols
 from dccbench.report.rows import Row
@@ -130,7 +130,7 @@ def _leads_under_one_protocol(protocols: Protocols) -> Iterator[Claim]:
                 f"{gain:.1f} points above its printed score. "
                 f"DCCNet's printed lead over it is {ours - theirs:.1f}."
             )
-            measured = replace(measured, weight="major", finding=finding, question=LIKE_FOR_LIKE)
+            measured = replace(measured, weight="major", finding=finding, is_about_table_2=True)
         yield _with_mark(measured, protocols, [row])
 
 

@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-LIKE_FOR_LIKE = "Is the paper's CIFAR-100 comparison like for like?"
-EVERY_TOKEN = "Does the gate read every token?"
-
 ClaimVerdict = Literal["agrees", "differs", "not measured"]
 
 
@@ -18,9 +15,10 @@ class Claim:
     note: str = ""
     # For one that differs: whether it changes what the paper shows, or is off in the last digit alone.
     weight: Literal["major", "rounding", ""] = ""
-    # A major difference, in a plain sentence, and the question to which that says no.
+    # A major difference, in a plain sentence.
     finding: str = ""
-    question: str = ""
+    # Whether that shows Table 2's comparison not to be like for like.
+    is_about_table_2: bool = False
 
 
 def verdict_of(holds: bool) -> ClaimVerdict:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dccbench.records.costs import ModelCost, find_cost
 from dccbench.records.probes import Probes
-from dccbench.report.audit.claim import EVERY_TOKEN, LIKE_FOR_LIKE, Claim, given, verdict_of
+from dccbench.report.audit.claim import Claim, given, verdict_of
 from dccbench.spec.model import load_model
 from dccbench.spec.paper import TABLE_2_SIZES, Paper, PaperRow
 
@@ -39,11 +39,7 @@ def _squeeze(probes: Probes) -> Claim:
     note = "the rows of tokens that the gradient of the half spectrum's mean reaches"
     claim = Claim(name, "a mean", f"{seen} of {probes.rows} rows", verdict_of(seen == probes.rows), note)
     finding = f"As Eq. 5 is read here, the gate reads only {seen} of the {probes.rows} rows of tokens."
-    return (
-        claim
-        if seen == probes.rows
-        else replace(claim, weight="major", finding=finding, question=EVERY_TOKEN)
-    )
+    return claim if seen == probes.rows else replace(claim, weight="major", finding=finding)
 
 
 def _cost(
@@ -127,4 +123,4 @@ def _one_input_size(paper: Paper, costs: Sequence[ModelCost]) -> Claim:
         f"By its figures, Table 2 sets DCCNet, fine-tuned at {own} px, "
         f"against baselines trained from scratch at {others} px."
     )
-    return Claim(claim, "not given", used, "differs", note, "major", finding, LIKE_FOR_LIKE)
+    return Claim(claim, "not given", used, "differs", note, "major", finding, is_about_table_2=True)

@@ -7,7 +7,7 @@ from dccbench.records.costs import ModelCost
 from dccbench.records.probes import Probes
 from dccbench.records.scaling import Scaling
 from dccbench.report.audit.accuracy import accuracy_claims
-from dccbench.report.audit.claim import EVERY_TOKEN, Claim
+from dccbench.report.audit.claim import Claim
 from dccbench.report.audit.complexity import complexity_claims
 from dccbench.report.audit.design import design_claims
 from dccbench.report.protocols import Protocols
@@ -64,7 +64,7 @@ def audit_parts(audit: Table) -> list[Table]:
 
 def _place(claim: Claim) -> tuple[int, bool]:
     """Within what matters most, Table 2's claims stay together."""
-    return list(_PARTS).index((claim.verdict, claim.weight)), claim.question == EVERY_TOKEN
+    return list(_PARTS).index((claim.verdict, claim.weight)), not claim.is_about_table_2
 
 
 def _show_verdict(row: Row, _: Format) -> str:

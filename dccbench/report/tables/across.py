@@ -61,7 +61,8 @@ def _spans_data_or_sizes(cells: Sequence[Row]) -> bool:
 
 def _heading(study: Study, cells: Sequence[Row], *, has_sizes: bool) -> str:
     params = f"{span_text([round(cell['params'] / 1e6, 2) for cell in cells])} M" * has_sizes
-    return listed([study.data_title, cells[0]["size"] or params]) + f" ({study.tag})" * bool(study.tag)
+    parts = [study.data_title, study.start, cells[0]["size"] or params]
+    return listed(parts) + f" ({study.tag})" * bool(study.tag)
 
 
 def _across_column(heading: str) -> Column:
