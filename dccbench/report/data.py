@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+import pandas as pd
+
 from dccbench.records.costs import read_costs
 from dccbench.records.published import is_published_folder
 from dccbench.records.scaling import Scaling
@@ -57,7 +59,11 @@ class ReportData:
         return self._arms[study.key]
 
     def ranked(self, study: Study) -> list[Row]:
-        return sorted(self.arms_of(study), key=lambda arm: 1 if arm["top1"] is None else -arm["top1"])
+        """Return those from best to worst, with their `rank`. Equal means share one."""
+        arms = self.arms_of(study)
+        top1 = pd.Series([arm["top1"] for arm in arms], dtype=float).round(9)
+        ranks = top1.rank(method="min", ascending=False).sort_values(kind="stable")
+        return [arms[at] | {"rank": int(ranks[at]) if arms[at]["seeds"] else None} for at in ranks.index]
 
     def comparisons_of(self, study: Study) -> list[Row]:
         return self._comparisons[study.key]

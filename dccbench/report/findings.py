@@ -10,7 +10,6 @@ from dccbench.report.marks import mark_notes, marked
 from dccbench.report.rows import Row, grouped
 from dccbench.report.scaling.findings import QUESTION, growth_answer
 from dccbench.report.studies import Study
-from dccbench.report.tables.studies import ranked_rows
 from dccbench.report.tables.table import Table
 from dccbench.report.words import counted, listed, signed, span_text
 
@@ -19,7 +18,10 @@ MOST_IN_THE_OPENING = 3
 # An answer with more comparisons quotes the first, and counts their verdicts.
 MOST_QUOTED, MOST_QUOTED_IN_THE_OPENING = 5, 2
 LIKE_FOR_LIKE = "Is the paper's CIFAR-100 comparison like for like?"
-ONE_READING = "The default gate is one reading of the paper, and sees only the top row of tokens."
+ONE_READING = (
+    "The default gate is one reading of the paper, and sees only the top row of tokens. "
+    "A spatial gate sees them all."
+)
 _SENTENCES = {
     "better": "{comparison}: better ({difference}).",
     "worse": "{comparison}: worse ({difference}).",
@@ -196,7 +198,7 @@ def _add_headline(shown: list[Finding], study: Study, first: Finding, place: str
 
 def _featured(data: ReportData, study: Study) -> Row:
     """Return the user's best, or else the best."""
-    return min(ranked_rows(data, study), key=lambda arm: (not arm["seeds"], not arm["is_custom"]))
+    return min(data.ranked(study), key=lambda arm: (not arm["seeds"], not arm["is_custom"]))
 
 
 def _leader(data: ReportData, study: Study) -> str:

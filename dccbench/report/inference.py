@@ -44,11 +44,8 @@ def with_intervals(frame: pd.DataFrame, mean: str, std: str) -> pd.DataFrame:
 
 def judge(frame: pd.DataFrame, family: "pd.Series[Any]") -> pd.DataFrame:
     """Add `p`, `adjusted_p`, `adjusted_verdict` and `seeds_needed`, given `difference` and `margin`."""
-    size, seeds, margin = (
-        frame["difference"].abs(),
-        frame["seeds"].astype(float),
-        frame["margin"].astype(float),
-    )
+    size = frame["difference"].abs()
+    seeds, margin = frame["seeds"].astype(float), frame["margin"].astype(float)
 
     def p_value(distance: "pd.Series[float]") -> Any:
         """Return the level at which a two-sided t interval reaches this far from its mean."""

@@ -19,7 +19,7 @@ from dccbench.report.rows import grouped, rows_of
 from dccbench.report.scaling import findings as scaling
 from dccbench.report.scaling.tables import scaling_tables
 from dccbench.report.tables.columns import verdict_text
-from dccbench.report.tables.studies import ranking_of
+from dccbench.report.tables.studies import ranking
 from dccbench.report.tables.views import VIEWS
 
 # Every release's page has it.
@@ -34,9 +34,7 @@ def write_page(
     gallery = Gallery(data, exports=bool(figures), diagnostics=diagnostics)
     answers = {key: findings.findings_of(data, study) for key, study in data.studies.items()}
     audit = audit_table(data.protocols, data.costs, bundled_probes(), data.sweep_of_dcc)
-    rankings = {
-        key: replace(ranking_of(data, [s]), name=f"ranking-{s.tag}") for key, s in data.studies.items()
-    }
+    rankings = {key: replace(ranking(data, [s]), name=f"ranking-{s.tag}") for key, s in data.studies.items()}
     html = _template().render(
         data=data,
         tables={name: view(data) for name, view in VIEWS.items()},

@@ -238,9 +238,9 @@ def _select(
     notes: Mapping[str, str],
     selection: Selection,
 ) -> Listing:
-    weights = {id(scores): scores.weights.model.name for scores in outside if scores.weights}
-    models = {*(each.arm.model.name for each in arms), *(run.spec.model.name for run in runs)}
-    excluded = _known("--exclude", "model", model_names(selection.exclude), {*models, *weights.values()})
+    weights = {scores.weights.model.name for scores in outside if scores.weights}
+    models = {*(each.arm.model.name for each in arms), *(run.spec.model.name for run in runs), *weights}
+    excluded = _known("--exclude", "model", model_names(selection.exclude), models)
     if selection.study:
         arms = _of_studies(arms, selection)
         names = {name for each in arms for name in each.arm.run_names}
@@ -262,7 +262,7 @@ def _select(
     return Listing(
         arms,
         sorted(runs, key=lambda run: run.spec.is_trial),
-        [scores for scores in outside if weights.get(id(scores)) not in excluded],
+        [scores for scores in outside if not (scores.weights and scores.weights.model.name in excluded)],
         [*shown, *_superseded_note(arms, runs)],
     )
 

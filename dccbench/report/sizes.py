@@ -49,14 +49,8 @@ def size_pairs(data: ReportData) -> Iterator[SizePair]:
     """Return every two studies on one data set that share an effect, and differ in their models' size."""
     effects = {study: _effects(data.comparisons_of(study)) for study in data.studies.values()}
     for small, large in permutations(filter(effects.get, effects), 2):
-        shared = [
-            (
-                row,
-                effects[large][kind] if kind in effects[large] else _turned(effects[large][_opposite(kind)]),
-            )
-            for kind, row in effects[small].items()
-            if kind in effects[large] or _opposite(kind) in effects[large]
-        ]
+        either_way = {_opposite(kind): _turned(row) for kind, row in effects[large].items()} | effects[large]
+        shared = [(row, either_way[kind]) for kind, row in effects[small].items() if kind in either_way]
         if shared and small.rule.data.fingerprint == large.rule.data.fingerprint:
             lower, upper = (statistics.median(_params(rows)) for rows in zip(*shared, strict=True))
             if upper >= LARGER * lower:

@@ -159,12 +159,14 @@ def test_the_main_scaling_plot_names_few_lines_and_always_the_users():
     figure = next(scaling_plots(sweep_with(mine, namesake, load_model("pooling_ti", 224)))).figure
 
     (axes,) = figure.axes
-    assert set(words(axes.texts)) == {"DCC", "Fused attention", mine.label, namesake.label, "N log N", "N²"}
+    (legend,) = figure.legends
+    colours = {
+        name: line.get_color() for name, line in zip(words(legend.texts), legend.get_lines(), strict=True)
+    }
+    assert set(colours) == {"DCC", "Fused attention", mine.label, namesake.label}
     lines = {line.get_label(): line for line in axes.lines}
-    colours = dict(zip(words(axes.texts), (text.get_color() for text in axes.texts), strict=True))
     assert (colours["DCC"], colours[mine.label]) == (lines["dcc"].get_color(), lines["mine"].get_color())
     assert (lines["mine"].is_dashed(), lines["mine"].get_markerfacecolor()) == (True, "none")
-    assert not figure.legends
     assert_fit_for_a_paper(figure)
 
 
@@ -180,8 +182,9 @@ def test_a_caption_names_the_points_that_its_own_plot_lacks():
 
     main, further, *_ = scaling_plots(record.model_copy(update={"points": tuple(points)}))
 
-    assert main.caption.endswith("Fused attention at 50,176 tokens: out of time (predicted).")
-    assert further.caption.endswith("1 point was not measured: DCC at 50,176 tokens (whole model, forward).")
+    assert ("grey strip" in main.caption, "Not measured" in main.caption) == (True, False)
+    assert labels(main)[-1] == "First out of time (hollow: predicted)"
+    assert further.caption.endswith("Not measured: DCC at 50,176 tokens (whole model, forward).")
     assert not any(re.search("unfinished|measured", text.get_text()) for text in further.figure.findobj(Text))
     assert_fit_for_a_paper(further.figure, inches=6.9)
 

@@ -117,7 +117,7 @@ def test_a_fit_keeps_to_the_last_back_end_or_says_that_it_could_not():
     fit = fit_curve(stepped(6400), "dcc", "mixer", "forward", "time")
 
     assert (fit.tokens, fit.backends) == ((12544, 25600, 50176), ("fft",))
-    assert fit.growth.exponent == pytest.approx(1)
+    assert fit.exponent == pytest.approx(1)
     assert "The fit spans the back ends matmul and fft" in scaling_findings(stepped(12544))[1]
 
 

@@ -22,19 +22,14 @@ def accuracy_claims(protocols: Protocols) -> list[Claim]:
 
 def _with_mark(claim: Claim, protocols: Protocols, rows: Sequence[PaperRow]) -> Claim:
     arms = list(filter(None, (protocols.arm(row.suite, row.model) for row in rows)))
-    mixed, failed = (
-        unlike([arm["scores"] for arm in arms]),
-        ", ".join(a["title"] for a in arms if a["failed"]),
-    )
+    mixed = unlike([arm["scores"] for arm in arms])
+    failed = ", ".join(arm["title"] for arm in arms if arm["failed"])
     published = "dccbench's published runs" * any(arm["published"] for arm in arms)
-    notes = [
-        claim.note,
-        mixed and f"unlike runs: {mixed}",
-        failed and f"without failed seeds of {failed}",
-        published,
-    ]
+    reasons = [mixed and f"unlike runs: {mixed}", failed and f"without failed seeds of {failed}", published]
     marks = marks_on(claim.claim, {Symbol.UNLIKE: mixed, Symbol.FAILED: failed, Symbol.PUBLISHED: published})
-    return replace(claim, measured=marked(claim.measured, marks), note="; ".join(filter(None, notes)))
+    return replace(
+        claim, measured=marked(claim.measured, marks), note="; ".join(filter(None, [claim.note, *reasons]))
+    )
 
 
 def _standard_error(percent: float, images: int) -> float:
@@ -76,10 +71,8 @@ def _mean_scores(protocols: Protocols, rows: Sequence[PaperRow]) -> list[float]:
 
 def _rankings(protocols: Protocols) -> Iterator[Claim]:
     paper = protocols.paper
-    ours, others = (
-        paper.row(1, "dccnet_ti"),
-        [row for row in paper.tables[0].rows if row.model != "dccnet_ti" and not row.added],
-    )
+    ours = paper.row(1, "dccnet_ti")
+    others = [row for row in paper.tables[0].rows if row.model != "dccnet_ti" and not row.added]
     for name, rivals in (("GFNet-Ti", [paper.row(1, "gfnet_ti")]), ("every other row", others)):
         claim = f"Table 1: DCCNet's top-1 is above {name}"
         printed = f"by {given(ours.top1) - max(given(row.top1) for row in rivals):.1f}"

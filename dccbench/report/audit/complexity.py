@@ -34,7 +34,7 @@ def _growth(sweep: Scaling | None, mixer: Mixer, scope: Scope) -> Claim:
         return _unswept(claim, paper, sweep)
     measured = f"exponent {exponent_text(fit)}"
     note = f"{sizes_text(fit.tokens)} tokens; back end {' and '.join(fit.backends)}; {conditions_text(sweep)}"
-    if (holds := fit.growth.is_subquadratic) is None:
+    if (holds := fit.is_subquadratic) is None:
         return Claim(claim, paper, measured, "not measured", f"the interval is too wide to tell; {note}")
     return Claim(claim, paper, measured, verdict_of(holds), note)
 
@@ -46,11 +46,11 @@ def _growth_against_attention(sweep: Scaling | None) -> Claim:
     )
     if not (sweep and own and rival):
         return _unswept(claim, paper, sweep)
-    measured = f"exponents {own.growth.exponent:.2f} and {rival.growth.exponent:.2f}"
+    measured = f"exponents {own.exponent:.2f} and {rival.exponent:.2f}"
     note = f"mixers alone, DCC by FFT: {exponent_text(own)} against {exponent_text(rival)}"
-    if own.growth.high >= rival.growth.low and rival.growth.high >= own.growth.low:
+    if own.high >= rival.low and rival.high >= own.low:
         return Claim(claim, paper, measured, "not measured", f"the intervals overlap; {note}")
-    return Claim(claim, paper, measured, verdict_of(own.growth.high < rival.growth.low), note)
+    return Claim(claim, paper, measured, verdict_of(own.high < rival.low), note)
 
 
 def _speed_against_attention(sweep: Scaling | None, scope: Scope) -> Claim:

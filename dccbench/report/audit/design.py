@@ -6,7 +6,9 @@ from dataclasses import replace
 
 from dccbench.records.costs import ModelCost, find_cost
 from dccbench.records.probes import Probes
+from dccbench.report.arms import cost_cells
 from dccbench.report.audit.claim import Claim, given, verdict_of
+from dccbench.report.rows import Row
 from dccbench.spec.model import load_model
 from dccbench.spec.paper import TABLE_2_SIZES, Paper, PaperRow
 
@@ -16,12 +18,13 @@ UNCOUNTED = "no stored count fits this model's file. `dccbench audit` counts it"
 def design_claims(paper: Paper, costs: Sequence[ModelCost], probes: Probes) -> Iterator[Claim]:
     yield _one_input_size(paper, costs)
     for place, row in paper.printed_rows():
-        cost = _cost(paper, costs, row)
-        params_m, gmacs = _in_units(cost)
-        yield _count_claim(f"{place}: parameters (M)", given(row.params_m), params_m)
-        claim = _count_claim(f"{place}: GFLOPs, as GMACs without FFTs", given(row.gflops), gmacs)
-        if cost and cost.macs != cost.macs_without_fft:
-            notes = [claim.note, f"with FFTs, as in the tables, {cost.macs / 1e9:.3f} GMACs"]
+        counts = _counts(paper, costs, row)
+        yield _count_claim(f"{place}: parameters (M)", given(row.params_m), counts["params_m"])
+        claim = _count_claim(
+            f"{place}: GFLOPs, as GMACs without FFTs", given(row.gflops), counts["gmacs_without_fft"]
+        )
+        if counts["gmacs"] != counts["gmacs_without_fft"]:
+            notes = [claim.note, f"with FFTs, as in the tables, {counts['gmacs']:.3f} GMACs"]
             claim = replace(claim, note="; ".join(filter(None, notes)))
         yield claim
     yield _count_claim(
@@ -42,22 +45,11 @@ def _squeeze(probes: Probes) -> Claim:
     return claim if seen == probes.rows else replace(claim, weight="major", finding=finding)
 
 
-def _cost(
-    paper: Paper, costs: Sequence[ModelCost], row: PaperRow, size: int | None = None
-) -> ModelCost | None:
+def _counts(paper: Paper, costs: Sequence[ModelCost], row: PaperRow, size: int | None = None) -> Row:
+    """Return the cells that the tables have, each None where no stored count fits."""
     size = size or row.image_size
-    return find_cost(costs, load_model(row.model, size), size, paper.protocols[row.suite].data.classes)
-
-
-def _counts(
-    paper: Paper, costs: Sequence[ModelCost], row: PaperRow, size: int | None = None
-) -> tuple[float, float] | tuple[None, None]:
-    """Return millions of parameters, and GMACs without FFTs."""
-    return _in_units(_cost(paper, costs, row, size))
-
-
-def _in_units(cost: ModelCost | None) -> tuple[float, float] | tuple[None, None]:
-    return (cost.params / 1e6, cost.macs_without_fft / 1e9) if cost else (None, None)
+    cost = find_cost(costs, load_model(row.model, size), size, paper.protocols[row.suite].data.classes)
+    return cost_cells(cost) | {"params_m": cost and cost.params / 1e6}
 
 
 def _count_claim(claim: str, printed: float, measured: float | None) -> Claim:
@@ -81,7 +73,7 @@ def _own_figures(paper: Paper, costs: Sequence[ModelCost]) -> Iterator[Claim]:
                 yield Claim(
                     claim, both, "", verdict_of(value == getattr(row, key)), "the paper against itself"
                 )
-    measured, _ = _counts(paper, costs, row)
+    measured = _counts(paper, costs, row)["params_m"]
     yield _count_claim(
         "The abstract, DCCNet on ImageNet: parameters (M)", given(paper.abstract.params_m), measured
     )
@@ -92,7 +84,7 @@ def _relative_costs(paper: Paper, costs: Sequence[ModelCost]) -> Iterator[Claim]
         ("Table 1: GFLOPs of GFNet-Ti minus DCCNet", paper.row(1, "gfnet_ti"), paper.row(1, "dccnet_ti")),
         ("Table 3: GFLOPs of r = 8 minus r = 16", paper.row(3, "dccnet_ti_r8"), paper.row(3, "dccnet_ti")),
     ):
-        first, second = (_counts(paper, costs, row)[1] for row in (dearer, cheaper))
+        first, second = (_counts(paper, costs, row)["gmacs_without_fft"] for row in (dearer, cheaper))
         printed = given(dearer.gflops) - given(cheaper.gflops)
         if first is None or second is None:
             yield Claim(claim, f"{printed:.1f}", "", "not measured", UNCOUNTED)
@@ -107,7 +99,7 @@ def _one_input_size(paper: Paper, costs: Sequence[ModelCost]) -> Claim:
     for row in (row for row in paper.tables[1].rows if not row.added):
         misses = []
         for size in TABLE_2_SIZES:
-            if (gmacs := _counts(paper, costs, row, size)[1]) is None:
+            if (gmacs := _counts(paper, costs, row, size)["gmacs_without_fft"]) is None:
                 return Claim(claim, "not given", "", "not measured", UNCOUNTED)
             misses.append((abs(gmacs - given(row.gflops)), size))
         sizes[row.method] = min(misses)[1]

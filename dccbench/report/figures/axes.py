@@ -1,6 +1,7 @@
 """Scores along an axis: a search's key, a grid's key, and the size of `eval`'s images."""
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,7 +9,7 @@ from matplotlib.figure import Figure
 from pydantic import JsonValue
 
 from dccbench.report.contrasts import held_text, lines_along
-from dccbench.report.figures.series import SeriesStyle, entries_of, styles_of, with_legend
+from dccbench.report.figures.series import entries_of, styles_of, with_legend
 from dccbench.report.figures.style import Plot, fitted, height_inches, start_plot, width_inches
 from dccbench.report.marks import marked
 from dccbench.report.rows import Row, grouped
@@ -21,46 +22,34 @@ LOG_AXIS_RATIO = 8
 _AXIS_INCHES = 2.4
 _BARS = "Bars are one standard deviation over seeds."
 
-# A legend's entry, and the means on its line by their value on the axis.
-Line = tuple[str, SeriesStyle, Sequence[tuple[JsonValue, Row]]]
-
 
 def axis_plots(study: Study, arms: Sequence[Row]) -> Iterator[Plot]:
     for key, values in (study.rule.search.axes if study.rule.search else {}).items():
         yield from _search_plot(study, arms, key, values)
-    styles, scored = styles_of(arms), [arm for arm in arms if arm["seeds"]]
+    scored = [arm for arm in arms if arm["seeds"]]
     for key, values in study.rule.grid.items():
         is_matched = any(arm["trained_point"].get(key) != arm["point"].get(key) for arm in arms)
         lines = [
-            (_line_title(line, key, is_matched), styles[line[0]["arm"]], [(a["point"][key], a) for a in line])
+            (_line_title(line, key, is_matched), [arm | {"x": arm["point"][key]} for arm in line])
             for line in lines_along(scored, key, values)
         ]
-        if any(means[1:] for *_, means in lines):
+        if any(means[1:] for _, means in lines):
             label = f"{key} of the model that is matched" if is_matched else _axis_label(key)
-            yield Plot(
-                f"grid {key}", f"Accuracy against {label}. {_BARS}", _means_along(label, values, lines)
-            )
+            figure = _means_along(arms, label, values, lines)
+            yield Plot(f"grid {key}", f"Accuracy against {label}. {_BARS}", figure)
 
 
 def resolution_plots(arms: Sequence[Row], further_means: Sequence[Row]) -> Iterator[Plot]:
     """Return one for each test set on which `eval` has scored a model at several sizes."""
-    styles = styles_of(arms)
-    for name, means in grouped((row for row in further_means if row["seeds"]), "test_set").items():
+    scored = (r | {"x": r["eval_size"] or r["spec"].budget.image_size} for r in further_means if r["seeds"])
+    for name, means in grouped(scored, "test_set").items():
         lines = [
-            (
-                marked(own[0]["full_title"], (mark for row in own for mark in row["marks"])),
-                styles[arm],
-                sorted(
-                    ((r["eval_size"] or r["spec"].budget.image_size, r) for r in own),
-                    key=lambda pair: pair[0],
-                ),
-            )
-            for arm, own in grouped(means, "arm").items()
+            (own[0]["full_title"], sorted(own, key=itemgetter("x"))) for own in grouped(means, "arm").values()
         ]
-        if any(own[1:] for *_, own in lines):
-            sizes = sorted({size for *_, own in lines for size, _ in own})
+        if any(own[1:] for _, own in lines):
+            figure = _means_along(arms, "Evaluation size (px)", sorted(grouped(means, "x")), lines)
             caption = f"Accuracy on {name} against the size of the images, with no further training. {_BARS}"
-            yield Plot(f"resolution {name}", caption, _means_along("Evaluation size (px)", sizes, lines))
+            yield Plot(f"resolution {name}", caption, figure)
 
 
 def _axis_label(key: str) -> str:
@@ -69,17 +58,22 @@ def _axis_label(key: str) -> str:
 
 def _line_title(line: Sequence[Row], key: str, is_matched: bool) -> str:
     trained = f"{key} = {listed(value_text(arm['trained_point'][key]) for arm in line)}" * is_matched
-    title = listed([line[0]["title"], held_text(line[0], key), trained])
-    return marked(title, (mark for arm in line for mark in arm["marks"]))
+    return listed([line[0]["title"], held_text(line[0], key), trained])
 
 
-def _means_along(label: str, values: Sequence[JsonValue], lines: Sequence[Line]) -> Figure:
+def _means_along(
+    arms: Sequence[Row], label: str, values: Sequence[JsonValue], lines: Sequence[tuple[str, Sequence[Row]]]
+) -> Figure:
+    """A line has a title, and means whose `x` is one of the values."""
     figure, axes, places = _start(label, values, "Top-1 accuracy (%)")
-    for _, style, means in lines:
-        spots = ((places[values.index(value)], row["top1"], row["top1_std"] or 0) for value, row in means)
+    styles, entries = styles_of(arms), []
+    for title, means in lines:
+        style = styles[means[0]["arm"]]
+        spots = ((places[values.index(row["x"])], row["top1"], row["top1_std"] or 0) for row in means)
         across, top1, spread = zip(*spots, strict=True)
         axes.errorbar(across, top1, spread, elinewidth=0.7, **style.keywords())
-    return with_legend(figure, [(title, style) for title, style, _ in lines])
+        entries.append((marked(title, (mark for row in means for mark in row["marks"])), style))
+    return with_legend(figure, entries)
 
 
 def _start(x_label: str, values: Sequence[JsonValue], y_label: str) -> tuple[Figure, Axes, list[float]]:

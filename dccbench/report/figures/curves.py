@@ -11,6 +11,7 @@ from dccbench.records.status import run_status
 from dccbench.report.figures.series import entries_of, styles_of, with_legend
 from dccbench.report.figures.style import LineStyle, Plot, start_plot
 from dccbench.report.rows import Row, grouped
+from dccbench.report.words import listed
 
 MARKERS_ON_A_LINE = 5
 # Beyond this ratio of highest to lowest, one diverged run would flatten the others on a linear axis.
@@ -41,15 +42,12 @@ def curve_plots(arms: Sequence[Row], *, diagnostics: bool) -> Iterator[Plot]:
     ]
     # The first release's runs have a point an epoch, which is too few for a diagnosis.
     is_logged = any(point.images_per_second or point.grad_norm for each in curves for point in each["points"])
-    for field, (name, label, caption) in (
-        _MAIN | _DIAGNOSTIC if diagnostics and is_logged else _MAIN
-    ).items():
+    kinds = _MAIN | _DIAGNOSTIC if diagnostics and is_logged else _MAIN
+    for field, (name, label, caption) in kinds.items():
         shown = [
-            curve | {"steps": tuple(values), "values": list(values.values())}
+            curve | {"steps": tuple(own), "values": list(own.values())}
             for curve in curves
-            if (
-                values := {p.step: value for p in curve["points"] if (value := getattr(p, field)) is not None}
-            )
+            if (own := {p.step: value for p in curve["points"] if (value := getattr(p, field)) is not None})
         ]
         if any(curve["steps"][1:] for curve in shown):
             figure = _draw(arms, shown, label, is_unbounded=field in _UNBOUNDED)
@@ -58,15 +56,12 @@ def curve_plots(arms: Sequence[Row], *, diagnostics: bool) -> Iterator[Plot]:
 
 def _key(curves: Sequence[Row]) -> str:
     """Return the sentences that explain the lines."""
-    others = [
-        f"{c['arm']['full_title']} seed {c['seed']} ({c['state']})"
-        for c in curves
-        if c["state"] != "finished"
-    ]
-    said = " Solid lines are means over finished seeds, and bands span the seeds." * (
-        len(others) < len(curves)
+    others = [c for c in curves if c["state"] != "finished"]
+    names = listed(f"{c['arm']['full_title']} seed {c['seed']} ({c['state']})" for c in others)
+    means = " Solid lines are means over finished seeds, and bands span the seeds."
+    return means * (len(others) < len(curves)) + f" Unfinished runs end in a filled marker: {names}." * bool(
+        names
     )
-    return said + f" Unfinished runs end in a filled marker: {', '.join(others)}." * bool(others)
 
 
 def _draw(arms: Sequence[Row], curves: Sequence[Row], label: str, *, is_unbounded: bool) -> Figure:
@@ -98,11 +93,9 @@ def _draw(arms: Sequence[Row], curves: Sequence[Row], label: str, *, is_unbounde
         )
         axes.minorticks_off()
     axes.set_xlim(left=0)
-    states, drawn = (
-        {curve["state"] for curve in curves},
-        {curve["arm"]["arm"]: curve["arm"] for curve in curves},
+    states = {curve["state"] for curve in curves}
+    drawn = {curve["arm"]["arm"]: curve["arm"] for curve in curves}
+    lines = {state: line for state, line in _LINE_STYLES.items() if state in states}
+    return with_legend(
+        figure, entries_of(list(drawn.values()), styles), {} if states == {"finished"} else lines
     )
-    lines = {
-        state: line for state, line in _LINE_STYLES.items() if state in states and states != {"finished"}
-    }
-    return with_legend(figure, entries_of(list(drawn.values()), styles), lines)

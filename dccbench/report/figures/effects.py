@@ -40,7 +40,7 @@ def ranking_plot(arms: Sequence[Row]) -> Plot | None:
         "Top-1 accuracy (%)", [marked(arm["full_title"], arm["marks"]) for arm in shown]
     )
     for arm, height, label in zip(shown, _middles(edges), axes.get_yticklabels(), strict=True):
-        _draw_mean(axes, arm, "top1", height, styles[arm["arm"]], filled=True)
+        _draw_mean(axes, arm, "top1", height, styles[arm["arm"]])
         label.set_fontweight("bold" if arm["is_custom"] else "normal")
     _draw_seeds(axes, edges, [[each["top1"] for each in arm["scores"]] for arm in shown])
     caption = "Mean accuracy, with 95% intervals over seeds. Grey ticks are single seeds."
@@ -63,14 +63,7 @@ def effects_plot(comparisons: Sequence[Row]) -> Plot | None:
         if above["question"] != below["question"]:
             axes.axhline(edge, color="#BBBBBB", linewidth=0.5)
     for row, height in zip(shown, _middles(edges), strict=True):
-        _draw_mean(
-            axes,
-            row,
-            "difference",
-            height,
-            SeriesStyle(BLACK, "o"),
-            filled=row["adjusted_verdict"] in SEPARATE,
-        )
+        _draw_mean(axes, row, "difference", height, SeriesStyle(BLACK, "o"))
     _draw_seeds(axes, edges, [row["by_seed"] for row in shown])
     caption = (
         "Differences in accuracy, paired by seed, with 95% intervals. Grey ticks are single seeds, and "
@@ -87,9 +80,7 @@ def sizes_plot(pair: SizePair) -> Plot:
     styles = SeriesStyle(BLUE, "o"), SeriesStyle(VERMILION, "s")
     for both, height in zip(shown, _middles(edges), strict=True):
         for row, style, aside in zip(both, styles, (-0.7 * _ASIDE_INCHES, 0.7 * _ASIDE_INCHES), strict=True):
-            _draw_mean(
-                axes, row, "difference", height + aside, style, filled=row["adjusted_verdict"] in SEPARATE
-            )
+            _draw_mean(axes, row, "difference", height + aside, style)
     caption = f"Each effect at two model sizes, with 95% intervals over seeds. {_FILLED}"
     return Plot("effects-by-size", caption, with_legend(figure, list(zip(pair.labels, styles, strict=True))))
 
@@ -116,7 +107,9 @@ def _middles(edges: Sequence[float]) -> list[float]:
     return [(top + bottom) / 2 for top, bottom in pairwise(edges)]
 
 
-def _draw_mean(axes: Axes, row: Row, key: str, height: float, style: SeriesStyle, *, filled: bool) -> None:
+def _draw_mean(axes: Axes, row: Row, key: str, height: float, style: SeriesStyle) -> None:
+    """A difference that is not separable is hollow."""
+    filled = key != "difference" or row["adjusted_verdict"] in SEPARATE
     if row["low"] is not None:
         axes.plot([row["low"], row["high"]], [height, height], color=style.colour)
     axes.plot(row[key], height, **style.keywords(style.colour if filled else "white"))

@@ -41,14 +41,38 @@ class Picture:
     inches: float
 
 
-class FigureWriter:
-    """Turns plots into pictures one at a time, so that figures do not pile up, and keeps their files."""
+class Gallery:
+    """`exports` fills `files` with each plot as a PNG and a PDF. The diagnostic ones need `diagnostics`."""
 
-    def __init__(self, *, exports: bool, diagnostics: bool) -> None:
-        self._exports, self._diagnostics, self._names = exports, diagnostics, set[str]()
+    def __init__(self, data: ReportData, *, exports: bool = False, diagnostics: bool = False) -> None:
+        self._data, self._exports, self._diagnostics, self._names = data, exports, diagnostics, set[str]()
         self.files: dict[str, bytes | None] = {}
+        # By the study's key, and by that and the question. A question with one comparison has none.
+        self.of_study: dict[str, list[Picture]] = {}
+        self.of_question: dict[tuple[str, str], Picture] = {}
+        names = stems([(study.suites, study.heading.split(", ")) for study in data.studies.values()])
+        stem_of = dict(zip(data.studies.values(), names, strict=True))
+        # The first sweep's files have the names that `scaling` gives them.
+        sweeps = zip(
+            data.sweeps, ["", *stems([(s.hardware.name, ()) for s in data.sweeps[1:]])], strict=False
+        )
+        with house_style():
+            for study, stem in stem_of.items():
+                self._draw_study(study, stem)
+            self.of_sizes = [
+                (pair, *self._draw([sizes_plot(pair)], "-".join(stem_of[study] for study in pair.studies)))
+                for pair in size_pairs(data)
+            ]
+            self.of_spectra = list(self._draw_spectra())
+            self.of_sweeps = [self._draw(scaling_plots(sweep), stem) for sweep, stem in sweeps]
+        blocks = {
+            name: (resources.files(__package__) / name).read_bytes() for name in ("blocks.png", "blocks.pdf")
+        }
+        self.blocks = _picture("blocks", _BLOCKS, blocks["blocks.png"])
+        self.files |= blocks if exports else {}
 
-    def draw(self, plots: Iterable[Plot | None], stem: str = "") -> list[Picture]:
+    def _draw(self, plots: Iterable[Plot | None], stem: str) -> list[Picture]:
+        """One at a time, so that figures do not pile up."""
         pictures = []
         for plot in filter(None, plots):
             pictures.append(_picture(plot.name, plot.caption, png := render(plot.figure, "png")))
@@ -57,56 +81,26 @@ class FigureWriter:
                 self.files |= {f"{name}.png": png, f"{name}.pdf": render(plot.figure, "pdf")}
         return pictures
 
-    def bundled(self, name: str, caption: str) -> Picture:
-        png, pdf = ((resources.files(__package__) / f"{name}.{kind}").read_bytes() for kind in ("png", "pdf"))
-        self.files |= {f"{name}.png": png, f"{name}.pdf": pdf} if self._exports else {}
-        return _picture(name, caption, png)
-
-
-class Gallery:
-    """`exports` fills `files` with each plot as a PNG and a PDF. The diagnostic ones need `diagnostics`."""
-
-    def __init__(self, data: ReportData, *, exports: bool = False, diagnostics: bool = False) -> None:
-        writer = FigureWriter(exports=exports, diagnostics=diagnostics)
-        names = stems([(study.suites, study.heading.split(", ")) for study in data.studies.values()])
-        stem_of = dict(zip(data.studies, names, strict=True))
-        # By the study's key, and by that and the question. A question with one comparison has none.
-        self.of_study: dict[str, list[Picture]] = {}
-        self.of_question: dict[tuple[str, str], Picture] = {}
-        with house_style():
-            for key, study in data.studies.items():
-                self.of_study[key] = writer.draw(
-                    study_plots(data, study, diagnostics=diagnostics), stem_of[key]
-                )
-                self._draw_effects(data, study, writer, stem_of[key], exports=exports)
-            self.of_sizes = [
-                (
-                    pair,
-                    *writer.draw([sizes_plot(pair)], "-".join(stem_of[study.key] for study in pair.studies)),
-                )
-                for pair in size_pairs(data)
-            ]
-            self.of_spectra = list(_spectrum_pictures(data, writer))
-            # The first sweep's files have the names that `scaling` gives them.
-            names = ["", *stems([(sweep.hardware.name, ()) for sweep in data.sweeps[1:]])]
-            self.of_sweeps = [
-                writer.draw(scaling_plots(s), n) for s, n in zip(data.sweeps, names, strict=False)
-            ]
-        self.blocks = writer.bundled("blocks", _BLOCKS)
-        self.files = writer.files
-
-    def _draw_effects(
-        self, data: ReportData, study: Study, writer: FigureWriter, stem: str, *, exports: bool
-    ) -> None:
-        """The page shows a plot for each question, and a paper may want them all in one."""
-        measured = [row for row in data.comparisons_of(study) if row["seeds"]]
+    def _draw_study(self, study: Study, stem: str) -> None:
+        """The page shows the differences by question, and a paper may want them all in one plot."""
+        self.of_study[study.key] = self._draw(
+            study_plots(self._data, study, diagnostics=self._diagnostics), stem
+        )
+        measured = [row for row in self._data.comparisons_of(study) if row["seeds"]]
         questions = grouped(measured, "question")
-        if exports and len(questions) > 1:
-            writer.draw([effects_plot(measured)], stem)
+        if self._exports and len(questions) > 1:
+            self._draw([effects_plot(measured)], stem)
         for question, own in questions.items():
             if plot := effects_plot(own):
                 named = replace(plot, name=f"effects {question * (len(questions) > 1)}")
-                (self.of_question[study.key, question],) = writer.draw([_placed(named, study)], stem)
+                (self.of_question[study.key, question],) = self._draw([_placed(named, study)], stem)
+
+    def _draw_spectra(self) -> Iterator[Picture]:
+        runs = [run for run in self._data.runs if run.folder in self._data.spectra]
+        names = stems([(f"{run.spec.suite} {run.spec.model.name}", [f"seed{run.spec.seed}"]) for run in runs])
+        for run, stem in zip(runs, names, strict=True):
+            subject = f"{run.spec.model.label}, seed {run.spec.seed} of {run.spec.suite}"
+            yield from self._draw(spectrum_plots(self._data.spectra[run.folder], subject), stem)
 
 
 def study_plots(data: ReportData, study: Study, *, diagnostics: bool = False) -> Iterator[Plot]:
@@ -137,14 +131,6 @@ def stems(subjects: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
 
 def _placed(plot: Plot, study: Study) -> Plot:
     return replace(plot, caption=f"{study.suites} ({study.heading}). {plot.caption}")
-
-
-def _spectrum_pictures(data: ReportData, writer: FigureWriter) -> Iterator[Picture]:
-    runs = [run for run in data.runs if run.folder in data.spectra]
-    names = stems([(f"{run.spec.suite} {run.spec.model.name}", [f"seed{run.spec.seed}"]) for run in runs])
-    for run, stem in zip(runs, names, strict=True):
-        subject = f"{run.spec.model.label}, seed {run.spec.seed} of {run.spec.suite}"
-        yield from writer.draw(spectrum_plots(data.spectra[run.folder], subject), stem)
 
 
 def _picture(name: str, caption: str, png: bytes) -> Picture:

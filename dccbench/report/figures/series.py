@@ -94,10 +94,8 @@ def distinct_styles(wishes: Sequence[SeriesStyle | None]) -> list[SeriesStyle]:
     for place, wish in enumerate(wishes):
         if wish and all(wish.colour != had.colour and wish.marker != had.marker for had in styles.values()):
             styles[place] = wish
-    taken, uses = (
-        {style.colour for style in styles.values()},
-        Counter(style.marker for style in styles.values()),
-    )
+    taken = {style.colour for style in styles.values()}
+    uses = Counter(style.marker for style in styles.values())
     colours = (colour for colour in _colours() if colour not in taken)
     for place in range(len(wishes)):
         if place not in styles:

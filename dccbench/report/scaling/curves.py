@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dccbench.records.scaling import PAPER_MIXERS, RIVAL, Mixer, Mode, Point, Scaling, Scope
+from dccbench.records.scaling import PAPER_MIXERS, RIVAL, Mixer, Mode, Scaling, Scope
 from dccbench.report.scaling.growth import MIN_POINTS, Crossover, Growth, fit_growth, last_crossover
 from dccbench.spec.model import load_model
 from dccbench.spec.presets import bundled
@@ -12,13 +12,6 @@ Quantity = Literal["time", "memory", "macs"]
 
 # Fixed costs and attention's projections rule the small sizes, and the claim is about the large ones.
 _FITTED_SIZES = 5
-
-
-@dataclass(frozen=True)
-class Fit:
-    growth: Growth
-    tokens: tuple[int, ...]
-    backends: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -57,25 +50,20 @@ def mixer_groups(record: Scaling, most_others: int) -> list[list[Mixer]]:
     return [papers, *groups] if papers[1:] or not groups else groups
 
 
-def value_of(point: Point, quantity: Quantity) -> float | None:
-    if quantity == "macs":
-        return point.macs
-    if point.measured is None:
-        return None
-    return point.measured.median_ms if quantity == "time" else point.measured.peak_mib
-
-
 def curve(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode, quantity: Quantity) -> dict[int, float]:
     """Return the values that exist, by token count."""
     points = record.series(mixer, scope, mode)
-    return {point.tokens: value for point in points if (value := value_of(point, quantity))}
+    if quantity == "macs":
+        return {point.tokens: point.macs for point in points if point.macs}
+    field = "median_ms" if quantity == "time" else "peak_mib"
+    return {p.tokens: value for p in points if p.measured and (value := getattr(p.measured, field))}
 
 
 def is_undercounted(record: Scaling, mixer: Mixer, scope: Scope) -> bool:
     return any(point.uncounted or point.elementwise_ops for point in record.series(mixer, scope, "forward"))
 
 
-def fit_curve(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode, quantity: Quantity) -> Fit | None:
+def fit_curve(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode, quantity: Quantity) -> Growth | None:
     """Fit the largest sizes. A change of back end is a step in the curve, so keep to the last if possible."""
     values = curve(record, mixer, scope, mode, quantity)
     points = [point for point in record.series(mixer, scope, mode) if point.tokens in values][-_FITTED_SIZES:]
@@ -84,9 +72,8 @@ def fit_curve(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode, quantity:
         alike = [point for point in points if point.backend == points[-1].backend]
         points = alike if len(alike) >= MIN_POINTS else points
         backends = tuple(dict.fromkeys(point.backend for point in points if point.backend))
-    tokens = tuple(point.tokens for point in points)
-    growth = fit_growth(tokens, [values[count] for count in tokens])
-    return Fit(growth, tokens, backends) if growth else None
+    tokens = [point.tokens for point in points]
+    return fit_growth(tokens, [values[count] for count in tokens], backends)
 
 
 def race(record: Scaling, mixer: Mixer, scope: Scope, mode: Mode) -> Race | None:

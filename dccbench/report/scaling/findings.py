@@ -33,11 +33,11 @@ def growth_answer(record: Scaling) -> str:
     if not own:
         return "Not measured: DCC was timed at too few sizes."
     verdict = {True: "Yes, as far as timings can tell.", False: "No.", None: "These timings cannot tell."}
-    beside = f", and {rival.growth.exponent:.2f} for attention" if rival else ""
+    beside = f", and {rival.exponent:.2f} for attention" if rival else ""
     device = "CPU" if record.hardware.device == "cpu" else "GPU"
     return (
-        f"{verdict[own.growth.is_subquadratic]} On a {device}, time grows with the tokens to the power "
-        f"{own.growth.exponent:.2f} for DCCNet's mixer (by FFT){beside}."
+        f"{verdict[own.is_subquadratic]} On a {device}, time grows with the tokens to the power "
+        f"{own.exponent:.2f} for DCCNet's mixer (by FFT){beside}."
     )
 
 
@@ -80,12 +80,11 @@ def _growth(record: Scaling) -> Iterator[str]:
         if not (fit := fit_curve(record, mixer, "mixer", "forward", "time")):
             yield f"{subject}: fewer than {MIN_POINTS} sizes were timed, so there is no fit."
             continue
-        growth = fit.growth
-        law = f", which fits {growth.best_law}" if growth.best_law else ""
+        law = f", which fits {fit.best_law}" if fit.best_law else ""
         mixed = f" The fit spans the back ends {' and '.join(fit.backends)}." if len(fit.backends) > 1 else ""
         yield (
             f"{subject}: from {sizes_text(fit.tokens)} tokens, forward time grows with exponent "
-            f"{growth.exponent:.2f} (95% interval {growth.low:.2f} to {growth.high:.2f}){law}.{mixed}"
+            f"{fit.exponent:.2f} (95% interval {fit.low:.2f} to {fit.high:.2f}){law}.{mixed}"
         )
 
 

@@ -31,6 +31,9 @@ class Growth:
     misfits: dict[str, float]
     # Those whose own exponent, over these sizes, lies in the interval.
     possible_laws: tuple[str, ...]
+    # The sizes that were fitted, and the back ends that ran them.
+    tokens: tuple[int, ...]
+    backends: tuple[str, ...]
 
     @property
     def is_subquadratic(self) -> bool | None:
@@ -52,7 +55,9 @@ class Crossover:
     tokens: float
 
 
-def fit_growth(tokens: Sequence[int], costs: Sequence[float]) -> Growth | None:
+def fit_growth(
+    tokens: Sequence[int], costs: Sequence[float], backends: tuple[str, ...] = ()
+) -> Growth | None:
     """Return None for fewer than MIN_POINTS sizes, which leave no scatter to take an interval from."""
     if len(set(tokens)) < MIN_POINTS:
         return None
@@ -65,7 +70,7 @@ def fit_growth(tokens: Sequence[int], costs: Sequence[float]) -> Growth | None:
     misfits = {name: float(np.std(log_costs - shape)) for name, shape in shapes.items()}
     gaps = {name: abs(x @ shape / (x @ x) - slope) for name, shape in shapes.items()}
     possible = tuple(name for name, gap in gaps.items() if gap <= margin + _ROUNDING)
-    return Growth(slope, slope - margin, slope + margin, misfits, possible)
+    return Growth(slope, slope - margin, slope + margin, misfits, possible, tuple(tokens), backends)
 
 
 def last_crossover(tokens: Sequence[int], ratios: Sequence[float]) -> Crossover | None:

@@ -9,12 +9,12 @@ from dccbench.report.scaling.curves import Quantity, fit_curve, is_undercounted,
 from dccbench.report.scaling.growth import LAWS
 from dccbench.report.scaling.words import (
     MODE_NAMES,
+    QUANTITY_NAMES,
     SCOPE_NAMES,
     conditions_text,
     exponent_text,
     figure_text,
     later_text,
-    macs_notes,
     overrun_text,
     race_text,
     sizes_text,
@@ -30,7 +30,6 @@ _POINT_KEYS = (
     *("image_size", "precision", "device", "label", "macs_note", "reason", "train_reason"),
 )
 _MISFIT_KEYS = dict(zip(LAWS, ("misfit_n", "misfit_n_log_n", "misfit_n_squared"), strict=True))
-_QUANTITY_NAMES: dict[Quantity, str] = {"time": "time", "memory": "peak memory", "macs": "MACs"}
 
 _MIXER, _TOKENS = Column("label", TEXT, "Mixer"), Column("tokens", COUNT_OR_NONE, "Tokens", ",")
 _SCOPE = Column("scope", TEXT, "Scope", show=lambda row, _: SCOPE_NAMES[row["scope"]])
@@ -40,11 +39,8 @@ _SIZES = Column("to_tokens", NUMBER, "Tokens", show=lambda row, _: sizes_text(ro
 
 def scaling_tables(record: Scaling) -> list[Table]:
     """Return the mixer alone, the whole model, the fits, and the crossovers."""
-    return [
-        *(_points_table(record, scope) for scope in SCOPES),
-        _fits_table(record),
-        _crossovers_table(record),
-    ]
+    points = [_points_table(record, scope) for scope in SCOPES]
+    return [*points, _fits_table(record), _crossovers_table(record)]
 
 
 def forward_times_tables(record: Scaling) -> list[Table]:
@@ -102,13 +98,15 @@ def _points_table(record: Scaling, scope: Scope) -> Table:
         f"{settings.time_limit_for(scope, mode):g} s for three {MODE_NAMES[mode]} passes" for mode in MODES
     ]
     limits += [f"{settings.memory_limit_mib:,} MiB"] if settings.memory_limit_mib else []
+    # Each mixer's largest size whose count is not plain.
+    noted = {row["mixer"]: row for row in rows if row["macs_note"]}.values()
     notes = [
         "Times are medians for the whole batch, ± half the interquartile range. "
         "Memory includes the weights and the input. MACs are for one image, FFTs included.",
         f"A time is the GPU's own, without Python's launches{but}." * ("device" in dict(clocks)),
         f"Limits: {'; '.join(limits)}. A size was not run if it is marked predicted, from the smaller sizes, "
         "or skipped, because a smaller size was already over.",
-        *macs_notes(record, scope),
+        *(f"* {row['label']}'s MACs at {row['tokens']:,} tokens: {row['macs_note']}." for row in noted),
     ]
     name = "scaling" if scope == "mixer" else "scaling_model"
     return _table(record, name, f"the {SCOPE_NAMES[scope]}", rows, " ".join(_POINT_KEYS), shown, *notes)
@@ -145,14 +143,8 @@ def _points_row(record: Scaling, mixer: Mixer, scope: Scope, forward: Point) -> 
 def _mode_cells(point: Point) -> Row:
     """`shown_ms` is 0 for a point that has words in place of a time."""
     if overrun := point.overrun:
-        reason = anonymous(overrun.reason)
-        return {
-            "status": overrun.limit,
-            "basis": overrun.basis,
-            "reason": reason,
-            "overrun": overrun,
-            "shown_ms": 0,
-        }
+        cells = {"status": overrun.limit, "basis": overrun.basis, "reason": anonymous(overrun.reason)}
+        return {**cells, "overrun": overrun, "shown_ms": 0}
     assert point.measured, "a point has a measurement or an overrun"
     median, low, high = point.measured.median_ms, point.measured.q1_ms, point.measured.q3_ms
     return {
@@ -173,13 +165,9 @@ def _fits_table(record: Scaling) -> Table:
         {
             **_curve_cells(record, mixer, scope, mode, fit.tokens),
             **{"quantity": quantity, "backends": " and ".join(fit.backends), "fit": fit},
-            **{
-                "exponent": fit.growth.exponent,
-                "exponent_low": fit.growth.low,
-                "exponent_high": fit.growth.high,
-            },
-            **{key: fit.growth.misfits[law] for law, key in _MISFIT_KEYS.items()},
-            "best_law": fit.growth.best_law,
+            **{"exponent": fit.exponent, "exponent_low": fit.low, "exponent_high": fit.high},
+            **{key: fit.misfits[law] for law, key in _MISFIT_KEYS.items()},
+            "best_law": fit.best_law,
         }
         for scope, quantity, mode in product(SCOPES, get_args(Quantity), MODES)
         for mixer in record.mixers(scope)
@@ -193,7 +181,7 @@ def _fits_table(record: Scaling) -> Table:
     )
     shown = [
         _SCOPE,
-        Column("quantity", TEXT, "Cost", show=lambda row, _: _QUANTITY_NAMES[row["quantity"]]),
+        Column("quantity", TEXT, "Cost", show=lambda row, _: QUANTITY_NAMES[row["quantity"]]),
         *(_PASS, _MIXER, _SIZES, Column("backends", TEXT, "Back ends")),
         Column("exponent", NUMBER, "Exponent (95%)", show=lambda row, _: exponent_text(row["fit"])),
         *(Column(key, NUMBER, f"Misfit, {law}", is_spare=True) for law, key in _MISFIT_KEYS.items()),

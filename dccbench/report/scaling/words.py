@@ -1,22 +1,13 @@
 """The words for a sweep's parts, shared by its log, tables, plots and audit."""
 
-from dccbench.records.scaling import Basis, Limit, Mode, Overrun, Scaling, Scope
-from dccbench.report.scaling.curves import Fit, Race
-from dccbench.report.words import anonymous, counted
+from dccbench.records.scaling import Mode, Overrun, Scaling, Scope
+from dccbench.report.scaling.curves import Quantity, Race
+from dccbench.report.scaling.growth import Growth
+from dccbench.report.words import anonymous, counted, listed
 
 SCOPE_NAMES: dict[Scope, str] = {"mixer": "mixer alone", "model": "whole model"}
 MODE_NAMES: dict[Mode, str] = {"forward": "forward", "forward_backward": "forward and backward"}
-LIMIT_NAMES: dict[Limit, str] = {
-    "out_of_memory": "out of memory",
-    "out_of_time": "out of time",
-    "failed": "failed",
-    "crashed": "crashed",
-}
-_BASIS_NAMES: dict[Basis, str] = {
-    "observed": "observed",
-    "predicted": "predicted",
-    "smaller_size_failed": "skipped",
-}
+QUANTITY_NAMES: dict[Quantity, str] = {"time": "time", "memory": "peak memory", "macs": "MACs"}
 
 
 def figure_text(value: float) -> str:
@@ -25,7 +16,8 @@ def figure_text(value: float) -> str:
 
 
 def overrun_text(overrun: Overrun) -> str:
-    return f"{LIMIT_NAMES[overrun.limit]} ({_BASIS_NAMES[overrun.basis]})"
+    basis = "skipped" if overrun.basis == "smaller_size_failed" else overrun.basis
+    return f"{overrun.limit.replace('_', ' ')} ({basis})"
 
 
 def reason_text(overrun: Overrun) -> str:
@@ -43,8 +35,8 @@ def point_text(record: Scaling) -> str:
     return f"{where}, {point.tokens:,} tokens: {time} ms, {memory} MiB"
 
 
-def exponent_text(fit: Fit) -> str:
-    return f"{fit.growth.exponent:.2f} ({fit.growth.low:.2f} to {fit.growth.high:.2f})"
+def exponent_text(fit: Growth) -> str:
+    return f"{fit.exponent:.2f} ({fit.low:.2f} to {fit.high:.2f})"
 
 
 def sizes_text(tokens: tuple[int, ...]) -> str:
@@ -70,30 +62,14 @@ def conditions_text(record: Scaling) -> str:
         f"{hardware.name} (CPU, {threads})" if hardware.device == "cpu" else hardware.name,
         *(f"torch {version}" for name, version in record.libraries.items() if name == "torch"),
         settings.precision,
-        *(["in which a CPU's fused attention has a slow backward pass"] if is_unfair_to_attention else []),
-        f"batch {settings.batch}",
-        f"width {settings.network.width}",
-        *(["quick sweep"] if settings.quick else []),
-        *([] if record.finished else [f"unfinished: {len(record.points)} of {record.planned} points"]),
+        "in which a CPU's fused attention has a slow backward pass" * is_unfair_to_attention,
+        f"batch {settings.batch}, width {settings.network.width}",
+        "quick sweep" * settings.quick,
+        f"unfinished: {len(record.points)} of {record.planned} points" * (not record.finished),
     ]
-    return ", ".join(parts)
-
-
-def macs_notes(record: Scaling, scope: Scope) -> list[str]:
-    """One for each mixer whose count is not plain, from the largest size at which it is not."""
-    noted = {
-        point.mixer: point
-        for mixer in record.mixers(scope)
-        for point in record.series(mixer, scope, "forward")
-        if point.macs_note
-    }
-    return [
-        f"* {record.label(name)}'s MACs at {p.tokens:,} tokens: {p.macs_note}." for name, p in noted.items()
-    ]
+    return listed(parts)
 
 
 def later_text(record: Scaling) -> list[str]:
-    later = ", ".join(record.label(subject.name) for subject in record.subjects if subject.added)
-    return (
-        [f"Timed in a later launch than the others, so perhaps under another load: {later}."] if later else []
-    )
+    later = listed(record.label(subject.name) for subject in record.subjects if subject.added)
+    return [f"Timed in a later launch than the others, so perhaps under another load: {later}."] * bool(later)

@@ -20,6 +20,10 @@ def _top1(row: Row, number: Format) -> str:
     return marked(number(row["top1"]) + spread, row["marks"])
 
 
+def _marked(key: str, heading: str, form: str = ".2f") -> Column:
+    return Column(key, NUMBER, heading, form, show=lambda row, number: marked(number(row[key]), row["marks"]))
+
+
 def _further_mean(key: str, heading: str) -> Column:
     """A row's top-1 has every mark, but no other mean may hide that seeds failed."""
 
@@ -82,12 +86,7 @@ _DECLARED = [
     Column("top1", NUMBER, METRICS["top1"], show=_top1, is_score=True),
     *(_further_mean(metric, METRICS[metric]) for metric in OTHER_METRICS.split()),
     _further_mean("held_out_top1", "Held-out"),
-    Column(
-        "validation_top1",
-        NUMBER,
-        "Validation top-1",
-        show=lambda r, n: marked(n(r["validation_top1"]), r["marks"]),
-    ),
+    _marked("validation_top1", "Validation top-1"),
     Column("weights_top1", NUMBER, "Authors' weights, top-1"),
     Column("weights_top5", NUMBER, "Authors' weights, top-5", is_spare=True),
     Column("rank", COUNT_OR_NONE, "Rank", "d"),
@@ -102,9 +101,7 @@ _DECLARED = [
     ),
     *_plain(COUNT, "failed unfinished missing unscored"),
     # Differences.
-    Column(
-        "difference", NUMBER, "Difference", "+z.2f", show=lambda r, n: marked(n(r["difference"]), r["marks"])
-    ),
+    _marked("difference", "Difference", "+z.2f"),
     Column("adjusted_verdict", TEXT, "Verdict", show=lambda row, _: verdict_text(row)),
     Column("seeds_needed", COUNT_OR_NONE, "Seeds needed", ","),
     Column("absent", TEXT, "Left out", is_spare=True),

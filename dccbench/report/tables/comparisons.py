@@ -7,8 +7,8 @@ from dataclasses import replace
 from dccbench.report.data import ReportData, on_further_sets, on_held_out
 from dccbench.report.marks import mark_notes
 from dccbench.report.rows import Row
-from dccbench.report.tables.columns import DIFFERENCE_INTERVAL, columns, row_notes
-from dccbench.report.tables.table import Column, Table
+from dccbench.report.tables.columns import COLUMNS, DIFFERENCE_INTERVAL, columns, row_notes
+from dccbench.report.tables.table import Table
 from dccbench.report.words import values_text
 
 NOTE = (
@@ -26,35 +26,28 @@ _STORED = (
 
 
 def comparisons(data: ReportData) -> Table:
-    rows = [_row(data, row) for row in on_held_out(data.compared)]
-    title, notes = (
-        "Differences between models on equal terms",
-        [NOTE, *data.study_notes(rows), *row_notes(rows)],
-    )
-    return Table("comparisons", title, rows, columns(_STORED), _shown(rows), notes)
+    title = "Differences between models on equal terms"
+    return _table(data, "comparisons", title, on_held_out(data.compared), _STORED)
 
 
 def test_set_comparisons(data: ReportData) -> Table:
-    rows = [_row(data, row) for row in on_further_sets(data.compared)]
-    stored = columns("test_set", _STORED, "fingerprint eval_size?")
-    shown, notes = (
-        columns("test_set eval_size?", *_shown(rows)),
-        [NOTE, *data.study_notes(rows), *row_notes(rows)],
-    )
-    return Table("test_set_comparisons", "Differences on further test sets", rows, stored, shown, notes)
+    title, stored = "Differences on further test sets", f"test_set {_STORED} fingerprint eval_size?"
+    return _table(data, "test_set_comparisons", title, on_further_sets(data.compared), stored)
 
 
-def _shown(rows: Sequence[Row]) -> list[Column]:
-    params, gmacs = columns("params gmacs")
-    return columns(
+def _table(data: ReportData, name: str, title: str, compared: Sequence[Row], stored: str) -> Table:
+    rows = [_row(data, row) for row in compared]
+    shown = columns(
+        "test_set? eval_size?",
         "tag" * (len({row["tag"] for row in rows}) > 1),
         "comparison difference",
         DIFFERENCE_INTERVAL,
         "seeds test_set_margin adjusted_verdict seeds_needed?",
-        replace(params, least_decimals=3, is_spare=True),
-        replace(gmacs, is_spare=True),
+        replace(COLUMNS["params"], least_decimals=3, is_spare=True),
+        replace(COLUMNS["gmacs"], is_spare=True),
         "absent?",
     )
+    return Table(name, title, rows, columns(stored), shown, [NOTE, *data.study_notes(rows), *row_notes(rows)])
 
 
 def _side_counts(row: Row, sign: int, prefix: str) -> Row:

@@ -10,7 +10,7 @@ from dccbench.report.inference import sampling_margin
 from dccbench.report.rows import Row, grouped
 from dccbench.report.tables.columns import OTHER_METRICS, columns, row_notes
 from dccbench.report.tables.paper import authors_scores
-from dccbench.report.tables.table import COUNT, NUMBER, TEXT, Column, Table
+from dccbench.report.tables.table import COUNT, NUMBER, TEXT, Column, Format, Table
 from dccbench.report.words import counted, values_text
 
 
@@ -85,9 +85,7 @@ def gates(data: ReportData) -> Table:
         for arm in reversed(on_held_out(data.means))
         for run in arm["finished_runs"]
     }
-    rows = [
-        row | of_run.get(row["run"], {}) for spectrum in data.spectra.values() for row in gate_rows(spectrum)
-    ]
+    rows = [row | of_run.get(row["run"], {}) for each in data.spectra.values() for row in gate_rows(each)]
     return gates_of(rows, data.study_notes(rows))
 
 
@@ -102,14 +100,12 @@ def gate_rows(spectrum: Spectrum) -> Iterator[Row]:
 
 
 def gates_of(rows: Sequence[Row], study_notes: Sequence[str] = ()) -> Table:
+    def span(row: Row, number: Format) -> str:
+        return f"{number(row['least_variation'])} to {number(row['most_variation'])}"
+
     own = [
         Column("images", COUNT, "Images", ","),
-        Column(
-            "least_variation",
-            NUMBER,
-            "Variation",
-            show=lambda r, n: f"{n(r['least_variation'])} to {n(r['most_variation'])}",
-        ),
+        Column("least_variation", NUMBER, "Variation", show=span),
         Column("most_variation", NUMBER),
         Column("top1", NUMBER, "Top-1"),
         Column("top1_frozen", NUMBER, "Frozen"),

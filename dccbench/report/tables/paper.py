@@ -140,21 +140,12 @@ def _further_rows(data: ReportData, table: PaperTable) -> Iterator[Row]:
         r.model: r for r in table.rows if not (r.added or data.paper.protocols[r.suite].pretraining)
     }
     for arm in data.protocols.under_other_budgets(table):
-        study, printed = (
-            data.studies[arm["key"]],
-            from_scratch.get(arm["name"]) if arm["is_bundled"] else None,
-        )
-        budget = [study.sizes, "from scratch", study.length, study.precision, study.terms, study.rate]
-
-        yield (
-            _arm_cells(data, arm)
-            | (_quoted(printed) if printed else {})
-            | {
-                "method": f"{arm['full_title']}, under another budget",
-                "is_apart": True,
-                "protocol": f"{study.suites}: {listed(budget)}",
-            }
-        )
+        study = data.studies[arm["key"]]
+        budget = listed([study.sizes, "from scratch", study.length, study.precision, study.terms, study.rate])
+        printed = from_scratch.get(arm["name"]) if arm["is_bundled"] else None
+        cells = _arm_cells(data, arm) | (_quoted(printed) if printed else {})
+        method = f"{arm['full_title']}, under another budget"
+        yield cells | {"method": method, "is_apart": True, "protocol": f"{study.suites}: {budget}"}
 
 
 def _weights_notes(rows: Sequence[Row], scored: Sequence[Scores]) -> Iterator[str]:

@@ -37,15 +37,9 @@ def summary(data: ReportData) -> Table:
     stored = with_settings(stored, rows, varied, [_settings(data.studies[arm["key"]], arm) for arm in arms])
     shown = columns(f"title values? top1 {OTHER_METRICS} seeds params gmacs match_gap? tag?")
     studies = data.study_notes(rows)
-    notes = [
-        *studies,
-        *["Only rows of one study are comparable."] * (len(studies) > 1),
-        *row_notes(rows),
-        *data.notes,
-    ]
-    return Table(
-        "summary", "Accuracy (%) at the last step, as the mean over seeds", rows, stored, shown, notes
-    )
+    apart = ["Only rows of one study are comparable."] * (len(studies) > 1)
+    title = "Accuracy (%) at the last step, as the mean over seeds"
+    return Table("summary", title, rows, stored, shown, [*studies, *apart, *row_notes(rows), *data.notes])
 
 
 def _summary_row(study: Study, arm: Row) -> Row:
@@ -68,15 +62,10 @@ def _settings(study: Study, arm: Row) -> Point:
     return values | dict(arm["settled_values"])
 
 
-def ranking(data: ReportData) -> Table:
-    """Return each tuned or matched study's arms from best to worst, with the published ones."""
-    return ranking_of(
-        data, [study for study in data.studies.values() if study.rule.search or study.rule.match]
-    )
-
-
-def ranking_of(data: ReportData, studies: Sequence[Study]) -> Table:
-    rows = [row for study in studies for row in ranked_rows(data, study)]
+def ranking(data: ReportData, studies: Sequence[Study] = ()) -> Table:
+    """Return their arms from best to worst, with the published ones. By default, the tuned or matched."""
+    studies = studies or [study for study in data.studies.values() if study.rule.search or study.rule.match]
+    rows = [_ranking_row(study, arm) for study in studies for arm in data.ranked(study)]
     stored = columns(
         f"suite rank model label top1 low high top1_std seeds failed lr values at_edge {_COSTS} match_gap",
         "published hardware precision study unlike regularisation macs_note",
@@ -86,19 +75,16 @@ def ranking_of(data: ReportData, studies: Sequence[Study]) -> Table:
         "Accuracy is in percent at the last step, as the mean ± standard deviation, with a 95% t interval "
         "over seeds. Ranks follow the means: the comparisons say which models can be told apart."
     )
-    return Table(
-        "ranking", "The ranking", rows, stored, shown, [note, *data.study_notes(rows), *row_notes(rows)]
-    )
+    notes = [note, *data.study_notes(rows), *row_notes(rows)]
+    return Table("ranking", "The ranking", rows, stored, shown, notes)
 
 
-def ranked_rows(data: ReportData, study: Study) -> Iterator[Row]:
-    rank, above = None, 101.0
-    for place, arm in enumerate(data.ranked(study), start=1):
-        if arm["top1"] is None or arm["top1"] < above - 1e-9:
-            rank, above = (None, above) if arm["top1"] is None else (place, arm["top1"])
-        is_open = "lr" in study.searched and not arm["chosen_values"]
-        lr = None if is_open else arm["spec"].budget.lr
-        yield arm | {"rank": rank, "lr": lr, "values": values_text(arm["settled_values"])}
+def _ranking_row(study: Study, arm: Row) -> Row:
+    is_open = "lr" in study.searched and not arm["chosen_values"]
+    return arm | {
+        "lr": None if is_open else arm["spec"].budget.lr,
+        "values": values_text(arm["settled_values"]),
+    }
 
 
 def search(data: ReportData) -> Table:
@@ -113,20 +99,13 @@ def search(data: ReportData) -> Table:
     stored = columns("suite model lr validation_top1 chosen state at_edge label values published?")
     varied = {"lr", *(key for study in studies for key in study.rule.varied_keys)}
     stored = with_settings(stored, rows, varied, [row["settings"] for row in rows])
-    outcome = Column("state", TEXT, "Outcome", show=_outcome)
+    shown = columns("tag? title values validation_top1", Column("state", TEXT, "Outcome", show=_outcome))
     note = (
         "Accuracy is in percent on validation images, at the last step. No trial reads the test split. "
         "A trial that diverged has lost, and a model's choice waits for all of its trials."
     )
     notes = [note, *data.study_notes(rows), *row_notes(rows)]
-    return Table(
-        "search",
-        "The search's trials",
-        rows,
-        stored,
-        columns("tag? title values validation_top1", outcome),
-        notes,
-    )
+    return Table("search", "The search's trials", rows, stored, shown, notes)
 
 
 def _trials(study: Study, arm: Row) -> Iterator[Row]:
