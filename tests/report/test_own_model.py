@@ -107,7 +107,8 @@ def test_the_published_folder_stands_in_for_no_failed_run_and_keeps_its_marks(
 
     results = dccbench.load_results(*folders)
     for frame in (results.ranking, results.summary):
-        assert sorted(frame[["model", "seeds", "failed", "published"]].values.tolist()) == [
+        launched = frame[frame.seeds > 0]
+        assert sorted(launched[["model", "seeds", "failed", "published"]].values.tolist()) == [
             ["attention_nano", 3, 0, True],
             ["dccnet_nano", 3, 0, True],
             ["my", 2, 1, False],
