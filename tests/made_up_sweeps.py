@@ -10,10 +10,10 @@ from dccbench.records.scaling import (
     Measurement,
     Network,
     Overrun,
-    Point,
     Scaling,
     Settings,
     Subject,
+    SweepPoint,
     paper_subjects,
 )
 
@@ -71,5 +71,5 @@ def made_up_sweep(backend=lambda tokens: "fft", sides=SIDES, **laws):
                 "backend": "" if mixer.startswith("attention") else backend(tokens),
             }
         macs = tokens * (tokens if mixer.startswith("attention") else side)
-        points.append(Point(mixer=mixer, scope=scope, mode=mode, tokens=tokens, macs=macs, **outcome))
+        points.append(SweepPoint(mixer=mixer, scope=scope, mode=mode, tokens=tokens, macs=macs, **outcome))
     return record.model_copy(update={"points": tuple(points)})

@@ -20,8 +20,8 @@ from dccbench.models.weights import build_with_checkpoint
 from dccbench.models.weights.published import IMAGENET_SIZE, fetch_published, tagged_name, timm_config
 from dccbench.models.weights.same_network import run_beside
 from dccbench.records.folder import WEIGHTS, StoredRun, read_run
-from dccbench.records.formats import storable
 from dccbench.records.mixer_copy import MIXER_COPY, as_trained
+from dccbench.records.privacy import storable
 from dccbench.records.scores import OutsideWeights
 from dccbench.spec.budget import Precision
 from dccbench.spec.model import ModelSpec

@@ -23,7 +23,7 @@ from dccbench.data.splits import DecodedSplit, EncodedSplit, Source
 from dccbench.errors import InputError
 from dccbench.records.correct import Correct
 from dccbench.records.folder import file_sha256
-from dccbench.records.formats import storable
+from dccbench.records.privacy import storable
 from dccbench.records.provenance import current_code, library_versions
 from dccbench.records.scores import PartScore, Scores
 from dccbench.runtime.ranks import Ranks

@@ -19,7 +19,8 @@ from dccbench.data.decode import MAX_FILE_BYTES, BadImageError, decode
 from dccbench.data.framing import evaluation_crop
 from dccbench.data.splits import Split
 from dccbench.errors import InputError
-from dccbench.records.formats import Result, storable
+from dccbench.records.formats import Result
+from dccbench.records.privacy import storable
 from dccbench.records.provenance import current_code
 from dccbench.records.spectrum import Spectrum
 from dccbench.spec.suite import DIGITS

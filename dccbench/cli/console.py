@@ -25,7 +25,7 @@ _json_stream: ContextVar[TextIO] = ContextVar("json_stream")
 
 
 def command_line() -> list[str]:
-    from dccbench.records.formats import storable
+    from dccbench.records.privacy import storable
 
     return ["dccbench", *map(storable, sys.argv[1:])]
 

@@ -91,7 +91,7 @@ def pack(
 ) -> None:
     """Write a data set as a few large files. If it is interrupted, run it again to go on."""
     from dccbench.data.pack import pack as pack_data
-    from dccbench.records.formats import storable
+    from dccbench.records.privacy import storable
 
     with counting("images packed") as on_progress:
         manifest = pack_data(path, out.expanduser(), resize, workers or _default_threads(), on_progress)
@@ -109,7 +109,7 @@ def download(
 ) -> None:
     """Fetch a data set's own archive, check its SHA-256, and print its path."""
     from dccbench.data.download import download as download_data
-    from dccbench.records.formats import storable
+    from dccbench.records.privacy import storable
 
     with counting("bytes fetched") as on_progress:
         archive = download_data(name, out.expanduser(), url, on_progress)

@@ -14,7 +14,7 @@ from torch import Tensor
 from dccbench.data.augment import Augmenter, Normaliser
 from dccbench.data.draws import Draws, draw
 from dccbench.data.framing import Framing
-from dccbench.data.loader import Request, load
+from dccbench.data.loader import ImageRequest, load
 from dccbench.data.splits import DecodedSplit, Split
 from dccbench.runtime.hardware import upload
 from dccbench.spec.budget import Budget
@@ -47,7 +47,7 @@ class _FramedImages:
     def _note_wait(self, seconds: float) -> None:
         self.waited_s += seconds
 
-    def serve(self, requests: Iterable[Request]) -> Generator[Tensor, None, None]:
+    def serve(self, requests: Iterable[ImageRequest]) -> Generator[Tensor, None, None]:
         if self.resident is None:
             yield from load(
                 self._split, self._framing, requests, self._device, self._workers, self._note_wait
@@ -95,7 +95,9 @@ class TrainingBatches:
                 for (inputs, targets), draws in zip(augmented, whole, strict=True):
                     yield Batch(inputs, targets, draws)
 
-    def _draw(self, steps: range, positions: NDArray[np.int64]) -> tuple[Request, list[Draws], list[Draws]]:
+    def _draw(
+        self, steps: range, positions: NDArray[np.int64]
+    ) -> tuple[ImageRequest, list[Draws], list[Draws]]:
         """Return one rank's images for these steps, its rows of their draws, and the whole draws."""
         whole = [draw(self._budget, self._image_count, self._seed, step) for step in steps]
         own = [draws.rows(positions) for draws in whole]

@@ -14,7 +14,7 @@ from dccbench.data.flaws import find_copies, flaws, leak_refusal
 from dccbench.data.sources.parquet import MAX_MEMORY_BYTES
 from dccbench.data.splits import EncodedSplit, Split
 from dccbench.errors import InputError
-from dccbench.records.formats import storable
+from dccbench.records.privacy import storable
 from dccbench.spec.run import DataSpec
 
 # Threads stay this close together, so that a source is read nearly in stored order.
@@ -25,7 +25,7 @@ OnProgress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
-class Findings:
+class DataCheck:
     """`spec.fingerprint` is empty where the data cannot be trained on as it is, and `obstacle` says why."""
 
     spec: DataSpec
@@ -41,7 +41,7 @@ class _Seen(NamedTuple):
     pixel_key: int
 
 
-def check(location: str, workers: int, on_progress: OnProgress) -> Findings:
+def check(location: str, workers: int, on_progress: OnProgress) -> DataCheck:
     source = open_source(location)
     splits = source.splits
     total, done = sum(map(len, splits.values())), 0
@@ -73,9 +73,9 @@ def check(location: str, workers: int, on_progress: OnProgress) -> Findings:
     elif (parts := divided(location, source, lenient=True) if source.only_split else source).train is None:
         obstacle = "it has no train split, so it serves eval alone"
     else:
-        return Findings(as_dataset(location, parts).spec, [], None, warnings, None)
+        return DataCheck(as_dataset(location, parts).spec, [], None, warnings, None)
     spec = describe(location, source, "", file_bytes.get("train"), file_bytes["held-out"])
-    return Findings(spec, list(map(storable, faults)), obstacle, warnings, leak)
+    return DataCheck(spec, list(map(storable, faults)), obstacle, warnings, leak)
 
 
 def _look_at(split: Split, index: int) -> _Seen | str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from dccbench.data.splits import Source
 from dccbench.errors import InputError
-from dccbench.records.formats import storable
+from dccbench.records.privacy import storable
 
 MAX_CLASSES = 100_000
 WORDNET_ID = re.compile(r"n[0-9]{8}(?![0-9])")

@@ -18,7 +18,7 @@ from dccbench.data.sources.arrays import open_digits
 from dccbench.data.sources.recognise import open_path
 from dccbench.data.splits import MAX_SEQUENTIAL_BYTES, EncodedSplit, Source, Split, Wanted
 from dccbench.errors import InputError
-from dccbench.records.formats import storable
+from dccbench.records.privacy import storable
 from dccbench.spec.files import digest
 from dccbench.spec.paper import StandardData, load_paper
 from dccbench.spec.run import DataSpec

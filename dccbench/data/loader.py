@@ -26,7 +26,7 @@ CHUNK_IMAGES = 64
 CHUNKS_AHEAD = 32
 
 # Images to read, and the uniform draws for their crops.
-Request = tuple[NDArray[np.int64], NDArray[np.float64] | None]
+ImageRequest = tuple[NDArray[np.int64], NDArray[np.float64] | None]
 
 
 class _Reader(Dataset[tuple[Tensor | InputError, bool]]):
@@ -34,7 +34,7 @@ class _Reader(Dataset[tuple[Tensor | InputError, bool]]):
         self._split = split
         self._framing = framing
 
-    def __getitem__(self, chunk: tuple[Request, bool]) -> tuple[Tensor | InputError, bool]:
+    def __getitem__(self, chunk: tuple[ImageRequest, bool]) -> tuple[Tensor | InputError, bool]:
         (indices, crops), ends_batch = chunk
         split, framing = self._split, self._framing
         pixels = torch.empty(len(indices), *framing.shape, 3, dtype=torch.uint8)
@@ -55,7 +55,7 @@ class _Reader(Dataset[tuple[Tensor | InputError, bool]]):
 def load(
     split: Split,
     framing: Framing,
-    requests: Iterable[Request],
+    requests: Iterable[ImageRequest],
     device: torch.device,
     workers: int,
     on_wait: Callable[[float], None] = lambda seconds: None,
@@ -88,7 +88,7 @@ def load(
         asked = time.monotonic()
 
 
-def _in_chunks(requests: Iterable[Request]) -> Iterator[tuple[Request, bool]]:
+def _in_chunks(requests: Iterable[ImageRequest]) -> Iterator[tuple[ImageRequest, bool]]:
     for indices, crops in requests:
         for start in range(0, len(indices), CHUNK_IMAGES):
             rows = slice(start, start + CHUNK_IMAGES)

@@ -11,7 +11,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from dccbench.errors import InputError
 from dccbench.records.atomic import write_atomically
 from dccbench.records.privacy import PortablePath, PortableText
-from dccbench.records.privacy import storable as storable
 from dccbench.spec.budget import Precision
 from dccbench.spec.run import RunSpec
 

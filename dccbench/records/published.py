@@ -7,9 +7,9 @@ from dccbench.records.behaviour import Behaviour
 from dccbench.records.correct import Correct
 from dccbench.records.folder import StoredRun, read_run
 from dccbench.records.formats import Failure, Planned, Result
-from dccbench.records.study import STUDIES, Arm, StudyRecord, read_studies
+from dccbench.records.study import Arm, StudyRecord, read_studies
 from dccbench.spec.paper import PRINTED
-from dccbench.spec.presets import presets_root
+from dccbench.spec.presets import STUDIES, presets_root
 
 # pyproject.toml puts the same files into a wheel.
 RUN_FILES = (Planned.FILE_NAME, Result.FILE_NAME, Failure.FILE_NAME, Correct.FILE_NAME, Behaviour.FILE_NAME)

@@ -113,7 +113,7 @@ class Overrun(Record):
     reason: PortableText = ""
 
 
-class Point(CountCaveats):
+class SweepPoint(CountCaveats):
     mixer: Mixer
     scope: Scope
     mode: Mode
@@ -149,7 +149,7 @@ class Scaling(Stored):
     hardware: Hardware
     settings: Settings
     subjects: tuple[Subject, ...]
-    points: tuple[Point, ...] = ()
+    points: tuple[SweepPoint, ...] = ()
     # The point being measured, once for each launch that began it and neither ended it nor stopped in order.
     underway: tuple[Place, ...] = ()
 
@@ -194,7 +194,7 @@ class Scaling(Stored):
     def finished(self) -> bool:
         return not self.missing()
 
-    def series(self, mixer: Mixer, scope: Scope, mode: Mode) -> list[Point]:
+    def series(self, mixer: Mixer, scope: Scope, mode: Mode) -> list[SweepPoint]:
         """Return one curve's points, smallest first."""
         own = (p for p in self.points if (p.mixer, p.scope, p.mode) == (mixer, scope, mode))
         return sorted(own, key=lambda point: point.tokens)

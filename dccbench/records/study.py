@@ -17,15 +17,13 @@ from dccbench.records.atomic import write_atomically
 from dccbench.records.folder import StoredRun
 from dccbench.records.formats import Cost, Record, Stored
 from dccbench.records.privacy import PortablePath, local, portable
-from dccbench.spec import presets
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import digest
 from dccbench.spec.model import ModelSpec
+from dccbench.spec.presets import STUDIES
 from dccbench.spec.run import DataSpec
 from dccbench.spec.study import Axes, Match, Point, Questions, Search
 from dccbench.spec.suite_file import Entry
-
-STUDIES = presets.STUDIES
 
 FindRun = Callable[[str], StoredRun | None]
 

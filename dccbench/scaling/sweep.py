@@ -10,7 +10,7 @@ import torch
 from dccbench.errors import InputError, one_line
 from dccbench.models.custom.builder import naming_the_line
 from dccbench.records.formats import Cost
-from dccbench.records.scaling import PAPER_MIXERS, Overrun, Place, Point, Scaling, Settings
+from dccbench.records.scaling import PAPER_MIXERS, Overrun, Place, Scaling, Settings, SweepPoint
 from dccbench.runtime.memory import MIB, capped, is_out_of_memory, keep_freed_memory
 from dccbench.scaling.timing import MIN_SAMPLES, measure
 from dccbench.scaling.workload import Workload, count_unrun
@@ -62,7 +62,7 @@ def sweep(record: Scaling, device: torch.device, save: Callable[[Scaling], None]
         yield record
 
 
-def _point(record: Scaling, place: Place, device: torch.device) -> Point:
+def _point(record: Scaling, place: Place, device: torch.device) -> SweepPoint:
     mixer, scope, mode, tokens = place
     model, settings, side = record.subject(mixer).model, record.settings, math.isqrt(tokens)
     time_limit_s = settings.time_limit_for(scope, mode)
@@ -70,13 +70,15 @@ def _point(record: Scaling, place: Place, device: torch.device) -> Point:
     forward = next(
         (point for point in record.series(mixer, scope, "forward") if point.tokens == tokens), None
     )
-    cost: Cost | Point | None = forward or count_unrun(model, scope, side, settings.network)
+    cost: Cost | SweepPoint | None = forward or count_unrun(model, scope, side, settings.network)
 
-    def point(**outcome: Any) -> Point:
+    def point(**outcome: Any) -> SweepPoint:
         counted = (
-            cost.model_dump(include={*Cost.model_fields} & {*Point.model_fields}) if cost else {"macs": None}
+            cost.model_dump(include={*Cost.model_fields} & {*SweepPoint.model_fields})
+            if cost
+            else {"macs": None}
         )
-        return Point(mixer=mixer, scope=scope, mode=mode, tokens=tokens, **counted, **outcome)
+        return SweepPoint(mixer=mixer, scope=scope, mode=mode, tokens=tokens, **counted, **outcome)
 
     if record.underway.count(place) >= _DEATHS_OF_A_CRASH:
         return point(overrun=Overrun(limit="crashed", basis="observed"))
@@ -109,7 +111,7 @@ def _point(record: Scaling, place: Place, device: torch.device) -> Point:
 
 
 def foresee(
-    earlier: Sequence[Point], tokens: int, macs: int | None, time_limit_s: float, memory_limit_mib: float
+    earlier: Sequence[SweepPoint], tokens: int, macs: int | None, time_limit_s: float, memory_limit_mib: float
 ) -> Overrun | None:
     """Return why the next size of a curve is not worth starting. A pass cannot be interrupted."""
     # An error at one size, such as a window that does not divide it, says nothing of the next.

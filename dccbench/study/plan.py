@@ -18,8 +18,8 @@ from dccbench.data.draws import rank_positions
 from dccbench.data.validation import open_for_search
 from dccbench.errors import InputError
 from dccbench.records.folder import run_folder
-from dccbench.records.formats import storable
 from dccbench.records.mixer_copy import as_trained
+from dccbench.records.privacy import storable
 from dccbench.records.provenance import current_code
 from dccbench.records.study import Arm, Origin, Rule, Setting, StudyRecord
 from dccbench.runtime.processes import CrashError

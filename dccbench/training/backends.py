@@ -15,8 +15,8 @@ from dccbench.records import lock
 from dccbench.records.doctor import GpuVerdict, StudyBackends, TritonCase
 from dccbench.records.folder import LOCK, read_run
 from dccbench.records.formats import Progress
-from dccbench.records.study import STUDIES
 from dccbench.spec.budget import Precision
+from dccbench.spec.presets import STUDIES
 from dccbench.training.task import Task
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from dccbench.records.formats import Launch, now, storable
+from dccbench.records.formats import Launch, now
+from dccbench.records.privacy import storable
 from dccbench.records.provenance import library_versions
 from dccbench.runtime import hardware
 from dccbench.runtime.ranks import Ranks

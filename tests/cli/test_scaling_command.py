@@ -23,7 +23,7 @@ def measured(monkeypatch):
     def point(record, place, device):
         mixer, scope, mode, tokens = place
         calls.append(mixer)
-        return sweep.Point(
+        return sweep.SweepPoint(
             mixer=mixer, scope=scope, mode=mode, tokens=tokens, macs=1, measured=measurement(1)
         )
 

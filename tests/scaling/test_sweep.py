@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from dccbench.records.scaling import MODES, Network, Overrun, Point, Scaling
+from dccbench.records.scaling import MODES, Network, Overrun, Scaling, SweepPoint
 from dccbench.runtime.memory import MIB, capped, free_bytes
 from dccbench.scaling import sweep as sweeping
 from dccbench.scaling import timing
@@ -171,7 +171,9 @@ def test_a_gpu_that_is_full_is_recorded_and_any_other_error_is_raised(monkeypatc
 
 def test_memory_is_predicted_from_the_last_two_sizes():
     earlier = [
-        Point(mixer="dcc", scope="mixer", mode="forward", tokens=n, macs=n, measured=measurement(1, n**2))
+        SweepPoint(
+            mixer="dcc", scope="mixer", mode="forward", tokens=n, macs=n, measured=measurement(1, n**2)
+        )
         for n in (10, 20)
     ]
 
@@ -219,7 +221,7 @@ def test_without_a_count_time_is_predicted_from_the_smaller_sizes_counts():
     def earlier(macs):
         measured = measurement(1000)
         return [
-            Point(mixer="own", scope="mixer", mode="forward", tokens=n, macs=macs(n), measured=measured)
+            SweepPoint(mixer="own", scope="mixer", mode="forward", tokens=n, macs=macs(n), measured=measured)
             for n in (10, 20)
         ]
 

@@ -31,7 +31,7 @@ from dccbench.data.sources.names import SPLIT_NAMES, TEST, held_out_name
 from dccbench.data.sources.split_tables import list_tables, split_in
 from dccbench.data.splits import EncodedSplit, Source, Wanted
 from dccbench.errors import InputError
-from dccbench.records.formats import storable
+from dccbench.records.privacy import storable
 
 log = logging.getLogger(__name__)
 

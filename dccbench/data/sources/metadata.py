@@ -15,7 +15,7 @@ from typing import NamedTuple
 from dccbench.data.classes import plain
 from dccbench.data.sources.columns import LABEL_COLUMNS
 from dccbench.errors import InputError
-from dccbench.records.formats import storable
+from dccbench.records.privacy import storable
 from dccbench.spec.files import read_text
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,17 @@
 from itertools import product
 from typing import get_args
 
-from dccbench.records.scaling import MODES, PAPER_MIXERS, RIVAL, SCOPES, Mixer, Mode, Point, Scaling, Scope
+from dccbench.records.scaling import (
+    MODES,
+    PAPER_MIXERS,
+    RIVAL,
+    SCOPES,
+    Mixer,
+    Mode,
+    Scaling,
+    Scope,
+    SweepPoint,
+)
 from dccbench.report.rows import Row
 from dccbench.report.scaling.curves import Quantity, fit_curve, is_undercounted, mixer_groups, race
 from dccbench.report.scaling.growth import LAWS
@@ -61,7 +71,7 @@ def forward_times_tables(record: Scaling) -> list[Table]:
     ]
 
 
-def _time_text(point: Point) -> str:
+def _time_text(point: SweepPoint) -> str:
     if not (measured := point.measured):
         return overrun_text(point.overrun) if point.overrun else ""
     median = figure_text(measured.median_ms)
@@ -126,7 +136,7 @@ def _time_column(heading: str, prefix: str) -> Column:
     return Column(f"{prefix}shown_ms", NUMBER, heading, least_decimals=1, show=show)
 
 
-def _points_row(record: Scaling, mixer: Mixer, scope: Scope, forward: Point) -> Row:
+def _points_row(record: Scaling, mixer: Mixer, scope: Scope, forward: SweepPoint) -> Row:
     settings = record.settings
     row: Row = {
         **{"mixer": mixer, "label": record.label(mixer), "device": record.hardware.name},
@@ -140,7 +150,7 @@ def _points_row(record: Scaling, mixer: Mixer, scope: Scope, forward: Point) -> 
     return row
 
 
-def _mode_cells(point: Point) -> Row:
+def _mode_cells(point: SweepPoint) -> Row:
     """`shown_ms` is 0 for a point that has words in place of a time."""
     if overrun := point.overrun:
         cells = {"status": overrun.limit, "basis": overrun.basis, "reason": anonymous(overrun.reason)}
