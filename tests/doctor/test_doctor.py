@@ -110,7 +110,7 @@ def test_a_hang_a_crash_and_an_error_are_each_a_failed_check():
         (last_words, 60, "status 3: illegal memory access"),
         (lambda: 1 / 0, 60, "ZeroDivisionError"),
     ]:
-        with pytest.raises(DisagreementError, match=cause):
+        with pytest.raises(CheckError, match=cause):
             isolated(call, limit_s)
 
 

@@ -159,7 +159,7 @@ def test_where_forking_is_unsafe_a_new_interpreter_starts_the_runs(
     assert process.exitcode == 143
     assert (tmp_path / "log").read_text().count("stopped by SIGTERM and saved at step 1") == 2
     plant("", "")
-    succeed(*RUN, "--out", tmp_path)
+    succeed(*RUN, "--out", tmp_path, "--jobs", 1)
     assert outcome(tmp_path) == in_this_process
 
 
