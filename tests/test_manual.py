@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, needs_program, read_csv, succeed
+import dccbench
+from tests.support import ROOT, needs_program, read_csv, results, succeed
 
 README = ROOT / "README.md"
 PAGES = sorted((ROOT / "docs").glob("*.md"))
@@ -94,3 +95,18 @@ def test_the_mixer_papers_commands_end_in_tables_that_compile_and_a_plot(
     )
     compiled = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], capture_output=True, text=True)
     assert compiled.returncode == 0, compiled.stdout
+
+
+def test_the_lock_file_has_the_published_runs_libraries_and_the_citation_this_version():
+    locked = dict(re.findall(r"^([\w-]+)==(.+)", (ROOT / "requirements-lock.txt").read_text(), re.MULTILINE))
+    used = {
+        (name, version)
+        for result in results(ROOT / "results")
+        for launch in result["launches"]
+        for name, version in launch["libraries"].items()
+        if name != "python"
+    }
+
+    assert used
+    assert used <= locked.items()
+    assert f"version: {dccbench.__version__}\n" in (ROOT / "CITATION.cff").read_text()

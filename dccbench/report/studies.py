@@ -59,7 +59,7 @@ class Study:
         if all(spec.budget.steps for spec in self.specs):
             return counted(span_text([spec.steps for spec in self.specs]), "step")
         return counted(
-            span_text([round(spec.steps / spec.steps_per_epoch, 1) for spec in self.specs]), "epoch"
+            span_text([round(spec.steps / spec.steps_per_epoch, 2) for spec in self.specs]), "epoch"
         )
 
     @property

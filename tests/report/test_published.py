@@ -211,10 +211,11 @@ def test_the_manuals_mixer_is_planned_into_the_published_field_and_ranked_there(
     ]
 
 
-def test_the_readmes_tables_are_the_tuned_ablations():
+def test_the_readmes_tables_are_the_published_studies():
     readme = (ROOT / "README.md").read_text().replace("−", "-")
-    scores = {row["model"]: row for row in published_rows("ranking", "ablation-tuned")}
-    compared = {row["comparison"]: row for row in published_rows("comparisons", "ablation-tuned")}
+    suites = ("gate-nano", "ablation-tuned")
+    scores = {row["model"]: row for suite in suites for row in published_rows("ranking", suite)}
+    compared = {row["comparison"]: row for suite in suites for row in published_rows("comparisons", suite)}
 
     shown_scores = re.findall(r"\| `(\w+)` \|.*\| (\S+) \| ([\d.]+ ± [\d.]+) \|", readme)
     shown_differences = re.findall(
