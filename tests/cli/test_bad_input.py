@@ -93,9 +93,9 @@ def test_suite_files(tmp_path, old, new, words):
         ('architecture = "dcnet"', ["Did you mean 'dccnet'"]),
         ('architecture = "dccnet"\n[arguments]\nreducton = 4', ["Did you mean 'reduction'"]),
         ('architecture = "dccnet"\n[arguments]\ngate = "beta"', ["gate must be one of"]),
-        ('architecture = "dccnet"\n[arguments]\ndepth = "4"', ["depth must be a whole number"]),
-        ('architecture = "dccnet"\n[arguments]\nreduction = "4"', ["reduction must"]),
-        ('architecture = "dccnet"\n[arguments]\nmlp_ratio = "4"', ["mlp_ratio must"]),
+        ('architecture = "dccnet"\n[arguments]\ndepth = "4"', ["depth is the text '4'"]),
+        ('architecture = "dccnet"\n[arguments]\nreduction = "4"', ["reduction is the text '4'"]),
+        ('architecture = "dccnet"\n[arguments]\nmlp_ratio = "4"', ["mlp_ratio is the text '4'"]),
         ('label = "Mine"', ["'architecture'"]),
     ],
 )
