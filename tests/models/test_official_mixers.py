@@ -180,7 +180,7 @@ def test_a_mixer_says_how_its_weights_are_resized_or_is_told_to(model, tmp_path)
 @pytest.mark.slow
 def test_the_method_can_be_added_after_training_but_not_with_another_edit(model, tmp_path):
     table = {"parameters": "dim, grid", "init": "super().__init__(); self.f = nn.Linear(grid[0], 1)"}
-    mixes = "x * self.f(x.movedim(1, 3)).movedim(3, 1)"
+    mixes = "x.roll(1, 2) * self.f(x.movedim(1, 3)).movedim(3, 1)"
     resize = "    def resize_weight(self, name, stored):\n        return stored.repeat(1, 2)"
     run = ("run", TINY, "--models", model(**table, result=mixes), "--set", "steps=1")
     succeed(*run, "--out", tmp_path / "small")
