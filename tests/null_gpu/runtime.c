@@ -7,6 +7,7 @@
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -396,33 +397,54 @@ int cuModuleGetFunction(void **kernel) { return make_handle(kernel); }
 
 static size_t allocated;
 
-// A block's size is kept in a page before it.
-static size_t *size_of(void *block) { return (size_t *)((char *)block - PAGE); }
+// It stands in a page before its block. Pinned blocks are also linked, so that a pointer can be looked up.
+struct header {
+  size_t size;
+  struct header *next_pinned;
+};
 
-cudaError_t cudaHostAlloc(void **block, size_t size, unsigned flags) {
-  TRY(enter_context());
+static struct header *pinned_blocks;
+static pthread_mutex_t pinned_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct header *header_of(void *block) { return (struct header *)((char *)block - PAGE); }
+
+static void *map_block(size_t size) {
   char *pages = mmap(NULL, PAGE + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  *block = pages + PAGE;
-  *size_of(*block) = size;
-  return cudaSuccess;
+  ((struct header *)pages)->size = size;
+  return pages + PAGE;
 }
 
-cudaError_t cudaFreeHost(void *block) {
-  if (block) munmap(size_of(block), PAGE + *size_of(block));
+static bool is_pinned(const void *pointer) {
+  for (struct header *each = pinned_blocks; each; each = each->next_pinned)
+    if ((size_t)((char *)pointer - ((char *)each + PAGE)) < each->size) return true;
+  return false;
+}
+
+// PyTorch caches pinned blocks, so none is ever given back here.
+cudaError_t cudaHostAlloc(void **block, size_t size, unsigned flags) {
+  TRY(enter_context());
+  *block = map_block(size);
+  pthread_mutex_lock(&pinned_lock);
+  header_of(*block)->next_pinned = pinned_blocks;
+  pinned_blocks = header_of(*block);
+  pthread_mutex_unlock(&pinned_lock);
   return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void **block, size_t size) {
+  TRY(enter_context());
   if (allocated + size > capacity()) return fail(cudaErrorMemoryAllocation);
-  TRY(cudaHostAlloc(block, size, 0));
+  *block = map_block(size);
   allocated += size;
   return cudaSuccess;
 }
 
 cudaError_t cudaFree(void *block) {
   TRY(enter_context());
-  if (block) allocated -= *size_of(block);
-  return cudaFreeHost(block);
+  if (!block) return cudaSuccess;
+  allocated -= header_of(block)->size;
+  munmap(header_of(block), PAGE + header_of(block)->size);
+  return cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(size_t *unused, size_t *total) {
@@ -441,7 +463,8 @@ enum { SMALL_BLOCK = 64 << 10 };
 
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, enum cudaMemcpyKind kind, cudaStream_t stream) {
   bool involves_host = kind != cudaMemcpyDeviceToDevice;
-  if (is_captured(stream) && involves_host) note("escaped", "a graph holds a copy from or to the host");
+  if (is_captured(stream) && involves_host && !is_pinned(from))
+    note("escaped", "a graph holds a copy to the host, or from memory that is not pinned");
   if (!is_captured(stream) && (involves_host || size < SMALL_BLOCK)) memmove(to, from, size);
   return launch(stream);
 }
@@ -452,7 +475,8 @@ cudaError_t cudaMemsetAsync(void *to, int value, size_t size, cudaStream_t strea
 }
 
 cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *pointer) {
-  *attributes = (struct cudaPointerAttributes){.type = cudaMemoryTypeUnregistered};
+  *attributes = (struct cudaPointerAttributes){
+      .type = is_pinned(pointer) ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered};
   return cudaSuccess;
 }
 
