@@ -22,15 +22,21 @@ NVML = """
 PRODUCTS = re.compile(r"cublas\w*[Gg]em[mv]\w*|cublasLtMatmul|cufftXtExec")
 
 
+def header_folder():
+    return Path(find_spec("triton").origin).parent / "backends" / "nvidia" / "include"
+
+
 def obstacle():
     if not (torch.version.cuda or "").startswith("13.") or not find_spec("triton"):
         return "needs a CUDA 13 build of torch, with Triton"
+    if not re.search(r"#define CUDART_VERSION\s+13", (header_folder() / "cuda_runtime_api.h").read_text()):
+        return "needs a Triton that ships CUDA 13's headers"
     return None if shutil.which("gcc") else "needs gcc"
 
 
 def build(folder):
     """Return the variables that put a process, and all that it starts, on the stand-in."""
-    headers = Path(find_spec("triton").origin).parent / "backends" / "nvidia" / "include"
+    headers = header_folder()
     libraries = [Path(torch.__file__).parent / "lib" / f"lib{name}.so" for name in _TORCH_LIBRARIES]
     wanted = subprocess.run(["nm", "-Du", *libraries], capture_output=True, text=True, check=True).stdout
     names = {
