@@ -85,5 +85,8 @@ def _settle(task: Task, found: tuple[TritonCase, ...]) -> tuple[TritonCase, ...]
 def _has_begun(folder: Path, budget_id: str) -> bool:
     with suppress(InputError):  # another run's damaged record should not cost this one
         if (run := read_run(folder)) and run.spec.budget_id == budget_id:
-            return run.result is not None or (folder / Progress.FILE_NAME).exists()
+            if not run.result:
+                return (folder / Progress.FILE_NAME).exists()
+            # A model with no Fourier filter made no choice. The first release recorded no back ends.
+            return run.result.format_version == 1 or any(launch.backends for launch in run.result.launches)
     return False

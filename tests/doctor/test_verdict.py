@@ -73,6 +73,14 @@ def test_a_study_that_began_without_triton_stays_without(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_first_model_with_no_filter_leaves_the_choice_to_the_next(tmp_path):
+    store(speedup=1.5)
+    succeed(*arguments(tmp_path, 0, "--models", "deit_nano,dccnet_nano"))
+
+    assert used(tmp_path) == ["triton"]
+
+
+@pytest.mark.slow
 def test_a_wider_grid_keeps_the_studys_choice(tmp_path):
     succeed(*arguments(tmp_path, 0, "--grid", "weight_decay=0.0,0.1"))
     store(speedup=1.5)
