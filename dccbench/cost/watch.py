@@ -20,6 +20,7 @@ from dccbench.cost.formulas import DENSE, FORMULAS, attention_macs, elementwise_
 from dccbench.errors import InputError
 from dccbench.kernels.choice import FourierFilter
 from dccbench.kernels.linear import OneDnnLinear
+from dccbench.kernels.mixed import MixedFilter
 
 # How Triton, CuPy and NumPy get at a tensor's values.
 _EXPORTS = {"data_ptr", "numpy", "tolist", "__array__", "__dlpack__"}
@@ -42,7 +43,7 @@ def as_counted(model: nn.Module) -> Iterator[None]:
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
             # The count belongs to the architecture, whatever back end would be the fastest.
-            if isinstance(module, FourierFilter):
+            if isinstance(module, FourierFilter | MixedFilter):
                 undo.callback(setattr, module, "requested", module.requested)
                 module.requested = "fft"
             elif isinstance(module, OneDnnLinear):

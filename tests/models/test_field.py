@@ -26,7 +26,7 @@ FIELD = [
 DIM = 12
 
 
-@pytest.fixture(params=[(4, 6), (3, 5)], ids=str)
+@pytest.fixture(params=[(4, 6), (3, 5), (9, 4)], ids=str)
 def x(request):
     torch.manual_seed(0)
     return torch.randn(2, *request.param, DIM, dtype=torch.float64)

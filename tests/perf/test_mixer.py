@@ -10,7 +10,7 @@ import torch
 from dccbench.kernels import fused
 from dccbench.kernels.choice import device_key
 from dccbench.models import DynamicCircularConv, GlobalFilter
-from dccbench.models.mixers.field import Attention
+from dccbench.models.mixers.field import Attention, DynamicFilter
 from dccbench.runtime.hardware import autocast
 from tests.kernels.twin import assert_close, kept_bytes, mixer_outcome
 from tests.perf.plain import PlainFilter
@@ -73,6 +73,18 @@ def test_forward_and_backward(benchmark, layer, side):
         for name in found.keys() - {"plain", "fft"}:
             cases[f"{name}, compiled"] = partial(forward_and_backward, torch.compile(found[name]), x)
     report(benchmark, f"{layer}, forward and backward, {tuple(x.shape)}", cases, rounds=30)
+
+
+@pytest.mark.skipif(ON_GPU, reason="a GPU always takes the FFT")
+@pytest.mark.parametrize("side", [8, 14])
+def test_the_dynamic_filter_by_its_matrix(benchmark, monkeypatch, side):
+    monkeypatch.setattr("dccbench.kernels.mixed.MATMUL_LONGEST_SIDE", side)
+    x, cases = torch.randn(BATCH, side, side, 64, requires_grad=True), {}
+    for name, requested in {"fft": "fft", "matrix": "auto"}.items():
+        mixer = DynamicFilter(64, (side, side))
+        mixer._filter.requested = requested
+        cases[name] = partial(forward_and_backward, mixer, x)
+    report(benchmark, f"dynamic filter, forward and backward, {tuple(x.shape)}", cases, rounds=20)
 
 
 def test_forward_beside_a_copy(benchmark):

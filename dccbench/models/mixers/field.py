@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from dccbench.kernels.autocast import no_autocast
 from dccbench.kernels.fft import hermitian_edges
+from dccbench.kernels.mixed import MixedFilter
 from dccbench.models.classifier import INIT_STD, Size, check_counts, init_linear
 
 
@@ -157,19 +158,16 @@ class DynamicFilter(nn.Module):
         self.router = Mlp(dim, max(dim // 4, 1), filters * inner, act_layer=StarReLU, bias=False)
         self.complex_weight = nn.Parameter(torch.randn(grid[0], grid[1] // 2 + 1, filters, 2) * INIT_STD)
         self.project = nn.Linear(inner, dim, bias=False)
+        self._filter = MixedFilter(grid)
         self.apply(init_linear)
 
     def forward(self, x: Tensor) -> Tensor:
-        height, width = x.shape[1:3]
         logits = self.router(x.mean(dim=(1, 2))).unflatten(1, (self.complex_weight.shape[2], -1))
-        expanded = self.expand(x)
-        with no_autocast(x):
-            shares = _at_least_fp32(logits).softmax(dim=1)
-            response = torch.einsum("hkfp,bfc->pbhkc", self.complex_weight.to(shares.dtype), shares)
-            spectrum = torch.fft.rfft2(_at_least_fp32(expanded), dim=(1, 2), norm="ortho")
-            spectrum = hermitian_edges(spectrum * torch.complex(*response), width)
-            filtered = torch.fft.irfft2(spectrum, s=(height, width), dim=(1, 2), norm="ortho")
-        y: Tensor = self.project(filtered.to(expanded.dtype))
+        shares = _at_least_fp32(logits).softmax(dim=1).mT
+        widen, activate = self.expand
+        # The layout changes before the activation, whose backward pass is slow on a gradient in another.
+        planes = activate(widen(x).permute(0, 3, 1, 2).contiguous())
+        y: Tensor = self.project(self._filter(planes, self.complex_weight, shares).permute(0, 2, 3, 1))
         return y
 
 
