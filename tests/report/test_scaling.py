@@ -13,6 +13,7 @@ from dccbench.report.files import write_files
 from dccbench.report.scaling.curves import fit_curve
 from dccbench.report.scaling.findings import scaling_findings, speed_answers, write_scaling
 from dccbench.report.scaling.tables import forward_times_tables, scaling_tables
+from dccbench.report.scaling.words import conditions_text
 from dccbench.report.tables.latex import to_latex
 from tests.made_up_sweeps import LAWS, SIDES, empty_sweep, made_up_sweep
 from tests.support import FIXTURES, ROOT, needs_program, read_csv
@@ -98,6 +99,21 @@ def test_findings_follow_the_numbers():
     assert "out of memory (observed) at 12,544 tokens" in usual
     assert "DCC is slower at every size timed" in slow
     assert "DCC alone: from 3,136 to 50,176 tokens, forward time grows with exponent 2.00" in slow
+
+
+@pytest.mark.parametrize(
+    ("precision", "onednn_linear", "caveat"),
+    [("fp32", False, None), ("fp32", True, "AVX-512 unused"), ("bf16", True, "slow backward pass")],
+)
+def test_the_conditions_say_what_slows_attention(precision, onednn_linear, caveat):
+    record = made_up_sweep()
+    hardware = record.hardware.model_copy(update={"instructions": "AVX512", "onednn_linear": onednn_linear})
+    settings = record.settings.model_copy(update={"precision": precision})
+
+    said = conditions_text(record.model_copy(update={"hardware": hardware, "settings": settings}))
+
+    assert "(CPU, AVX512, " in said
+    assert re.findall("AVX-512 unused|slow backward pass", said) == [caveat] * bool(caveat)
 
 
 def test_a_lead_within_the_spread_is_no_lead_and_no_crossover():

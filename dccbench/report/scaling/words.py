@@ -57,12 +57,16 @@ def race_text(race: Race) -> str:
 def conditions_text(record: Scaling) -> str:
     hardware, settings = record.hardware, record.settings
     threads = counted(hardware.threads, "thread")
-    is_unfair_to_attention = (hardware.device, settings.precision) == ("cpu", "bf16")
+    in_cpu_bf16 = (hardware.device, settings.precision) == ("cpu", "bf16")
+    on_slow_mkl = hardware.onednn_linear and settings.precision == "fp32"
     parts = [
-        f"{hardware.name} (CPU, {threads})" if hardware.device == "cpu" else hardware.name,
+        f"{hardware.name} (CPU, {listed([hardware.instructions, threads])})"
+        if hardware.device == "cpu"
+        else hardware.name,
         *(f"torch {version}" for name, version in record.libraries.items() if name == "torch"),
         settings.precision,
-        "in which a CPU's fused attention has a slow backward pass" * is_unfair_to_attention,
+        "in which a CPU's fused attention has a slow backward pass" * in_cpu_bf16,
+        "in which attention's products leave this CPU's AVX-512 unused" * on_slow_mkl,
         f"batch {settings.batch}, width {settings.network.width}",
         "quick sweep" * settings.quick,
         f"unfinished: {len(record.points)} of {record.planned} points" * (not record.finished),
