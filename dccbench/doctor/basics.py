@@ -31,10 +31,11 @@ _COMPILERS = {"C": ("CC", ("gcc", "clang")), "C++": ("CXX", ("g++",))}
 
 def check_torch(requested: DeviceType | None) -> tuple[Machine, int]:
     """Return the machine, and how many GPUs it has."""
-    if requested != "cpu" and not torch.cuda.is_available() and (requested or _driver_sees_a_gpu()):
+    device = torch.device(hardware.choose_device(requested))
+    # A launch would train on the CPU, since this torch does not see the GPU at all.
+    if not requested and device.type == "cpu" and _driver_sees_a_gpu():
         build = f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built without CUDA"
         raise CheckError(f"torch {torch.__version__} {build}, and cannot use this machine's GPU")
-    device = torch.device(hardware.choose_device(requested))
     _check_product(device)
     return this_machine(device), torch.cuda.device_count() if device.type == "cuda" else 0
 
