@@ -24,6 +24,7 @@ from multiprocessing.connection import Connection
 from typing import Any, Generic, NoReturn, TypeVar
 
 from dccbench.runtime.signals import STOP_SIGNALS, StopSignals
+from dccbench.spec.model import ModelSpec
 
 T = TypeVar("T")
 # What a child passes to this, its parent's function of the same type is called with.
@@ -182,6 +183,11 @@ def run_isolated(call: Callable[[], T], timeout_s: float = math.inf) -> T:
     told = partial(_telling_nothing, call)
     with closing(fork(told) if can_fork() else start_fresh(told, _hear_nothing, {})) as child:
         return child.result(timeout_s)
+
+
+def apart_if_a_users(model: ModelSpec, call: Callable[[], T]) -> T:
+    """A user's code may crash or take the GPU, so the launching process runs none of it."""
+    return run_isolated(call) if model.user_code else call()
 
 
 def _telling_nothing(call: Callable[[], T], tell: Tell) -> T:

@@ -64,10 +64,8 @@ def _sized(
     counter: "_Counter", model: ModelSpec, size: int, target: int | None
 ) -> tuple[Arguments, int] | None:
     """Return what `_Counter.sized` does, or None if the model cannot be counted here."""
-    call = partial(counter.sized, model, size, target)
     try:
-        # A user's code that crashes should cost its own runs alone.
-        return processes.run_isolated(call) if model.user_code else call()
+        return processes.apart_if_a_users(model, partial(counter.sized, model, size, target))
     except processes.CrashError as error:
         log.warning("The process that counted %s %s, so it keeps its width.", model.name, error)
     except InputError:

@@ -22,7 +22,7 @@ from dccbench.records.mixer_copy import as_trained
 from dccbench.records.privacy import storable
 from dccbench.records.provenance import current_code
 from dccbench.records.study import Arm, Origin, Rule, Setting, StudyRecord
-from dccbench.runtime.processes import CrashError
+from dccbench.runtime.processes import CrashError, apart_if_a_users
 from dccbench.spec.budget import Budget
 from dccbench.spec.files import digest
 from dccbench.spec.options import DeviceType, Options
@@ -36,7 +36,7 @@ from dccbench.study.extend import StoredSuite
 from dccbench.study.init import Init, find_inits
 from dccbench.study.leaks import check_data
 from dccbench.study.match import matched, reference_at
-from dccbench.study.reuse import apart_if_a_users, check_same_network, refuse_unlike_runs, with_behaviour
+from dccbench.study.reuse import check_same_network, refuse_unlike_runs, with_behaviour
 from dccbench.study.stages import Stages
 from dccbench.training.resumable import check_optimiser
 from dccbench.training.setup import starting_model

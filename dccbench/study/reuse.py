@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
 
 from dccbench.errors import InputError
 from dccbench.records import lock
 from dccbench.records.behaviour import PART_NAMES, Behaviour, differing_parts
 from dccbench.records.folder import LOCK, StoredRun, read_run
-from dccbench.runtime.processes import CrashError, run_isolated
+from dccbench.runtime.processes import CrashError, apart_if_a_users
 from dccbench.runtime.state import isolated_torch_state
 from dccbench.spec.files import digest
 from dccbench.spec.model import ModelSpec
@@ -23,13 +22,6 @@ from dccbench.training.checkpoints import checkpoint_files
 from dccbench.training.optimiser import exempted_names
 from dccbench.training.setup import starting_model
 from dccbench.training.task import Task
-
-T = TypeVar("T")
-
-
-def apart_if_a_users(model: ModelSpec, call: Callable[[], T]) -> T:
-    """A user's code may crash or take the GPU, so the launching process runs none of it."""
-    return run_isolated(call) if model.user_code else call()
 
 
 def with_behaviour(tasks: Sequence[Task]) -> list[Task]:
