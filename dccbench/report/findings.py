@@ -183,15 +183,17 @@ def _add_headline(shown: list[Finding], study: Study, first: Finding, place: str
 
     Where it takes up a question with the same runs, only what it adds is told, and under that question.
     """
-    where = listed([study.suites, "under way" * study.is_under_way])
     for index, earlier in enumerate(shown):
         told = [(row["comparison"], row["by_seed"]) for row in earlier.comparisons if row["seeds"]]
         new = [row for row in first.comparisons if (row["comparison"], row["by_seed"]) not in told]
         if len(new) < len(first.comparisons) and not place:
-            if any(row["seeds"] for row in new):
-                both = f"{earlier.answer} {_briefly(new).removesuffix('.')}, in {where}."
+            if added := sum(bool(row["seeds"]) for row in new):
+                source = study.suites + " (under way)" * study.is_under_way
+                adds = f"The study {source} adds {counted(added, 'comparison')}."
+                both = f"{earlier.answer} {adds} {_briefly(new)}"
                 shown[index] = replace(earlier, answer=both, comparisons=[*earlier.comparisons, *new])
             return
+    where = listed([study.suites, "under way" * study.is_under_way])
     headline = place or _briefly(first.comparisons)
     shown.append(replace(first, question=f"{first.question} ({where})", answer=headline))
 

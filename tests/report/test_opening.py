@@ -110,7 +110,8 @@ def test_a_study_with_the_same_runs_adds_the_spatial_reading_to_the_gates_answer
 
     assert answers["Does the gate help?"] == (
         "Gate against none, with two residuals: worse (−2.0 points). "
-        "Spatial gate against none: equal within ± 0.5 (+0.0 points), in gate-nano, under way."
+        "The study gate-nano (under way) adds 1 comparison. "
+        "Spatial gate against none: equal within ± 0.5 (+0.0 points)."
     )
     assert with_reading == [True, False, False, False]
 
