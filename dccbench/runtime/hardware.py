@@ -36,6 +36,10 @@ def choose_device(requested: DeviceType | None) -> DeviceType:
             f"CUDA {torch.version.cuda}. Install torch's build for CUDA 12.6, or use --device cpu."
         )
     if requested == "cuda" and not torch.cuda.is_available():
+        if not torch.backends.cuda.is_built():
+            raise InputError(
+                f"torch {torch.__version__} is built without CUDA. Install a CUDA build, or use --device cpu."
+            )
         raise InputError(
             "--device cuda: PyTorch sees no GPU here. Use --device cpu, or submit to a GPU node."
         )

@@ -170,6 +170,25 @@ def test_a_gpu_that_torch_cannot_use_is_not_passed_over(tmp_path, monkeypatch):
     assert "cannot use this machine's GPU" in by_check(done)["torch"]["detail"]
 
 
+@pytest.mark.parametrize(
+    ("is_built", "gpus", "cause", "fix"),
+    [
+        (False, 0, "built without CUDA", "Install a CUDA build"),
+        (True, 1, "driver is likely too old", "CUDA 12.6"),
+        (True, 0, "sees no GPU", "submit to a GPU node"),
+    ],
+)
+def test_a_job_that_asked_for_a_gpu_fails_with_the_launchers_cause(monkeypatch, is_built, gpus, cause, fix):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: is_built)
+
+    with pytest.raises(CheckError) as raised:
+        isolated(lambda: basics.check_torch("cuda"), 60)
+    assert cause in raised.value.cause
+    assert fix in raised.value.fix
+
+
 def test_libraries_that_cannot_be_imported_are_a_finding(monkeypatch):
     monkeypatch.setitem(sys.modules, "dccbench.doctor.examination", None)
     done = cli("doctor")
