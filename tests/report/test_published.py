@@ -211,15 +211,15 @@ def test_the_manuals_mixer_is_planned_into_the_published_field_and_ranked_there(
     ]
 
 
-def test_the_readmes_tables_are_the_published_studies():
-    readme = (ROOT / "README.md").read_text().replace("−", "-")
+def test_the_manuals_tables_are_the_published_studies():
+    pages = "".join((ROOT / name).read_text() for name in ("README.md", "docs/results.md")).replace("−", "-")
     suites = ("gate-nano", "ablation-tuned")
     scores = {row["model"]: row for suite in suites for row in published_rows("ranking", suite)}
     compared = {row["comparison"]: row for suite in suites for row in published_rows("comparisons", suite)}
 
-    shown_scores = re.findall(r"\| `(\w+)` \|.*\| (\S+) \| ([\d.]+ ± [\d.]+) \|", readme)
+    shown_scores = re.findall(r"\| `(\w+)` \|.*\| (\S+) \| ([\d.]+ ± [\d.]+) \|", pages)
     shown_differences = re.findall(
-        r"^\| ([^|]+) \| ([-+][\d.]+) \| (\S+) to (\S+) \| ([a-z ]+) \|", readme, re.M
+        r"^\| ([^|]+) \| ([-+][\d.]+) \| (\S+) to (\S+) \| ([a-z ]+) \|", pages, re.M
     )
 
     assert shown_scores
