@@ -187,10 +187,10 @@ def _add_headline(shown: list[Finding], study: Study, first: Finding, place: str
         told = [(row["comparison"], row["by_seed"]) for row in earlier.comparisons if row["seeds"]]
         new = [row for row in first.comparisons if (row["comparison"], row["by_seed"]) not in told]
         if len(new) < len(first.comparisons) and not place:
-            if added := sum(bool(row["seeds"]) for row in new):
+            if added := [row for row in new if row["seeds"]]:
                 source = study.suites + " (under way)" * study.is_under_way
-                adds = f"The study {source} adds {counted(added, 'comparison')}."
-                both = f"{earlier.answer} {adds} {_briefly(new)}"
+                adds = f"The study {source} adds {counted(len(added), 'comparison')}."
+                both = f"{earlier.answer} {adds} {answer(added, MOST_QUOTED_IN_THE_OPENING)}"
                 shown[index] = replace(earlier, answer=both, comparisons=[*earlier.comparisons, *new])
             return
     where = listed([study.suites, "under way" * study.is_under_way])
