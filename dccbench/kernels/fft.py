@@ -13,9 +13,9 @@ class FftFilter(nn.Module):
         # Half-precision FFTs exist only on CUDA, and there only for powers of two.
         dtype = torch.promote_types(x.dtype, torch.float32)
         with no_autocast(x):
-            spectrum = torch.fft.rfft2(x.to(dtype), dim=(1, 2), norm="ortho") * _complex(weight.to(dtype))
+            spectrum = torch.fft.rfft2(x.to(dtype), dim=(1, 2), norm="ortho") * as_complex(weight.to(dtype))
             if gain is not None:
-                spectrum = spectrum * _complex(gain.to(dtype))[:, None, None]
+                spectrum = spectrum * as_complex(gain.to(dtype))[:, None, None]
             y: Tensor = torch.fft.irfft2(
                 hermitian_edges(spectrum, width), s=(height, width), dim=(1, 2), norm="ortho"
             )
@@ -39,6 +39,6 @@ def hermitian_edges(spectrum: Tensor, width: int) -> Tensor:
     return torch.cat(columns, dim=2)
 
 
-def _complex(pairs: Tensor) -> Tensor:
+def as_complex(pairs: Tensor) -> Tensor:
     # Unlike view_as_complex, this takes any strides, channels_last included.
     return torch.complex(pairs[..., 0], pairs[..., 1])

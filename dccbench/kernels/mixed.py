@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from dccbench.kernels.autocast import matmul_in, no_autocast
 from dccbench.kernels.constant import Constant
-from dccbench.kernels.fft import hermitian_edges
+from dccbench.kernels.fft import as_complex, hermitian_edges
 from dccbench.kernels.matmul import dft_matrices
 
 # Up to this side, one product with the transform's matrix is faster on a CPU than many small FFTs.
@@ -33,7 +33,7 @@ class MixedFilter(nn.Module):
         matmul = matmul_in(dtype, planes)
         with no_autocast(planes):
             # The shares are real, so a mix is Hermitian wherever the filters are.
-            filters = hermitian_edges(torch.complex(*weight.to(dtype).unbind(-1))[None], self.grid[1])[0]
+            filters = hermitian_edges(as_complex(weight.to(dtype))[None], self.grid[1])[0]
             pairs = torch.view_as_real(filters).movedim(2, 0).flatten(1)
             response = _complex(matmul(shares.to(dtype), pairs))
             if self.matrices is not None and planes.is_cpu and self.requested == "auto":
