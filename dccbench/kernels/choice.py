@@ -40,7 +40,7 @@ class FourierFilter(nn.Module):
 
     def __init__(self, backend: Backend, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.requested: Backend = _from_environment() if backend == "auto" else backend
+        self.requested: Backend = backend_from_environment() if backend == "auto" else backend
         self.grid = grid
         if self.requested == "matmul" and (tokens := grid[0] * grid[1]) > MATMUL_TOKEN_LIMIT:
             raise ValueError(
@@ -137,7 +137,7 @@ def _has_tangent(*tensors: Tensor | None) -> bool:
     return any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors)
 
 
-def _from_environment() -> Backend:
+def backend_from_environment() -> Backend:
     value = os.environ.get(BACKEND_VARIABLE) or "auto"
     choices: tuple[Backend, ...] = get_args(Backend)
     if value not in choices:

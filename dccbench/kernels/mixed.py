@@ -1,11 +1,10 @@
 """DFFormer's filter, which differs for each image and so cannot take the Fourier mixers' back ends."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor, nn
 
 from dccbench.kernels.autocast import matmul_in, no_autocast
+from dccbench.kernels.choice import backend_from_environment
 from dccbench.kernels.constant import Constant
 from dccbench.kernels.fft import as_complex, hermitian_edges
 from dccbench.kernels.matmul import dft_matrices
@@ -20,7 +19,7 @@ class MixedFilter(nn.Module):
     def __init__(self, grid: tuple[int, int]) -> None:
         super().__init__()
         self.grid = grid
-        self.requested: Literal["auto", "fft"] = "auto"
+        self.requested = backend_from_environment()
         self.matrices: Constant | None = None
         if max(grid) <= MATMUL_LONGEST_SIDE:
             forward, inverse = dft_matrices(*grid)
@@ -36,7 +35,7 @@ class MixedFilter(nn.Module):
             filters = hermitian_edges(as_complex(weight.to(dtype))[None], self.grid[1])[0]
             pairs = torch.view_as_real(filters).movedim(2, 0).flatten(1)
             response = _complex(matmul(shares.to(dtype), pairs))
-            if self.matrices is not None and planes.is_cpu and self.requested == "auto":
+            if self.matrices is not None and planes.is_cpu and self.requested != "fft":
                 transform, inverse = self.matrices.beside(planes, dtype)
                 spectrum = _complex(matmul(planes.flatten(2).to(dtype), transform)) * response
                 y = matmul(torch.view_as_real(spectrum).flatten(2), inverse.T).view(planes.shape)

@@ -1,5 +1,7 @@
 """DFFormer's filter gives the same values and gradients by its matrix as by the FFT."""
 
+from unittest import mock
+
 import pytest
 import torch
 
@@ -22,6 +24,16 @@ def test_the_matrix_agrees_with_the_fft(grid, monkeypatch):
     monkeypatch.delattr(torch.fft, "rfft2")
 
     torch.testing.assert_close(outcome(grid, "auto"), expected, atol=1e-10, rtol=0)
+
+
+def test_the_environment_forces_the_fft(monkeypatch):
+    monkeypatch.setenv("DCCBENCH_BACKEND", "fft")
+    layer = MixedFilter((4, 4))
+
+    with mock.patch("torch.fft.rfft2", wraps=torch.fft.rfft2) as transform:
+        layer(torch.ones(1, 2, 4, 4), torch.ones(4, 3, 1, 2), torch.ones(1, 2, 1))
+
+    transform.assert_called_once()
 
 
 @pytest.mark.slow
