@@ -19,8 +19,9 @@ Arguments = dict[str, JsonValue]
 OWN_MIXER, HYBRID, OWN_NETWORK = "own_mixer", "hybrid", "own_network"
 WIDTH = "embed_dim"
 IMAGENET_CLASSES = 1000
+_FOURIER_MIXERS = {"dcc": "dccnet", "global_filter": "gfnet"}
 # What a model file's `mixer` may name, and the architecture that puts it in the shared backbone.
-BUNDLED_MIXERS = {"dcc": "dccnet", "global_filter": "gfnet"} | {
+BUNDLED_MIXERS = _FOURIER_MIXERS | {
     name: name
     for name in (
         *("attention", "linear_attention", "pooling", "depthwise", "token_mlp"),
@@ -54,6 +55,12 @@ class ModelSpec(Spec):
     @property
     def has_shared_backbone(self) -> bool:
         return self.architecture in (OWN_MIXER, HYBRID, *BUNDLED_MIXERS.values())
+
+    @property
+    def may_have_fourier_mixer(self) -> bool:
+        """A user's code can hold one, which only building it would show."""
+        named = {self.architecture, *self.stage_mixers}
+        return self.user_code is not None or not named.isdisjoint(_FOURIER_MIXERS.values())
 
     def with_arguments(self, arguments: Mapping[str, Any], for_mixer: Mapping[str, Any] = {}) -> "ModelSpec":
         """A bundled mixer takes its arguments among the backbone's."""

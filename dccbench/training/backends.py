@@ -85,8 +85,8 @@ def _settle(task: Task, found: tuple[TritonCase, ...]) -> tuple[TritonCase, ...]
 def _has_begun(folder: Path, budget_id: str) -> bool:
     with suppress(InputError):  # another run's damaged record should not cost this one
         if (run := read_run(folder)) and run.spec.budget_id == budget_id:
+            # A model with no Fourier filter makes no choice. The first release recorded no back ends.
             if not run.result:
-                return (folder / Progress.FILE_NAME).exists()
-            # A model with no Fourier filter made no choice. The first release recorded no back ends.
+                return run.spec.model.may_have_fourier_mixer and (folder / Progress.FILE_NAME).exists()
             return run.result.format_version == 1 or any(launch.backends for launch in run.result.launches)
     return False

@@ -81,6 +81,21 @@ def test_a_first_model_with_no_filter_leaves_the_choice_to_the_next(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("unfinished", "expected"), [("deit_nano", "triton"), ("gfnet_nano", "axes")])
+def test_an_unfinished_run_rules_out_triton_only_if_it_has_a_filter(
+    tmp_path, monkeypatch, unfinished, expected
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(Stepper, "__call__", lambda *_: 1 / 0)
+        assert cli(*arguments(tmp_path, 0, "--models", unfinished)).code == 1
+    shutil.rmtree(tmp_path / "studies")
+    store(speedup=1.5)
+    succeed(*arguments(tmp_path, 0, "--models", "dccnet_nano"))
+
+    assert used(tmp_path) == [expected]
+
+
+@pytest.mark.slow
 def test_a_wider_grid_keeps_the_studys_choice(tmp_path):
     succeed(*arguments(tmp_path, 0, "--grid", "weight_decay=0.0,0.1"))
     store(speedup=1.5)
