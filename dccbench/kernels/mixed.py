@@ -18,7 +18,7 @@ class MixedFilter(nn.Module):
 
     def __init__(self, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.grid = grid
+        self.grid = (grid[0], grid[1])
         self.requested = backend_from_environment()
         self.matrices: Constant | None = None
         if max(grid) <= MATMUL_LONGEST_SIDE:
@@ -28,6 +28,9 @@ class MixedFilter(nn.Module):
 
     def forward(self, planes: Tensor, weight: Tensor, shares: Tensor) -> Tensor:
         """Filter planes (B, C, H, W) by weight (H, W//2+1, F, 2), mixed by shares (B, C, F)."""
+        # The matrix would take any grid with as many tokens.
+        if planes.shape[2:] != self.grid:
+            raise ValueError(f"expected a grid of {self.grid}, not {tuple(planes.shape[2:])}")
         dtype = torch.promote_types(planes.dtype, torch.float32)
         matmul = matmul_in(dtype, planes)
         with no_autocast(planes):

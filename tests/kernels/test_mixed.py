@@ -26,6 +26,11 @@ def test_the_matrix_agrees_with_the_fft(grid, monkeypatch):
     torch.testing.assert_close(outcome(grid, "auto"), expected, atol=1e-10, rtol=0)
 
 
+def test_another_grid_with_as_many_tokens_is_refused():
+    with pytest.raises(ValueError, match=r"expected a grid of \(4, 6\), not \(6, 4\)"):
+        MixedFilter((4, 6))(torch.ones(1, 2, 6, 4), torch.ones(4, 4, 1, 2), torch.ones(1, 2, 1))
+
+
 def test_the_environment_forces_the_fft(monkeypatch):
     monkeypatch.setenv("DCCBENCH_BACKEND", "fft")
     layer = MixedFilter((4, 4))
