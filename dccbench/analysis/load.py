@@ -29,6 +29,9 @@ from dccbench.spec.run import DataSpec
 from dccbench.spec.suite import load_suite
 from dccbench.training.behaviour import gives_the_same_outputs
 
+# By architecture, where its authors' code scores on another central share than the imagenet suite does.
+AUTHORS_EVAL_CROP = {"t2t_vit": 0.9, "vitae": 0.9}
+
 log = logging.getLogger(__name__)
 
 
@@ -117,15 +120,16 @@ def model_of(run: StoredRun, reference: str) -> ModelSpec | None:
 def from_checkpoint(
     reference: str, checkpoint: Path, image_size: int | None, set_name: str | None
 ) -> TrainedModel:
-    """A file does not say how it was trained, so the run beside it, timm or the imagenet suite does."""
-    checkpoint = checkpoint.expanduser()
+    """A file does not say how it was trained, so the run beside it, timm or the authors' code does."""
+    checkpoint, size = checkpoint.expanduser(), image_size or IMAGENET_SIZE
     if run := run_beside(checkpoint):
         preprocessing = _run_preprocessing(run, image_size)
-    elif config := timm_config(resolve_model(reference, image_size or IMAGENET_SIZE)):
+    elif config := timm_config(named := resolve_model(reference, size)):
         preprocessing = _timm_preprocessing(config, image_size)
     else:
-        budget = load_suite("imagenet").budget.model_copy(update={"image_size": image_size or IMAGENET_SIZE})
-        preprocessing = Preprocessing.of(budget)
+        budget = load_suite("imagenet").budget
+        crop = AUTHORS_EVAL_CROP.get(named.architecture, budget.eval_crop)
+        preprocessing = Preprocessing.of(budget.model_copy(update={"image_size": size, "eval_crop": crop}))
     spec = resolve_model(reference, preprocessing.framing.size)
     trained = _load(spec, preprocessing, run.spec.data.classes if run else None, checkpoint, set_name)
     if run:

@@ -17,7 +17,7 @@ from torch import Tensor
 from dccbench.analysis.class_order import ClassOrder, Head, better_order, choose_order
 from dccbench.analysis.load import TrainedModel
 from dccbench.data.batches import HeldOutBatches
-from dccbench.data.dataset import data_name, is_imagenet_validation, naming_files, open_held_out
+from dccbench.data.dataset import data_name, differences_from_imagenet_validation, naming_files, open_held_out
 from dccbench.data.sources.recognise import find_parts
 from dccbench.data.splits import DecodedSplit, EncodedSplit, Source
 from dccbench.errors import InputError
@@ -87,6 +87,13 @@ class Scorer:
         each = {name: _fingerprint(source) for name, source in self.parts.items()}
         return each.get("") or digest(each)
 
+    @functools.cached_property
+    def unlike_imagenet(self) -> list[str]:
+        """Why this is not ImageNet's standard validation set. Empty if it is."""
+        if "" not in self.parts:
+            return ["it is a folder of corruptions"]
+        return differences_from_imagenet_validation(self.source)
+
     def order(self, head: Head) -> ClassOrder:
         return choose_order(self.source, head, self.request.data, self.request.class_order)
 
@@ -120,7 +127,7 @@ class Scorer:
         scores = Scores(
             data=data_name(self.request.data),
             fingerprint=self.fingerprint,
-            is_imagenet_validation=bool(whole) and is_imagenet_validation(self.source),
+            is_imagenet_validation=not self.unlike_imagenet,
             image_size=size,
             evaluated=done,
             balanced=bool(per_class.min() == per_class.max()),

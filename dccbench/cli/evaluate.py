@@ -135,7 +135,8 @@ def _score_models(
     for name, load in loaders:
         try:
             trained = load()
-            found = scorer_for(trained.data).score(trained)
+            scorer = scorer_for(trained.data)
+            found = scorer.score(trained)
         except InputError as error:
             if len(loaders) == 1:
                 raise
@@ -152,8 +153,17 @@ def _score_models(
         cells = [[name, facts["weights"], *_cells(scores)] for name, facts, scores in scored]
         print_grid(["Model", "Weights", *_NUMERIC, "Class order"], cells, _NUMERIC)
     if out and scored:
-        log.info("The scores are kept. `dccbench tables %s` adds them to the tables.", out)
+        _say_where_they_go(out, scorer.unlike_imagenet)
     _raise_problems(problems, f"{len(loaders)} models")
+
+
+def _say_where_they_go(out: Path, unlike_imagenet: Sequence[str]) -> None:
+    if unlike_imagenet:
+        why = "; ".join(unlike_imagenet)
+        place = f"lists them in test_sets, since this is not ImageNet's standard validation set ({why})"
+    else:
+        place = "adds those of the paper's models to Table 1, and lists any others in test_sets"
+    log.info("The scores are kept. `dccbench tables %s` %s.", out, place)
 
 
 def _describe(trained: "TrainedModel", found: "ScoredModel") -> dict[str, Any]:
@@ -186,7 +196,7 @@ def _describe(trained: "TrainedModel", found: "ScoredModel") -> dict[str, Any]:
 
 def _score_facts(scores: "Scores") -> dict[str, Any]:
     keys = {"data", "fingerprint", "top1", "top5", "evaluated", "parts", "class_order", "masked", "precision"}
-    return scores.model_dump(include=keys)
+    return scores.model_dump(include={*keys, "is_imagenet_validation"})
 
 
 def _numbers(scores: "Scores | PartScore") -> list[str]:

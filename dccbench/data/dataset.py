@@ -134,13 +134,14 @@ def _has_imagenets_classes_and_count(source: Source) -> bool:
     return found == (_imagenet().class_names_digest, _imagenet().held_out_images)
 
 
-def is_imagenet_validation(source: Source) -> bool:
-    """Whether the held-out split passes every check of the standard ImageNet-1k's."""
-    if not (_has_imagenets_classes_and_count(source) and isinstance(source.held_out, EncodedSplit)):
-        return False
-    standard = _imagenet().model_copy(update={"train_images": 0, "train_bytes": None})
-    size = int(source.held_out.encoded_sizes().sum())
-    return standard.matches(describe("", replace(source, train=None), "", None, size))
+def differences_from_imagenet_validation(source: Source) -> list[str]:
+    """Return the checks of the standard ImageNet-1k's held-out split that this one fails."""
+    split = source.held_out
+    size = int(split.encoded_sizes().sum()) if isinstance(split, EncodedSplit) else None
+    unchecked = {"train_images": 0, "train_bytes": None} | ({} if size else {"held_out_bytes": None})
+    standard = _imagenet().model_copy(update=unchecked)
+    found = standard.differences(describe("", replace(source, train=None), "", None, size))
+    return found or ["its images are not the original files"] * (not size)
 
 
 def divided(location: str, whole: Source, *, lenient: bool = False) -> Source:

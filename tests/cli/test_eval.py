@@ -108,7 +108,11 @@ def test_classes_that_the_head_lacks_are_refused(tmp_path, says_crane):
 
 
 @pytest.mark.parametrize(
-    ("name", "share", "mean"), [("pit_ti", 0.9, 0.485), ("gmlp_ti", 0.875, 0.5), ("gfnet_ti", 0.875, 0.485)]
+    ("name", "share", "mean"),
+    [
+        *(("pit_ti", 0.9, 0.485), ("gmlp_ti", 0.875, 0.5), ("gfnet_ti", 0.875, 0.485)),
+        *(("t2t_vit_7", 0.9, 0.485), ("vitae_t", 0.9, 0.485)),
+    ],
 )
 def test_a_checkpoint_gets_its_baselines_own_preprocessing(tmp_path, name, share, mean):
     save_file(create_model(name).state_dict(), tmp_path / "w.safetensors")
@@ -222,6 +226,8 @@ def test_several_models_are_scored_and_kept_though_one_fails(tmp_path, knows_col
     assert (done.code, "1 of 3 models could not be scored" in done.err) == (2, True)
     rows = [(row["model"], row["top1"]) for row in json.loads(done.out)]
     assert rows[0] == (name, 100)
+    assert "not ImageNet's standard validation set (12 classes, not 1,000;" in " ".join(done.err.split())
+    assert json.loads(done.out)[0]["is_imagenet_validation"] is False
     assert "gfnet_nano_res2" in cli(*command).out
     kept = read_outside_scores(out)
     assert [(each.weights.model.name, each.top1) for each in kept] == rows
@@ -230,7 +236,7 @@ def test_several_models_are_scored_and_kept_though_one_fails(tmp_path, knows_col
         "file",
         8,
     )
-    assert not kept[0].is_authors_imagenet_score
+    assert not kept[0].is_imagenet_validation
 
 
 @pytest.mark.parametrize("as_arrays", [False, True])

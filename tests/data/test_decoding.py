@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from dccbench.data import dataset
 from dccbench.data.classes import imagenet_names
-from dccbench.data.dataset import is_imagenet_validation, open_dataset, open_held_out
+from dccbench.data.dataset import differences_from_imagenet_validation, open_dataset, open_held_out
 from dccbench.data.decode import BadImageError, Decoding, decode, upright_turn
 from dccbench.data.framing import CROP_DRAWS, random_resized_crop
 from dccbench.data.pack import pack
@@ -85,7 +85,7 @@ def test_imagenet_is_read_as_stored_and_known_by_its_validation_set(tmp_path, mo
     rows = [(name, tagged(6, image=picture(0, 40 + n))) for n, name in enumerate(IDS)]
     root = str(layouts.folders(tmp_path, Pictures([], rows)))
     assert open_held_out(root).held_out.image(0).size == (30, 40)
-    assert not is_imagenet_validation(open_held_out(root))
+    assert "3 classes, not 1,000" in differences_from_imagenet_validation(open_held_out(root))
     assert dataset._imagenet().class_names_digest == dataset.digest(tuple(imagenet_names()))
     size = sum(len(file) for _, file in rows)
     facts = {
@@ -97,9 +97,10 @@ def test_imagenet_is_read_as_stored_and_known_by_its_validation_set(tmp_path, mo
     standard = dataset._imagenet().model_copy(update=facts)
     monkeypatch.setattr(dataset, "_imagenet", lambda: standard)
     assert open_held_out(root).held_out.image(0).size == (40, 30)
-    assert is_imagenet_validation(open_held_out(root))
+    assert not differences_from_imagenet_validation(open_held_out(root))
     standard = standard.model_copy(update={"held_out_bytes": 2 * size})
-    assert not is_imagenet_validation(open_held_out(root))
+    (difference,) = differences_from_imagenet_validation(open_held_out(root))
+    assert difference.startswith("the held-out files take")
 
 
 def colour_png(samples):
