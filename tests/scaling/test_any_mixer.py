@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 
+from dccbench.kernels.linear import OneDnnLinear
 from dccbench.records.scaling import PAPER_MIXERS, Network, Scaling
 from dccbench.scaling import sweep
 from dccbench.scaling.workload import Workload, count_unrun
@@ -87,6 +88,14 @@ def test_tables_and_buffers_count_as_memory(own):
     model = own("self.mask = torch.ones(100); self.register_buffer('bias', torch.ones(50))", "x")
     workload = Workload.build(model, "mixer", "forward", 2, settings(network=TINY), CPU)
     assert workload.resident_bytes == workload.batch.nbytes + 4 * 150
+
+
+@pytest.mark.parametrize("chosen", [False, True])
+def test_linear_layers_take_the_path_that_the_record_names(own, monkeypatch, chosen):
+    monkeypatch.setattr("dccbench.scaling.workload.uses_onednn_linear", lambda *_: chosen)
+    model = own("self.mix = nn.Linear(dim, dim)", "self.mix(x)")
+    workload = Workload.build(model, "mixer", "forward", 2, settings(network=TINY), CPU)
+    assert any(isinstance(each, OneDnnLinear) for each in workload.module.modules()) is chosen
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
