@@ -7,7 +7,7 @@ import numpy as np
 from dccbench.records.correct import Correct
 from dccbench.records.folder import prepare, read_run, run_folder
 from dccbench.records.formats import Code, Cost, Failure, Hardware, Launch, Result, now
-from dccbench.records.scores import Scores
+from dccbench.records.scores import OutsideWeights, Scores
 from dccbench.records.study import Arm, Rule, Setting, StudyRecord
 from dccbench.spec.axes import budget_part
 from dccbench.spec.model import load_model
@@ -148,3 +148,10 @@ def score(folder, top1, **changes):
         **launch().model_dump(include={"command", "code", "libraries"}),
     }
     Scores(**fields | changes).write(folder)
+
+
+def score_weights(out, model, name, top1, origin="timm", size=224, **changes):
+    """As `eval --out` keeps it, by default on ImageNet's validation set."""
+    weights = OutsideWeights(model=load_model(model, size), name=name, origin=origin)
+    fields = {"is_imagenet_validation": True, "data": "val", "weights": weights, "image_size": size}
+    score(weights.folder(out, name), top1, **fields | changes)

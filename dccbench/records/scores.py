@@ -21,8 +21,13 @@ class OutsideWeights(Record):
     model: ModelSpec
     # timm's name for them, or the file's name and the set in it.
     name: str
-    # "run" is a checkpoint that lies in a dccbench run's folder, and so is not the authors'.
+    # "run" is a checkpoint that lies in a dccbench run's folder.
     origin: Literal["timm", "file", "run"]
+
+    @property
+    def title(self) -> str:
+        """Nothing shows who trained a file, so none is credited to a model's authors."""
+        return f"timm's {self.name}" if self.origin == "timm" else f"the file {self.name}"
 
     def folder(self, out: Path, sha256: str) -> Path:
         return out / "scores" / re.sub(r"\W+", "_", f"{self.model.name} {self.name}")[:120] / sha256[:12]
@@ -78,11 +83,6 @@ class Scores(Stored):
         if covered != self.evaluated:
             raise ValueError(f"correct or parts does not cover {self.evaluated} images")
         return self
-
-    @property
-    def is_authors_imagenet_score(self) -> bool:
-        """Whether these are weights from elsewhere, scored on the standard validation set."""
-        return self.is_imagenet_validation and self.weights is not None and self.weights.origin != "run"
 
     def write(self, folder: Path, *, durable: bool = True) -> None:
         key = self.fingerprint[:12] + (f"-{self.image_size}px" if self.image_size else "")

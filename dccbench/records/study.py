@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, AliasChoices, Field, PlainSerializer
+from pydantic import AfterValidator, AliasChoices, Field, JsonValue, PlainSerializer
 
 from dccbench.records import lock
 from dccbench.records.atomic import write_atomically
@@ -52,7 +52,7 @@ class Rule(Record):
 
     def is_widened_by(self, other: "Rule") -> bool:
         """Whether the other only adds values to this one's grid or search."""
-        own, wider = self._axes(), other._axes()
+        own, wider = self.axes, other.axes
         return (
             self.identity_however_wide() == other.identity_however_wide()
             and own != wider
@@ -61,9 +61,10 @@ class Rule(Record):
 
     @property
     def varied_keys(self) -> list[str]:
-        return list(self._axes())
+        return list(self.axes)
 
-    def _axes(self) -> Mapping[str, Sequence[object]]:
+    @property
+    def axes(self) -> Mapping[str, Sequence[JsonValue]]:
         return {**self.grid, **(self.search.axes if self.search else {})}
 
 

@@ -79,7 +79,7 @@ class ReportData:
 
     @cached_property
     def protocols(self) -> Protocols:
-        return Protocols(self.paper, on_held_out(self.means))
+        return Protocols(self.paper, on_held_out(self.means), self.outside_scores)
 
     def _with_best(self, means: Iterable[Row]) -> list[Row]:
         return [row | {"is_best": self._is_best.get((row["arm"], row["scored_on"]))} for row in means]

@@ -9,6 +9,7 @@ from dccbench.report.data import ReportData
 from dccbench.report.marks import mark_notes, marked
 from dccbench.report.rows import Row, grouped
 from dccbench.report.scaling.findings import QUESTION, growth_answer
+from dccbench.report.sizes import PREDICTS, size_pairs
 from dccbench.report.studies import Study
 from dccbench.report.tables.table import Table
 from dccbench.report.words import counted, listed, signed, span_text
@@ -18,6 +19,7 @@ MOST_IN_THE_OPENING = 3
 # An answer with more comparisons quotes the first, and counts their verdicts.
 MOST_QUOTED, MOST_QUOTED_IN_THE_OPENING = 5, 2
 LIKE_FOR_LIKE = "Is the paper's CIFAR-100 comparison like for like?"
+OUTSIDE_WEIGHTS = "Do outside weights reach Table 1's top-1?"
 ONE_READING = (
     "The default gate is one reading of the paper, and sees only the top row of tokens. "
     "A spatial gate sees them all."
@@ -68,11 +70,14 @@ def answer(comparisons: Sequence[Row], most: int = MOST_QUOTED) -> str:
         )
         for row in (measured if len(measured) <= most else measured[:1])
     ]
-    verdicts = Counter(row["adjusted_verdict"] for row in comparisons)
     if len(said) < len(comparisons):
-        tally = listed(f"{verdicts[each]} {each}" for each in (*_SENTENCES, "not measured") if verdicts[each])
-        said.append(f"Of the {len(comparisons)} comparisons: {tally}.")
+        said.append(f"Of the {len(comparisons)} comparisons: {_tally(comparisons)}.")
     return " ".join(said)
+
+
+def _tally(comparisons: Sequence[Row]) -> str:
+    verdicts = Counter(row["adjusted_verdict"] for row in comparisons)
+    return listed(f"{verdicts[each]} {each}" for each in (*_SENTENCES, "not measured") if verdicts[each])
 
 
 def unanswered(findings: Mapping[str, Sequence[Finding]]) -> dict[str, str]:
@@ -141,20 +146,34 @@ def opening_of(data: ReportData, findings: Mapping[str, Sequence[Finding]], audi
     """Only the project's own report opens with the audit of the paper."""
     unlike = [row["finding"] for row in audit.rows if row["is_about_table_2"] and data.is_published]
     general = [Finding(LIKE_FOR_LIKE, " ".join(["No.", *unlike]), "audit")] if unlike else []
+    if data.protocols.weights_scores:
+        general.append(Finding(OUTSIDE_WEIGHTS, _outside_weights_answer(data), "audit"))
     if data.sweep_of_dcc:
         general.append(Finding(QUESTION, growth_answer(data.sweep_of_dcc), "scaling"))
     scored = [study for study in data.studies.values() if study.has_scores]
     if not scored:
         nothing = "No run has finished yet" if data.studies else "These folders hold no runs"
-        return Opening(None, f"{nothing}, so none has an accuracy.", general, [])
+        rest = (
+            ", so the only scores are of outside weights"
+            if data.outside_scores
+            else ", so none has an accuracy"
+        )
+        return Opening(None, f"{nothing}{rest}.", general, [])
+
+    pairs = size_pairs(data)
 
     def measured(study: Study) -> list[Finding]:
         return [each for each in findings[study.key] if any(row["seeds"] for row in each.comparisons)]
 
     def place(study: Study) -> tuple[bool, ...]:
-        """The user's model leads, then the user's runs, a study that compares, and one that has ended."""
+        """The user's model leads, then the user's runs, a study that compares, and one that has ended.
+
+        Last, a study gives way to one that trains larger models on as many images.
+        """
         is_users = any(not arm["published"] for arm in data.arms_of(study))
-        return not _featured(data, study)["is_custom"], not is_users, not measured(study), study.is_under_way
+        is_outgrown = any(study in pair.smaller and pair.larger.images >= study.images for pair in pairs)
+        is_custom = _featured(data, study)["is_custom"]
+        return not is_custom, not is_users, not measured(study), study.is_under_way, is_outgrown
 
     leading, *others = sorted(scored, key=place)
     shown = [
@@ -165,9 +184,19 @@ def opening_of(data: ReportData, findings: Mapping[str, Sequence[Finding]], audi
     resting = (index for index, each in enumerate(shown) if rests_on_one_reading(each.comparisons))
     if (first := next(resting, None)) is not None and not leading.has_custom_model:
         shown[first] = replace(shown[first], answer=f"{shown[first].answer} {ONE_READING}")
+    shown += [Finding(PREDICTS, f"{pair.title}. {pair.answer}", "sizes") for pair in pairs[:1]]
     rows = [*data.arms_of(leading), *(row for each in shown for row in each.comparisons)]
     notes = mark_notes(mark for row in rows for mark in row["marks"])
     return Opening(leading, study_text(data, leading), [*shown, *general], notes)
+
+
+def _outside_weights_answer(data: ReportData) -> str:
+    scored = ((data.paper.row(1, model), each) for model, each in data.protocols.weights_scores.items())
+    return " ".join(
+        f"{row.method}: {scores.top1:.1f}% from {scores.weights.title}, against the printed {row.top1}."
+        for row, scores in sorted(scored, key=lambda each: each[0].method)
+        if scores.weights
+    )
 
 
 def _briefly(comparisons: Sequence[Row]) -> str:
@@ -189,8 +218,10 @@ def _add_headline(shown: list[Finding], study: Study, first: Finding, place: str
         if len(new) < len(first.comparisons) and not place:
             if added := [row for row in new if row["seeds"]]:
                 source = study.suites + " (under way)" * study.is_under_way
-                adds = f"The study {source} adds {counted(len(added), 'comparison')}."
-                both = f"{earlier.answer} {adds} {answer(added, MOST_QUOTED_IN_THE_OPENING)}"
+                quoted = added if len(added) <= MOST_QUOTED_IN_THE_OPENING else added[:1]
+                tally = f" ({_tally(added)})" * (len(quoted) < len(added))
+                adds = f"The study {source} adds {counted(len(added), 'comparison')}{tally}."
+                both = f"{earlier.answer} {adds} {answer(quoted)}"
                 shown[index] = replace(earlier, answer=both, comparisons=[*earlier.comparisons, *new])
             return
     where = listed([study.suites, "under way" * study.is_under_way])

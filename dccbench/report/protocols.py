@@ -1,13 +1,16 @@
-"""Which arms may fill the paper's tables."""
+"""Which arms, and which scores of outside weights, may fill the paper's tables."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
 from fnmatch import fnmatchcase
 from itertools import chain
 
+from dccbench.records.scores import Scores
 from dccbench.report.rows import Row, grouped
 from dccbench.report.words import counted
 from dccbench.spec.budget import Budget
+from dccbench.spec.model import load_model
 from dccbench.spec.paper import Paper, PaperTable
 from dccbench.spec.run import PretrainedSpec, RunSpec
 from dccbench.spec.suite import PRETRAINED, load_suite
@@ -20,8 +23,9 @@ SHARED_BUDGETS = {"ablation": "cifar100"}
 class Protocols:
     """The means of the untuned arms that had a bundled suite's standard data and full budget."""
 
-    def __init__(self, paper: Paper, means: Sequence[Row]) -> None:
+    def __init__(self, paper: Paper, means: Sequence[Row], outside_scores: Sequence[Scores]) -> None:
         self.paper = paper
+        self.weights_scores = _of_table_1(paper, outside_scores, means)
         self._protocols = paper.protocols | {NANO_SUITE: paper.protocols["cifar100"]}
         self._suites = {name: load_suite(name) for name in self._protocols}
         self._means = [row for row in means if row["budget"] and not row["is_borrowed"]]
@@ -121,6 +125,27 @@ class Protocols:
                 or (bool(recorded) and (suite, spec.budget_id) in recorded)
             )
         )
+
+
+def _of_table_1(paper: Paper, outside_scores: Sequence[Scores], means: Sequence[Row]) -> dict[str, Scores]:
+    """Return one for each model: timm's before a file's, and then the newest, never the best."""
+    rows = {row.model: row for row in paper.tables[0].rows if not row.added}
+    trained_here = {run.result.weights_sha256 for arm in means for run in arm["finished_runs"]}
+
+    def place(scores: Scores) -> tuple[bool, datetime]:
+        return bool(scores.weights and scores.weights.origin == "timm"), scores.time
+
+    return {
+        row.model: scores
+        for scores in sorted(outside_scores, key=place)
+        if scores.is_imagenet_validation
+        and scores.weights
+        and scores.weights.origin != "run"
+        and scores.weights_sha256 not in trained_here
+        and (row := rows.get(scores.weights.model.name))
+        if scores.image_size == row.image_size
+        and scores.weights.model.identity() == load_model(row.model, row.image_size).identity()
+    }
 
 
 def _apart_from_precision(budget: Budget) -> Budget:

@@ -35,6 +35,8 @@ class Study:
     is_under_way: bool
     # What its budget does not share with those of similar studies.
     differing: str = ""
+    # The keys of its grid or search that have other values in another study of its suite.
+    differing_axes: tuple[str, ...] = ()
     # What tables call it where there are several: a letter, with the precision if that is needed.
     tag: str = ""
 
@@ -63,6 +65,11 @@ class Study:
         )
 
     @property
+    def images(self) -> int:
+        """How many a run trains on."""
+        return self.specs[0].steps * self.specs[0].budget.batch_size
+
+    @property
     def matching(self) -> str:
         if not (match := self.rule.match):
             return ""
@@ -75,10 +82,16 @@ class Study:
     @property
     def terms(self) -> str:
         """What its rule adds to the budget, and what sets that budget apart."""
-        searched, grid = (" and ".join(map(key_text, keys)) for keys in (self.searched, self.rule.grid))
+        searched, grid = (
+            " and ".join(map(self._axis_text, keys)) for keys in (self.searched, self.rule.grid)
+        )
         return listed(
             [searched and f"{searched} tuned", grid and f"a grid of {grid}", self.matching, self.differing]
         )
+
+    def _axis_text(self, key: str) -> str:
+        values = "/".join(map(value_text, self.rule.axes[key]))
+        return key_text(key) + f" ({values})" * (key in self.differing_axes)
 
     @property
     def start(self) -> str:
@@ -105,8 +118,7 @@ def in_order(studies: Sequence[Study]) -> list[Study]:
     """Return them told apart and tagged. Those with a score lead: the user's own, and then the longest."""
 
     def place(study: Study) -> tuple[bool, bool, int, str]:
-        images = study.specs[0].steps * study.specs[0].budget.batch_size
-        return not study.has_scores, not study.has_custom_model, -images, study.name
+        return not study.has_scores, not study.has_custom_model, -study.images, study.name
 
     studies = sorted(_told_apart(studies), key=place)
     uses = Counter(study.name for study in studies)
@@ -133,4 +145,14 @@ def _told_apart(studies: Sequence[Study]) -> list[Study]:
             for study, own in zip(peers, differing([budgets[peer] for peer in peers]), strict=True)
         }
 
-    return [replace(study, differing=among(suites[study], lengths[study])[study]) for study in studies]
+    def own_axes(study: Study) -> tuple[str, ...]:
+        """A search or grid that was widened for only some of its models leaves both studies standing."""
+        others = [each.rule.axes for each in studies if suites[study] & suites[each]]
+        return tuple(
+            key for key, own in study.rule.axes.items() if any(a.get(key, own) != own for a in others)
+        )
+
+    return [
+        replace(study, differing=among(suites[study], lengths[study])[study], differing_axes=own_axes(study))
+        for study in studies
+    ]

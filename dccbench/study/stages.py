@@ -80,7 +80,8 @@ def choice_text(arm: Arm, choice: Choice) -> str:
     if not choice.setting:
         why = "no choice until all its trials end" if choice.is_waiting else ALL_DIVERGED
         return f"{arm_text(arm)}: {why}."
-    edge = f" That is at the edge of the values for {' and '.join(choice.edges)}: widen the search."
+    keys = " and ".join(choice.edges)
+    edge = f" That is at the edge of the values for {keys}: widen the search for every model."
     return f"{arm_text(arm)}: chose {values_text(choice.setting.values)}.{edge if choice.edges else ''}"
 
 

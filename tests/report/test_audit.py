@@ -8,7 +8,7 @@ from dccbench.records.probes import bundled_probes
 from dccbench.report.audit.table import audit_parts, audit_table
 from dccbench.report.data import ReportData
 from dccbench.spec.paper import load_paper
-from tests.made_up_runs import spec, store, transfer
+from tests.made_up_runs import score_weights, spec, store, transfer
 from tests.made_up_sweeps import SIDES, made_up_sweep
 from tests.support import read_csv, succeed
 
@@ -207,3 +207,16 @@ def test_complexity_verdicts_follow_the_sweep(sweep, growth, against_attention, 
         ("DCC is faster", [speed] * 2),
     ):
         assert [row["verdict"] for row in rows if row["claim"].startswith(start)] == expected
+
+
+def test_outside_weights_are_judged_against_table_1_alone(tmp_path):
+    score_weights(tmp_path, "deit_ti", "in1k", 72)
+    score_weights(tmp_path, "gfnet_ti", "wrong.pth", 40, origin="file")
+
+    found = audit(tmp_path)
+
+    deit, gfnet = (found[f"Table 1, {name}: top-1 of outside weights"] for name in ("DeiT-Ti", "GFNet-Ti"))
+    assert (deit["measured"], deit["verdict"], gfnet["verdict"]) == ("72.00", "agrees", "differs")
+    assert gfnet["note"].endswith("the file wrong.pth")
+    assert "Table 1, DeiT-Ti: top-1" not in found
+    assert found["Table 2, DeiT-T: top-1"]["verdict"] == "not measured"

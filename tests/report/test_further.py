@@ -1,11 +1,12 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from dccbench import load_results
-from dccbench.records.scores import OutsideWeights, PartScore
-from dccbench.spec.model import load_model
-from tests.made_up_runs import score, spec, store
+from dccbench.records.scores import PartScore
+from tests.made_up_runs import score, score_weights, spec, store
 from tests.report_views import cells, plots, tables, written
 from tests.support import read_csv, succeed
 
@@ -113,19 +114,11 @@ def test_each_size_of_one_test_set_has_its_own_mean_and_its_place_in_a_plot(tmp_
     assert line.get_xydata().tolist() == [[16, 21], [32, 61], [64, 41]]
 
 
-def test_the_newest_score_of_the_authors_weights_fills_table_1_and_any_other_is_a_test_set(tmp_path):
-    def keep(name, top1, origin="timm", size=224, **changes):
-        weights = OutsideWeights(model=load_model("deit_ti", size), name=name, origin=origin)
-        changes = {
-            "is_imagenet_validation": True,
-            "data": "val",
-            "weights": weights,
-            "image_size": size,
-        } | changes
-        score(weights.folder(tmp_path, name), top1, **changes)
-
+def test_the_newest_score_of_timms_weights_fills_table_1_and_any_other_is_a_test_set(tmp_path):
+    keep = partial(score_weights, tmp_path, "deit_ti")
     keep("older", 80)
     keep("newer", 72)
+    keep("mine.pth", 1, origin="file")
     keep("trained here", 50, origin="run")
     keep("larger", 74, size=384)
     keep("elsewhere", 60, is_imagenet_validation=False, data="v2", fingerprint="b" * 64)
@@ -136,10 +129,22 @@ def test_the_newest_score_of_the_authors_weights_fills_table_1_and_any_other_is_
     assert cells(filled, "model", "weights_top1", "weights_top5", "top1") == [
         ("deit_ti", "72.0", "100.0", "")
     ]
-    assert "not trained here: newer." in written(tmp_path, "table1.md")
+    assert "not trained here: timm's newer." in written(tmp_path, "table1.md")
     assert sorted(cells(found["test_sets"], "model", "test_set", "weights", "top1")) == [
         ("deit_ti", "v2", "elsewhere", "60.0"),
         ("deit_ti", "val", "larger", "74.0"),
+        ("deit_ti", "val", "mine.pth", "1.0"),
         ("deit_ti", "val", "older", "80.0"),
         ("deit_ti", "val", "trained here", "50.0"),
     ]
+
+
+def test_a_file_is_credited_to_no_one_and_a_runs_copied_weights_stay_out_of_table_1(tmp_path):
+    store(tmp_path, spec("imagenet", "dccnet_ti", settings=["epochs=30"]), 60, weights_sha256="ours")
+    score_weights(tmp_path, "dccnet_ti", "copy.safetensors", 60, origin="file", weights_sha256="ours")
+    score_weights(tmp_path, "gfnet_ti", "gfnet-ti.pth", 74, origin="file")
+
+    filled = [row for row in tables(tmp_path)["table1"] if row["weights_top1"]]
+
+    assert cells(filled, "model", "weights_top1") == [("gfnet_ti", "74.0")]
+    assert "not trained here: the file gfnet-ti.pth." in written(tmp_path, "table1.md")

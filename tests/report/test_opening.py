@@ -5,11 +5,18 @@ import pytest
 from dccbench.records.probes import bundled_probes
 from dccbench.report.audit.table import audit_table
 from dccbench.report.data import ReportData
-from dccbench.report.findings import ONE_READING, findings_of, opening_of, standing, study_text
+from dccbench.report.findings import (
+    ONE_READING,
+    OUTSIDE_WEIGHTS,
+    findings_of,
+    opening_of,
+    standing,
+    study_text,
+)
 from dccbench.report.scaling.findings import growth_answer
-from dccbench.report.sizes import size_pairs
+from dccbench.report.sizes import PREDICTS, size_pairs
 from dccbench.spec.paper import PRINTED
-from tests.made_up_runs import spec, store, store_study, transfer
+from tests.made_up_runs import score_weights, spec, store, store_study, transfer
 from tests.made_up_sweeps import SIDES, made_up_sweep
 
 LEVEL = {"dccnet_nano": 40, "gfnet_nano": 45, "deit_nano": 30}
@@ -230,34 +237,62 @@ def test_an_answer_follows_its_verdict(tmp_path, gated, answer):
     assert finding.answer.partition(": ")[2] == answer
 
 
+def store_size(out, suite, params, scores, precision="bf16"):
+    changes = {"params": params, "precision": precision}
+    store_study(out, suite, lambda run: scores[run.model.name], None, lambda _: changes, models=list(scores))
+
+
+LARGE = {"dccnet_ti": 60, "gfnet_ti": 58, "deit_ti": 50, "gfnet_ti_res2": 63}
+
+
 def test_two_studies_that_differ_in_size_are_set_side_by_side(tmp_path):
-    def store_size(suite, params, scores):
-        store_study(
-            tmp_path,
-            suite,
-            lambda run: scores[run.model.name],
-            None,
-            lambda run: {"params": params},
-            models=list(scores),
-        )
+    store_size(tmp_path, "ablation-nano", 200_000, LEVEL)
+    store_size(tmp_path, "mixers-nano", 210_000, {"dccnet_nano": 40, "gfnet_nano_res2": 44}, "fp32")
+    store_size(tmp_path, "cifar100-short", 7_000_000, LARGE)
 
-    store_size("ablation-nano", 200_000, {"dccnet_nano": 40, "gfnet_nano": 45, "deit_nano": 30})
-    store_size("mixers-nano", 210_000, {"dccnet_nano": 40, "gfnet_nano_res2": 44})
-    store_size(
-        "cifar100-short", 7_000_000, {"dccnet_ti": 60, "gfnet_ti": 58, "deit_ti": 50, "gfnet_ti_res2": 63}
-    )
+    tuned, untuned = size_pairs(ReportData([tmp_path]))
 
-    pairs = {pair.studies[0].suites: pair for pair in size_pairs(ReportData([tmp_path]))}
-
-    assert {
-        name: [(a["difference"], b["difference"]) for a, b in pair.effects] for name, pair in pairs.items()
-    } == {
-        "ablation-nano": [(-5, 2), (10, 10)],
-        "mixers-nano": [(4, 3)],  # which the larger study takes the other way round
-    }
-    assert pairs["ablation-nano"].answer == (
+    assert [(a["difference"], b["difference"]) for a, b in untuned.effects] == [(-5, 2), (10, 10)]
+    assert untuned.answer == (
         "The same sign at both sizes: 1 of 2 effects. Separable at both: 2, of which 1 with opposite signs."
     )
+    assert untuned.labels[0] == "ablation-nano, 0.2 M parameters, 3 epochs, untuned"
+    # The larger study takes this one the other way round.
+    assert [(a["difference"], b["difference"]) for a, b in tuned.effects] == [(4, 3)]
+    assert tuned.names == ["GFNet, two residuals against DCCNet"]
+    assert tuned.labels == [
+        "mixers-nano, 0.21 M parameters, 8 epochs, fp32, tuned",
+        "cifar100-short, 7 M parameters, 8 epochs, bf16, tuned",
+    ]
+
+
+def test_smaller_studies_of_one_budget_give_each_effect_once_and_the_larger_study_leads(tmp_path):
+    gate = {"dccnet_nano": 40, "gfnet_nano_res2": 44}
+    store_size(tmp_path, "mixers-nano", 200_000, gate)
+    store_size(tmp_path, "gate-nano", 200_000, gate | {"dccnet_nano_spatial": 43})
+    store_size(tmp_path, "ablation-tuned", 200_000, gate | LEVEL)
+    store_size(tmp_path, "cifar100-short", 7_000_000, LARGE | {"dccnet_ti_spatial": 62})
+
+    (pair,) = size_pairs(ReportData([tmp_path]))
+    compared, answers, *_ = opening(tmp_path)
+
+    assert [small["seeds"] for small, _ in pair.effects] == [5] * 6
+    assert "of 7 million parameters" in compared
+    assert (
+        "DCCNet against DeiT: better (+10.0 points" in answers["How does DCCNet compare at an equal budget?"]
+    )
+    assert answers[PREDICTS].startswith(
+        "ablation-tuned and gate-nano against cifar100-short. The same sign at both sizes: 4 of 6 effects."
+    )
+
+
+def test_scores_of_outside_weights_open_a_page_that_has_no_runs(tmp_path):
+    score_weights(tmp_path, "deit_ti", "in1k", 72)
+
+    compared, answers, *_ = opening(tmp_path)
+
+    assert compared == "These folders hold no runs, so the only scores are of outside weights."
+    assert answers == {OUTSIDE_WEIGHTS: "DeiT-Ti: 72.0% from timm's in1k, against the printed 72.2."}
 
 
 @pytest.mark.parametrize(

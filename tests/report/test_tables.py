@@ -114,6 +114,34 @@ def test_a_shortened_imagenet_study_stands_beside_the_papers_figures_and_fills_n
     assert short["protocol"] in (tmp_path / "tables" / "table1.md").read_text()
 
 
+@pytest.mark.parametrize(
+    ("settings", "end"),
+    [
+        (["epochs=30"], "30 epochs, bf16, learning rate 0.001"),
+        (["epochs=30", "batch_size=256"], "learning rate 0.001, batch_size = 256"),
+        (["mixup=0"], "300 epochs, bf16, learning rate 0.001, mixup = 0"),
+    ],
+)
+def test_a_row_under_another_budget_names_all_that_it_changed(tmp_path, settings, end):
+    store(tmp_path, spec("imagenet", "dccnet_ti", settings=settings), 60)
+
+    assert table(tmp_path, "table1")[-1]["protocol"].endswith(end)
+
+
+def test_a_search_that_was_widened_for_one_model_gives_rows_that_name_their_values(tmp_path):
+    store_study(
+        tmp_path, "cifar100-short", lambda _: 50, models=["dccnet_ti", "deit_ti"], search=["lr=1e-3,2e-3"]
+    )
+    store_study(tmp_path, "cifar100-short", lambda _: 50, models=["dccnet_ti"], search=["lr=1e-3,2e-3,4e-3"])
+
+    rows = [row for row in table(tmp_path, "table2") if row["top1"] and row["model"] == "dccnet_ti"]
+
+    assert {row["protocol"].rpartition(", ")[2] for row in rows} == {
+        "learning rate (0.001/0.002) tuned",
+        "learning rate (0.001/0.002/0.004) tuned",
+    }
+
+
 def changed(value, **changes):
     return value.model_copy(update=changes)
 

@@ -1,10 +1,11 @@
-"""Claims about accuracy, judged by the runs that follow the paper's protocols."""
+"""Claims about accuracy, judged by the runs that follow the paper's protocols and by outside weights."""
 
 import math
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from dccbench.records.scores import Scores
 from dccbench.report.audit.claim import Claim, given, verdict_of
 from dccbench.report.marks import Symbol, marked, marks_on, unlike
 from dccbench.report.protocols import TRANSFER_SUITE, Protocols
@@ -36,9 +37,9 @@ def _standard_error(percent: float, images: int) -> float:
     return math.sqrt(percent * (100 - percent) / images)
 
 
-def _margin(printed: float, images: int, arm: Row, metric: str) -> float:
-    """Return how far a mean over seeds may lie from a printed score by chance."""
-    seed_variance = (arm[f"{metric}_std"] or 0) ** 2 / arm["seeds"]
+def _margin(printed: float, images: int, arm: Row | None, metric: str) -> float:
+    """Return how far an arm's mean over seeds, or one score, may lie from a printed score by chance."""
+    seed_variance = (arm[f"{metric}_std"] or 0) ** 2 / arm["seeds"] if arm else 0
     return Z_95 * math.sqrt(2 * _standard_error(printed, images) ** 2 + seed_variance)
 
 
@@ -138,14 +139,26 @@ def _accuracy_cells(protocols: Protocols) -> Iterator[Claim]:
     for place, row in [*protocols.paper.printed_rows(), *repeated]:
         arm = protocols.arm(row.suite, row.model)
         images = protocols.paper.protocols[row.suite].data.held_out_images
+        is_of_table_1 = row in protocols.paper.tables[0].rows and not row.added
+        outside = protocols.weights_scores.get(row.model) if is_of_table_1 else None
         for key, name in (("top1", "top-1"), ("top5", "top-5")):
             if (printed := getattr(row, key)) is None:
                 continue
+            if outside:
+                yield _of_outside_weights(f"{place}: {name} of outside weights", printed, outside, key)
             if not (arm and arm["seeds"]):
-                yield Claim(f"{place}: {name}", str(printed), "", "not measured")
+                if not outside:
+                    yield Claim(f"{place}: {name}", str(printed), "", "not measured")
                 continue
             mean, margin = arm[key], _margin(printed, images, arm, key)
             note = f"margin ± {margin:.2f}, seeds: {arm['seeds']}"
             verdict = verdict_of(abs(mean - printed) <= margin)
             claim = Claim(f"{place}: {name}", str(printed), f"{mean:.2f}", verdict, note)
             yield _with_mark(claim, protocols, [row])
+
+
+def _of_outside_weights(claim: str, printed: float, scores: Scores, metric: str) -> Claim:
+    assert scores.weights, "only a run's own scores name no weights"
+    score, margin = getattr(scores, metric), _margin(printed, scores.evaluated, None, metric)
+    note = f"margin ± {margin:.2f}, {scores.weights.title}"
+    return Claim(claim, str(printed), f"{score:.2f}", verdict_of(abs(score - printed) <= margin), note)

@@ -74,7 +74,10 @@ def effects_plot(comparisons: Sequence[Row]) -> Plot | None:
 
 def sizes_plot(pair: SizePair) -> Plot:
     shown = pair.effects[:MOST_ROWS]
-    names = [marked(small["comparison"], [*small["marks"], *large["marks"]]) for small, large in shown]
+    names = [
+        marked(name, [*small["marks"], *large["marks"]])
+        for name, (small, large) in zip(pair.names, shown, strict=False)
+    ]
     figure, axes, edges = _start(_DIFFERENCE, names, least_inches=_LEAST_ROW_INCHES + _ASIDE_INCHES)
     axes.axvline(0, color=BLACK, linewidth=0.6)
     styles = SeriesStyle(BLUE, "o"), SeriesStyle(VERMILION, "s")

@@ -60,7 +60,7 @@ class Gallery:
             for study, stem in stem_of.items():
                 self._draw_study(study, stem)
             self.of_sizes = [
-                (pair, *self._draw([sizes_plot(pair)], "-".join(stem_of[study] for study in pair.studies)))
+                (pair, *self._draw([sizes_plot(pair)], f"{stem_of[pair.smaller[0]]}-{stem_of[pair.larger]}"))
                 for pair in size_pairs(data)
             ]
             self.of_spectra = list(self._draw_spectra())

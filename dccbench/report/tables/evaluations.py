@@ -9,7 +9,6 @@ from dccbench.report.frames import METRICS, name_test_sets
 from dccbench.report.inference import sampling_margin
 from dccbench.report.rows import Row, grouped
 from dccbench.report.tables.columns import OTHER_METRICS, columns, row_notes
-from dccbench.report.tables.paper import authors_scores
 from dccbench.report.tables.table import COUNT, NUMBER, TEXT, Column, Format, Table
 from dccbench.report.words import counted, values_text
 
@@ -19,7 +18,7 @@ def test_sets(data: ReportData) -> Table:
     rows = [
         _of_arm(row) for row in on_further_sets(data.means) if row["finished_runs"] and not row["is_borrowed"]
     ]
-    in_table_1 = list(authors_scores(data).values())
+    in_table_1 = data.protocols.weights_scores.values()
     outside = [scores for scores in data.outside_scores if not any(scores is each for each in in_table_1)]
     names = name_test_sets([*(each["evaluation"] for row in rows for each in row["scores"]), *outside])
     rows = [row | {"test_set": names[row["fingerprint"]]} for row in (*rows, *map(_of_weights, outside))]

@@ -10,11 +10,13 @@ from dccbench.report.data import ReportData
 from dccbench.report.marks import Symbol, marks_on
 from dccbench.report.protocols import NANO_SUITE, SHARED_BUDGETS
 from dccbench.report.rows import Row
+from dccbench.report.studies import Study
 from dccbench.report.tables.columns import COLUMNS, columns, row_notes
 from dccbench.report.tables.table import TEXT, Column, Table
-from dccbench.report.words import listed
+from dccbench.report.words import differing, listed, values_text
 from dccbench.spec.model import ModelSpec, load_model
 from dccbench.spec.paper import PaperRow, PaperTable, Printed
+from dccbench.spec.presets import bundled
 from dccbench.spec.run import PretrainedSpec
 from dccbench.spec.suite import load_suite
 
@@ -30,7 +32,7 @@ NOTE = (
 def paper_table(number: int, data: ReportData) -> Table:
     table, protocols = data.paper.tables[number - 1], data.protocols
     printed = [row for row in table.rows if not row.added or protocols.arm(row.suite, row.model)]
-    weights = authors_scores(data) if number == 1 else {}
+    weights = protocols.weights_scores if number == 1 else {}
     rows = [_printed_row(data, row, None if row.added else weights.get(row.model)) for row in printed]
     if number in TABLES_OF_MODELS:
         rows += _further_rows(data, table)
@@ -51,24 +53,12 @@ def paper_table(number: int, data: ReportData) -> Table:
         "paper_top5? paper_params_m paper_gflops",
     )
     notes = [NOTE, table.note, *_weights_notes(rows, list(weights.values()))]
+    if any(row.get("gmacs") and not row["fvcore_gmacs"] for row in rows):
+        notes.append("Where fvcore's count is missing, dccbench profile adds it, given the size and --out.")
     notes += data.study_notes(row for row in rows if row.get("is_apart"))
     notes += [*protocols.notes((row.suite, row.model) for row in printed), *row_notes(rows)]
     title = f"Table {number} of the paper: {table.title}"
     return Table(f"table{number}", title, rows, stored, shown, list(filter(None, notes)))
-
-
-def authors_scores(data: ReportData) -> dict[str, Scores]:
-    """Return, by model, the score of outside weights that Table 1 shows: the newest, never the best."""
-    rows = {row.model: row for row in data.paper.tables[0].rows if not row.added}
-    return {
-        row.model: scores
-        for scores in sorted(data.outside_scores, key=lambda scores: scores.time)
-        if scores.weights
-        and scores.is_authors_imagenet_score
-        and (row := rows.get(scores.weights.model.name))
-        if scores.image_size == row.image_size
-        and scores.weights.model.identity() == load_model(row.model, row.image_size).identity()
-    }
 
 
 def ablation(data: ReportData) -> Table:
@@ -141,16 +131,27 @@ def _further_rows(data: ReportData, table: PaperTable) -> Iterator[Row]:
     }
     for arm in data.protocols.under_other_budgets(table):
         study = data.studies[arm["key"]]
-        budget = listed([study.sizes, "from scratch", study.length, study.precision, study.terms, study.rate])
+        scale = [study.sizes, "from scratch", study.length, study.precision]
+        budget = listed([*scale, study.terms, study.rate, _changed_keys(study, table)])
         printed = from_scratch.get(arm["name"]) if arm["is_bundled"] else None
         cells = _arm_cells(data, arm) | (_quoted(printed) if printed else {})
         method = f"{arm['full_title']}, under another budget"
         yield cells | {"method": method, "is_apart": True, "protocol": f"{study.suites}: {budget}"}
 
 
+def _changed_keys(study: Study, table: PaperTable) -> str:
+    """Return what else sets its budget apart from its bundled suite's, or failing that from the table's."""
+    suite = study.suites if study.suites in bundled("suite") else table.rows[0].suite
+    budgets = (study.rule.budget, load_suite(suite).budget)
+    own, _ = differing([budget.model_dump(mode="json") for budget in budgets])
+    told = {"image_size", "epochs", "steps", "precision", "lr", *study.rule.varied_keys}
+    changes = (values_text({key: value}) for key, value in own.items() if key not in told)
+    return listed(change for change in changes if change not in study.differing.split(", "))
+
+
 def _weights_notes(rows: Sequence[Row], scored: Sequence[Scores]) -> Iterator[str]:
     starts = (run.spec.init for row in rows for run in row.get("finished_runs", ()))
     if names := sorted({start.name for start in starts if isinstance(start, PretrainedSpec)}):
         yield f"The published weights are timm's {', '.join(names)}, each from its own recipe."
-    if names := sorted(scores.weights.name for scores in scored if scores.weights):
-        yield f"Authors' weights were scored here, and not trained here: {', '.join(names)}."
+    if titles := sorted(scores.weights.title for scores in scored if scores.weights):
+        yield f"Outside weights were scored here, and not trained here: {', '.join(titles)}."
