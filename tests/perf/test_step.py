@@ -118,7 +118,11 @@ def test_linear_layers_in_fp32(benchmark, name, images):
 
 @pytest.mark.parametrize(
     ("name", "suite", "batches"),
-    [("dccnet_ti", "imagenet", (256, 16)), ("dccnet_nano", "ablation-nano", (128, 128))],
+    [
+        ("dccnet_ti", "imagenet", (256, 16)),
+        ("dccnet_ti", "cifar100-short", (128, 128)),
+        ("dccnet_nano", "ablation-nano", (128, 128)),
+    ],
 )
 def test_profile_a_step(name, suite, batches):
     budget = budget_of(suite, *batches)
