@@ -221,6 +221,8 @@ def test_a_run_with_a_damaged_checkpoint_falls_back_and_says_so(tmp_path, unbrok
 
 def write_to_a_full_disk(path, content):
     """The kernel cuts the write short. The limit binds the whole process, so it lasts no longer."""
+    # Python ignores this signal, but once Triton has compiled, LLVM answers it by resetting Ctrl-C's handler.
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limits[1]))
     try:
