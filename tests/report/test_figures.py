@@ -7,6 +7,7 @@ import pytest
 from matplotlib.text import Text
 
 from dccbench.records.curve import CurvePoint, write_curve
+from dccbench.records.formats import Hardware
 from dccbench.records.scaling import Overrun
 from dccbench.records.spectrum import LayerSpectrum, Spectrum
 from dccbench.report.figures.gallery import stems
@@ -16,7 +17,7 @@ from dccbench.report.figures.spectrum import spectrum_plots
 from dccbench.report.figures.style import fitted, house_style, width_inches
 from dccbench.spec.model import ModelSpec, load_model
 from dccbench.spec.suite import load_suite
-from tests.made_up_runs import spec, store, store_study
+from tests.made_up_runs import launch, spec, store, store_study
 from tests.made_up_sweeps import empty_sweep, made_up_sweep
 from tests.report_views import labels, plots
 from tests.support import succeed
@@ -100,6 +101,23 @@ def test_a_grid_with_more_points_than_markers_has_no_two_arms_alike(tmp_path):
     points = [line for line in figure.axes[0].lines if len(line.get_xdata()) == 1]
     assert len({(line.get_color(), line.get_marker()) for line in points}) == 32
     assert_fit_for_a_paper(figure, inches=6.9)
+
+
+@pytest.mark.parametrize(("device", "speeds"), [("cpu", {100, 200, 300}), ("cuda", {100, 200})])
+def test_runs_that_took_turns_on_a_gpu_have_no_speed_in_the_plot(tmp_path, device, speeds):
+    speed_and_jobs = {"dccnet_nano": (100, 1), "gfnet_nano": (200, 1), "deit_nano": (300, 4)}
+    hardware = Hardware(device=device, name="made up", ranks=1, threads=1, platform="")
+
+    def timed(run):
+        speed, jobs = speed_and_jobs[run.model.name]
+        own = launch().model_copy(update={"hardware": hardware, "runs_at_once": jobs})
+        return {"images_per_second": speed, "launches": [own]}
+
+    store_study(tmp_path, "ablation-nano", top1, None, timed, models=list(speed_and_jobs), seeds="0")
+    plot = plots(tmp_path)["accuracy-throughput"]
+
+    assert {x for line in plot.figure.axes[0].lines for x in line.get_xdata()} == speeds
+    assert ("beside other runs on a GPU: DeiT-nano" in plot.caption) == (device == "cuda")
 
 
 @pytest.mark.slow

@@ -153,7 +153,7 @@ def test_users_text_stays_text_and_failed_and_unlike_runs_show(browser, tmp_path
         data = plain.data.model_copy(update={"name": HOSTILE})
         return plain.model_copy(update={"suite": HOSTILE, "model": model, "data": data})
 
-    resumed = [launch(), launch(5, micro_batch=4, torch=HOSTILE)]
+    resumed = [launch().model_copy(update={"runs_at_once": 3}), launch(5, micro_batch=4, torch=HOSTILE)]
     score(store(tmp_path / "a", run(0), 50, launches=resumed, batch_norm=True), 45, data=HOSTILE)
     Failure(cause=HOSTILE).write(failed := store(tmp_path / "a", run(1), "failed"))
     write_curve(failed, [CurvePoint(step=step, epoch=step / 70, loss=4, lr=1) for step in (3, 7)])
@@ -165,6 +165,7 @@ def test_users_text_stays_text_and_failed_and_unlike_runs_show(browser, tmp_path
     page = opened(browser, file, PHONE)
     assert page.locator("script, img[src=x]").count() == 0
     assert f"torch {HOSTILE}" in page.locator("#runs").inner_text()
+    assert re.findall(r"as one of (\d+) runs at once", page.locator("#runs").inner_text()) == ["3"]
     findings = page.locator("#findings").inner_text()
     for said in (f"{HOSTILE} seed 1 failed", "50.0% †§", "−10.00 points †§", "micro-batch 4 and 512"):
         assert said in findings

@@ -47,7 +47,7 @@ def throughput_plots(arms: Sequence[Row]) -> Iterator[Plot]:
             f"Accuracy against the training speed of each model's fastest seed, on {hardware_text(hardware)}."
         )
         if left_out := sorted(arm["full_title"] for arm in arms if arm["seeds"] and arm["arm"] not in speeds):
-            caption += f" Left out, as run elsewhere: {'; '.join(left_out)}."
+            caption += f" Left out, as run elsewhere or beside other runs on a GPU: {'; '.join(left_out)}."
         figure = _against(arms, speeds, "Training images a second", sign=-1)
         yield Plot("accuracy-throughput", f"{caption} {_SPREAD}", figure)
 
@@ -88,5 +88,8 @@ def _against(arms: Sequence[Row], places: Mapping[int, float], label: str, sign:
 
 
 def _only_hardware(result: Result) -> Hardware | None:
+    """None too for runs at once on GPUs, which take turns: the speed of each depends on its neighbours."""
+    if any(launch.hardware.device == "cuda" and launch.runs_at_once > 1 for launch in result.launches):
+        return None
     used = {launch.hardware for launch in result.launches}
     return used.pop() if len(used) == 1 else None
