@@ -166,16 +166,20 @@ def opening_of(data: ReportData, findings: Mapping[str, Sequence[Finding]], audi
         return [each for each in findings[study.key] if any(row["seeds"] for row in each.comparisons)]
 
     def place(study: Study) -> tuple[bool, ...]:
-        """The user's model leads, then the user's runs, a study that compares, and one that has ended.
-
-        Last, a study gives way to one that trains larger models on as many images.
-        """
+        """The user's model leads, then the user's runs, a study that compares, and one that has ended."""
         is_users = any(not arm["published"] for arm in data.arms_of(study))
-        is_outgrown = any(study in pair.smaller and pair.larger.images >= study.images for pair in pairs)
         is_custom = _featured(data, study)["is_custom"]
-        return not is_custom, not is_users, not measured(study), study.is_under_way, is_outgrown
+        return not is_custom, not is_users, not measured(study), study.is_under_way
 
-    leading, *others = sorted(scored, key=place)
+    def size(study: Study) -> int:
+        return max(arm["params"] or 0 for arm in data.arms_of(study))
+
+    scored.sort(key=place)
+    # The best placed gives way only to its equal that trains larger models on as many images.
+    best = scored[0]
+    larger = [pair.larger for pair in pairs if best in pair.smaller and pair.larger.images >= best.images]
+    leading = min([best, *larger], key=lambda study: (place(study), -size(study)))
+    others = [study for study in scored if study is not leading]
     shown = [
         replace(each, answer=_briefly(each.comparisons)) for each in measured(leading)[:MOST_IN_THE_OPENING]
     ]
@@ -249,5 +253,5 @@ def _leader(data: ReportData, study: Study) -> str:
 def _progress(data: ReportData, study: Study) -> str:
     arms, allowed = data.arms_of(study), counted(len(data.comparisons_of(study)), "comparison")
     ended = sum(all(each.has_ended for each in arm["listings"]) for arm in arms)
-    said = f"It is under way: {ended} of {len(arms)} planned have ended. Verdicts allow for {allowed}."
+    said = f"It is under way: {ended} of {len(arms)} have ended all their runs. Verdicts allow for {allowed}."
     return said if study.is_under_way else ""

@@ -52,10 +52,13 @@ class SizePair:
             for agrees, both in zip(same_sign, self.effects, strict=True)
             if all(row["adjusted_verdict"] in SEPARATE for row in both)
         ]
-        return (
-            f"The same sign at both sizes: {sum(same_sign)} of {counted(len(same_sign), 'effect')}. "
-            f"Separable at both: {len(clear)}, of which {clear.count(False)} with opposite signs."
-        )
+        signs = f"The same sign at both sizes: {sum(same_sign)} of {counted(len(same_sign), 'effect')}."
+        if clear:
+            return (
+                f"{signs} Separable at both: {len(clear)}, of which {clear.count(False)} with opposite signs."
+            )
+        smaller, larger = map(_seeds, zip(*self.effects, strict=True))
+        return f"{signs} None is separable at both, with {smaller} of the smaller and {larger} of the larger."
 
 
 def size_pairs(data: ReportData) -> list[SizePair]:
@@ -102,7 +105,11 @@ def _label(studies: Sequence[Study], rows: Sequence[Row], differing: Sequence[st
     budget = [study.length, *(getattr(study, key) for key in differing), study.start]
     tuning = "tuned" if study.searched else "untuned"
     progress = "under way" * any(each.is_under_way for each in studies)
-    return listed([_suites(studies), f"{size} M parameters", *budget, tuning, progress])
+    return listed([_suites(studies), f"{size} M parameters", *budget, tuning, _seeds(rows), progress])
+
+
+def _seeds(rows: Sequence[Row]) -> str:
+    return counted(span_text([row["seeds"] for row in rows]), "seed")
 
 
 def _effects(comparisons: Sequence[Row]) -> dict[Kind, Row]:

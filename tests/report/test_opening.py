@@ -16,6 +16,7 @@ from dccbench.report.findings import (
 from dccbench.report.scaling.findings import growth_answer
 from dccbench.report.sizes import PREDICTS, size_pairs
 from dccbench.spec.paper import PRINTED
+from dccbench.spec.suite import load_suite
 from tests.made_up_runs import score_weights, spec, store, store_study, transfer
 from tests.made_up_sweeps import SIDES, made_up_sweep
 
@@ -69,7 +70,7 @@ def test_a_tuned_study_leads_and_a_fine_tuned_baseline_speaks_through_the_audit(
     assert compared == (
         "This study trains 5 models on CIFAR-100 at 32 px for 8 epochs (5 seeds, learning rate tuned). "
         # Its record lists only the three that were launched.
-        "It is under way: 3 of 5 planned have ended. Verdicts allow for 9 comparisons. "
+        "It is under way: 3 of 5 have ended all their runs. Verdicts allow for 9 comparisons. "
         "The highest mean top-1 accuracy is 47.0% (GFNet-nano)."
     )
     assert answers["How does DCCNet compare at an equal budget?"] == (
@@ -97,7 +98,7 @@ def test_a_study_under_way_says_so_and_answers_only_from_what_has_run(tmp_path):
 
     compared, answers, _, with_reading = opening(tmp_path)
 
-    assert "It is under way: 3 of 7 planned have ended" in compared
+    assert "It is under way: 3 of 7 have ended all their runs" in compared
     assert answers == {
         "Does the gate help?": "Gate against none, with two residuals: worse (−2.0 points). "
         "Spatial gate against none: equal within ± 0.5 (+0.0 points).",
@@ -256,13 +257,13 @@ def test_two_studies_that_differ_in_size_are_set_side_by_side(tmp_path):
     assert untuned.answer == (
         "The same sign at both sizes: 1 of 2 effects. Separable at both: 2, of which 1 with opposite signs."
     )
-    assert untuned.labels[0] == "ablation-nano, 0.2 M parameters, 3 epochs, untuned"
+    assert untuned.labels[0] == "ablation-nano, 0.2 M parameters, 3 epochs, untuned, 3 seeds"
     # The larger study takes this one the other way round.
     assert [(a["difference"], b["difference"]) for a, b in tuned.effects] == [(4, 3)]
     assert tuned.names == ["GFNet, two residuals against DCCNet"]
     assert tuned.labels == [
-        "mixers-nano, 0.21 M parameters, 8 epochs, fp32, tuned",
-        "cifar100-short, 7 M parameters, 8 epochs, bf16, tuned",
+        "mixers-nano, 0.21 M parameters, 8 epochs, fp32, tuned, 3 seeds",
+        "cifar100-short, 7 M parameters, 8 epochs, bf16, tuned, 3 seeds",
     ]
 
 
@@ -283,6 +284,33 @@ def test_smaller_studies_of_one_budget_give_each_effect_once_and_the_larger_stud
     )
     assert answers[PREDICTS].startswith(
         "ablation-tuned and gate-nano against cifar100-short. The same sign at both sizes: 4 of 6 effects."
+    )
+
+
+def test_a_larger_study_with_its_first_seed_alone_leaves_the_opening_as_it_was_and_claims_nothing(tmp_path):
+    gate = {"dccnet_nano": 40, "gfnet_nano_res2": 44}
+    store_size(tmp_path, "ablation-tuned", 200_000, gate | LEVEL | {"dccnet_nano_res1": 35})
+    store_size(tmp_path, "gate-nano", 200_000, dict.fromkeys(load_suite("gate-nano").models, 43) | gate)
+    compared, answers, *_ = opening(tmp_path)
+
+    def first_seed(run):
+        return LARGE[run.model.name] - abs(run.budget.lr - 1.5e-3) if run.seed == 0 else None
+
+    models = ["dccnet_ti", "gfnet_ti", "deit_ti"]
+    store_study(tmp_path, "cifar100-short", first_seed, None, lambda _: {"params": 7_000_000}, models=models)
+
+    assert "Does the second residual help?" in answers
+    assert opening(tmp_path)[:2] == (
+        compared,
+        answers
+        | {
+            "How does DCCNet compare at an equal budget? (cifar100-short, under way)": (
+                "DCCNet against GFNet: too few seeds to tell (+2.0 points). "
+                "DCCNet against DeiT: too few seeds to tell (+10.0 points)."
+            ),
+            PREDICTS: "ablation-tuned against cifar100-short. The same sign at both sizes: 1 of 2 effects. "
+            "None is separable at both, with 5 seeds of the smaller and 1 seed of the larger.",
+        },
     )
 
 
