@@ -148,11 +148,15 @@ def published():
     return load_results(RESULTS)
 
 
-def test_every_published_arm_that_has_a_score_has_every_seed(published):
-    scored = published.summary[published.summary.seeds > 0]
+def test_the_scored_arms_of_a_published_study_all_have_its_first_seeds_and_no_others():
+    """So no seed is picked for its score, and no model has had more tries."""
+    finished = {run.spec.name for run in read_runs(RESULTS) if run.result}
+    for study in published_studies():
+        settings = [setting for arm in study.arms for setting in arm.settings]
+        scored = {tuple(seed for seed, run in each.runs.items() if run in finished) for each in settings}
 
-    assert {"ablation-tuned", "mixers-nano"} < set(scored.suite)
-    assert list(scored.seeds) == [len(load_suite(suite).seeds) for suite in scored.suite]
+        (seeds,) = scored - {()}
+        assert seeds == tuple(load_suite(study.suite).seeds[: len(seeds)]), study.suite
 
 
 def test_no_published_mean_or_difference_mixes_unlike_runs_or_batches(published):
@@ -167,10 +171,10 @@ def test_a_study_that_is_not_whole_says_so_and_judges_no_arm_that_has_not_run(pu
     page = (RESULTS / "report.html").read_text()
     for study in published_studies():
         suite, arms = load_suite(study.suite), published.summary[published.summary.suite == study.suite]
-        waiting = arms.model[arms.seeds == 0]
+        waiting, is_whole = arms.model[arms.seeds == 0], all(arms.seeds == len(suite.seeds))
         (said,) = re.findall(rf"\({study.suite}\)</span></h3>\n<p>(.*)", page)
         assert set(arms.model) == set(suite.models), "what is yet to be launched counts in the adjustment"
-        assert ("under way" in said or "is planned" in said) == (len(waiting) > 0), study.suite
+        assert ("under way" in said or "is planned" in said) != is_whole, study.suite
 
         compared = published.comparisons[published.comparisons.suite == study.suite]
         touched = compared[compared.model.isin(waiting) | compared.against.isin(waiting)]
@@ -256,8 +260,13 @@ def test_the_readmes_speed_ups_are_the_published_sweeps():
         assert times == f"{float(attention['latency_ms']) / float(dcc['latency_ms']):.3g}"
 
 
-def test_the_readmes_transfer_score_is_table_2s():
-    (row,) = (row for row in read_csv(RESULTS / "tables" / "table2.csv") if row["top1"])
+def test_the_readmes_full_size_scores_are_table_2s():
+    transfer, *short = (row for row in read_csv(RESULTS / "tables" / "table2.csv") if row["top1"])
     readme = " ".join((ROOT / "README.md").read_text().split())
+    said = re.search(r"At the paper's size, one seed .*? no verdict", readme)[0]
 
-    assert f"DeiT-Ti reaches {float(row['top1']):.2f}% over {row['seeds']} seeds" in readme
+    assert f"DeiT-Ti reaches {float(transfer['top1']):.2f}% over {transfer['seeds']} seeds" in readme
+    assert re.findall(r"(\w+-Ti)[^%]*? ([\d.]+)%", said) == [
+        (row["method"].partition(",")[0], f"{float(row['top1']):.2f}") for row in short
+    ]
+    assert {row["seeds"] for row in short} == {"1"}
