@@ -160,6 +160,13 @@ def test_only_a_wide_table_spans_both_columns_and_a_long_one_is_continued():
     assert re.findall(r"row (\d+)", long) == [str(row) for row in range(120)]
 
 
+def test_a_wrapped_heading_takes_room_from_the_rows():
+    def floats(heading):
+        return to_latex(Table("t", "T", [{"a": 1}] * 45, [], [Column("a", NUMBER, heading)])).count("label{")
+
+    assert (floats("word"), floats("word " * 6)) == (1, 2)
+
+
 def test_a_table_that_is_too_wide_repeats_its_names_beside_each_part():
     figures = [Column(str(n), NUMBER, f"N{n}") for n in range(30)]
     row = {"a": "name"} | {str(n): n for n in range(30)}

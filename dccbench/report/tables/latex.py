@@ -11,11 +11,13 @@ from dccbench.report.tables.latex_text import escape
 from dccbench.report.tables.table import Column, Table
 
 # LaTeX's own two-column article, at 8 pt. Conferences' pages are larger.
-COLUMN, PAGE, MOST_LINES = 53, 111, 48
+COLUMN, PAGE, MOST_LINES = 53, 111, 49
 _GAP, _EMS_A_CHARACTER = 2, 0.51
 # Spare columns are left out before text is wrapped tighter than this.
 _READABLE = 24
 _LONGEST_WORD = 12
+# A word that is too long may be cut after this many characters.
+_PIECE = 5
 _SYMBOLS = "".join(Symbol)
 _MARKED = re.compile(rf"(.*?) ?([{re.escape(_SYMBOLS)}]*)")
 # As many as the gap between two columns holds.
@@ -65,9 +67,9 @@ def _tabulars(table: Table, cells: Cells, room: int, note_length: int) -> Iterat
     )
     heights = [[_lines(cell, column, widths[column]) for cell in own] for column, own in cells.items()]
     sections = sum(len(list(groupby(c.cells(table.rows)))) for c in table.columns if c.is_section)
-    for rows in _parts(
-        [max(1, *row) for row in zip(*heights, strict=True)], sections + note_length // room + 1
-    ):
+    heading = max(len(_heading_lines(column, widths[column])) for column in cells)
+    row_heights = [max(1, *row) for row in zip(*heights, strict=True)]
+    for rows in _parts(row_heights, sections + note_length // room + 1, MOST_LINES - heading):
         yield _tabular(table, cells, widths, rows)
 
 
@@ -77,8 +79,11 @@ def _has_words(cell: str, column: Column) -> bool:
 
 
 def _lines(cell: str, column: Column, width: int) -> int:
-    """Return about how many it takes. A very long word may be of wide characters, and counts twice."""
-    doubled = re.sub(rf"\S{{{_READABLE},}}", r"\g<0>\g<0>", cell)
+    """Return about how many it takes. A long word's pieces may be of wide characters, and count twice."""
+    doubled = " ".join(
+        " ".join(2 * piece for piece in textwrap.wrap(word, _PIECE)) if len(word) >= _READABLE else word
+        for word in cell.split()
+    )
     return len(textwrap.wrap(doubled, max(1, width - 2))) if _has_words(cell, column) else 1
 
 
@@ -99,10 +104,10 @@ def _total(widths: dict[Column, int]) -> int:
     return sum(widths.values()) + _GAP * (len(widths) - 1)
 
 
-def _parts(heights: Sequence[int], note_lines: int) -> list[list[int]]:
+def _parts(heights: Sequence[int], note_lines: int, most_lines: int) -> list[list[int]]:
     """Return the rows of each float: as few as hold them, and about as long. The last holds the notes."""
     lines = sum(heights) + note_lines
-    target, parts, used = lines / (1 + (lines - 1) // MOST_LINES), [list[int]()], 0
+    target, parts, used = lines / (1 + (lines - 1) // most_lines), [list[int]()], 0
     for row, height in enumerate(heights):
         if parts[-1] and used >= target * len(parts):
             parts.append([])
@@ -133,8 +138,12 @@ def _tabular(table: Table, cells: Cells, widths: dict[Column, int], rows: Sequen
     yield r"\end{tabular}"
 
 
+def _heading_lines(column: Column, width: int) -> list[str]:
+    return textwrap.wrap(column.heading, max(1, width - 1))
+
+
 def _heading(column: Column, side: str, width: int) -> str:
-    lines = [escape(line) for line in textwrap.wrap(column.heading, max(1, width - 1))]
+    lines = [escape(line) for line in _heading_lines(column, width)]
     return rf"\shortstack[{side}]{{" + r"\\".join(lines) + "}" if lines[1:] else "".join(lines)
 
 
@@ -143,7 +152,7 @@ def _breakable(text: str, width: int) -> str:
     # Symbols are about twice as wide as letters.
     lengths = ((word, len(word) + len(re.findall(r"[^\w.,()-]", word))) for word in text.split())
     words = (
-        textwrap.wrap(word, 5) if length >= min(width, _READABLE) else [word] for word, length in lengths
+        textwrap.wrap(word, _PIECE) if length >= min(width, _READABLE) else [word] for word, length in lengths
     )
     return " ".join(r"\allowbreak{}".join(map(escape, pieces)) for pieces in words)
 
