@@ -12,7 +12,7 @@ from dccbench.report.scaling.findings import QUESTION, growth_answer
 from dccbench.report.sizes import PREDICTS, size_pairs
 from dccbench.report.studies import Study
 from dccbench.report.tables.table import Table
-from dccbench.report.words import counted, listed, signed, span_text
+from dccbench.report.words import counted, listed, seeds_text, signed, span_text
 
 # Of the leading study's questions, and of the other studies, in the opening.
 MOST_IN_THE_OPENING = 3
@@ -109,7 +109,7 @@ def study_text(data: ReportData, study: Study) -> str:
     setting = f"{subject} on {study.data_title} at {study.sizes} for {study.length}"
     if not scored:
         return f"This study is planned for {setting}. No {'final ' * bool(study.searched)}run has finished."
-    seeds = counted(span_text([arm["seeds"] for arm in scored]), "seed")
+    seeds = seeds_text(scored)
     rule = listed([seeds, "one untuned learning rate" * ("lr" not in study.rule.varied_keys), study.terms])
     verb = "fine-tunes" if study.rule.init else "trains"
     said = [f"This study {verb} {setting} ({rule}).", _progress(data, study), _leader(data, study)]

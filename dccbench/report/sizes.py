@@ -12,7 +12,7 @@ from dccbench.report.data import ReportData
 from dccbench.report.inference import SEPARATE
 from dccbench.report.rows import Row
 from dccbench.report.studies import Study
-from dccbench.report.words import counted, listed, span_text
+from dccbench.report.words import counted, listed, seeds_text, span_text
 from dccbench.spec.files import digest
 
 PREDICTS = "Do the smaller models predict the larger ones?"
@@ -57,7 +57,7 @@ class SizePair:
             return (
                 f"{signs} Separable at both: {len(clear)}, of which {clear.count(False)} with opposite signs."
             )
-        smaller, larger = map(_seeds, zip(*self.effects, strict=True))
+        smaller, larger = map(seeds_text, zip(*self.effects, strict=True))
         return f"{signs} None is separable at both, with {smaller} of the smaller and {larger} of the larger."
 
 
@@ -105,11 +105,7 @@ def _label(studies: Sequence[Study], rows: Sequence[Row], differing: Sequence[st
     budget = [study.length, *(getattr(study, key) for key in differing), study.start]
     tuning = "tuned" if study.searched else "untuned"
     progress = "under way" * any(each.is_under_way for each in studies)
-    return listed([_suites(studies), f"{size} M parameters", *budget, tuning, _seeds(rows), progress])
-
-
-def _seeds(rows: Sequence[Row]) -> str:
-    return counted(span_text([row["seeds"] for row in rows]), "seed")
+    return listed([_suites(studies), f"{size} M parameters", *budget, tuning, seeds_text(rows), progress])
 
 
 def _effects(comparisons: Sequence[Row]) -> dict[Kind, Row]:

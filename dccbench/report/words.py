@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from dccbench.records.formats import Hardware
 from dccbench.records.privacy import portable
+from dccbench.report.rows import Row
 from dccbench.spec.study import Point
 
 # Each of these moves with the keys after it, so it is named only where it differs by itself.
@@ -100,3 +101,7 @@ def _without_folders(word: str) -> str:
         return word
     last = PurePath(word)
     return word[: path.start()] + (last.name if re.search(r"\.(toml|py|json)\b", last.name) else "PATH")
+
+
+def seeds_text(rows: Iterable[Row]) -> str:
+    return counted(span_text([row["seeds"] for row in rows]), "seed")
