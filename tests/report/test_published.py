@@ -148,6 +148,13 @@ def published():
     return load_results(RESULTS)
 
 
+def test_every_scored_arm_has_every_seed_outside_the_study_that_is_under_way(published):
+    scored = published.summary.query("seeds > 0 and suite != 'cifar100-short'")
+
+    assert {"ablation-tuned", "mixers-nano"} < set(scored.suite)
+    assert list(scored.seeds) == [len(load_suite(suite).seeds) for suite in scored.suite]
+
+
 def test_the_scored_arms_of_a_published_study_all_have_its_first_seeds_and_no_others():
     """So no seed is picked for its score, and no model has had more tries."""
     finished = {run.spec.name for run in read_runs(RESULTS) if run.result}
