@@ -278,6 +278,20 @@ def test_models_are_set_out_by_data_set_and_by_size(grid, tmp_path):
     assert wide - narrow == pytest.approx(0.16)
 
 
+@pytest.mark.parametrize("suites", [("ablation-nano", "ablation"), ("ablation", "ablation-nano")])
+def test_a_row_names_a_models_sizes_from_the_smallest_up(tmp_path, suites):
+    params = {"dccnet_nano": 180_000, "dccnet_ti": 6_820_000}
+
+    def counted(run):
+        return {"params": params[run.model.name]}
+
+    for suite, model in zip(suites, params, strict=True):
+        store_study(tmp_path, suite, top1, changes=counted, models=[model], seeds="0")
+
+    assert cells(tables(tmp_path)["across"], "model") == [("dccnet_nano / dccnet_ti",)]
+    assert "| DCCNet-nano / DCCNet-Ti |" in written(tmp_path, "across.md")
+
+
 def test_a_key_that_only_some_models_have_varies_them_beside_the_unchanged_others(tmp_path):
     record = store_study(tmp_path, "ablation-nano", top1, models=["dccnet_nano"], grid=["reduction=2,8"])
     (baseline,) = store_study(tmp_path / "plain", "ablation-nano", top1, models=["gfnet_nano"]).arms

@@ -33,8 +33,8 @@ def across(data: ReportData) -> Table:
     }
     rows = [
         {
-            "model": " / ".join(dict.fromkeys(cell["model"] for cell in own)),
-            "title": " / ".join(dict.fromkeys(cell["title"] for cell in own)),
+            "model": _smallest_first(own, "model"),
+            "title": _smallest_first(own, "title"),
             "values": rest,
             **{headings[cell["key"], cell["size"]]: cell["top1"] for cell in own},
             **{f"{headings[cell['key'], cell['size']]} std": cell["top1_std"] for cell in own},
@@ -47,6 +47,10 @@ def across(data: ReportData) -> Table:
     note = "Top-1 is in percent, as the mean ± standard deviation over seeds. Compare within a column."
     notes = [note, *data.study_notes(cells), *row_notes([{"marks": cell["marks"]} for cell in cells])]
     return Table("across", "Top-1 by data set and size", rows, columns("model values", *means), shown, notes)
+
+
+def _smallest_first(cells: Sequence[Row], name: str) -> str:
+    return " / ".join(dict.fromkeys(cell[name] for cell in sorted(cells, key=lambda cell: cell["params"])))
 
 
 def _spans_sizes(cells: Sequence[Row]) -> bool:
