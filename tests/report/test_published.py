@@ -189,12 +189,13 @@ def test_a_study_that_is_not_whole_says_so_and_judges_no_arm_that_has_not_run(pu
         assert set(touched.adjusted_verdict) <= {"not measured"}
 
 
-def test_the_opening_names_the_gates_reading_and_gives_the_spatial_ones_result_once_it_is_in(published):
-    said = re.search(r"<li>.*Does the gate help.*</li>", (RESULTS / "report.html").read_text())[0]
-    spatial = published.comparisons.query("comparison == 'Spatial gate against none' and seeds > 0")
+def test_the_opening_names_the_gates_reading_and_gives_the_spatial_ones_result_at_each_size(published):
+    page = (RESULTS / "report.html").read_text().replace("−", "-")
+    said = re.findall(r"<li>.*Does the gate help.*</li>", page)
+    spatial = published.comparisons.query("comparison == 'Spatial gate against none'").sort_values("params")
 
-    assert "one reading of the paper" in said
-    assert re.findall(r"Spatial gate against none: [^(]*\((\S+) points", said.replace("−", "-")) == [
+    assert "one reading of the paper" in said[0]
+    assert [re.search(r"Spatial gate against none: [^(]*\((\S+) points", each)[1] for each in said] == [
         f"{difference:+z.1f}" for difference in spatial.difference
     ]
 
