@@ -138,7 +138,7 @@ def standing(data: ReportData, study: Study) -> str:
     alone = places([row for row in own if row["seeds"] > 1 and row["low"] * row["high"] > 0])
     adjusted = places([row for row in own if row["adjusted_verdict"] in ("better", "worse")])
     caution = f", and {adjusted} after allowing for their number" * (adjusted != alone)
-    field = f"the {len(scored)} so far" if study.is_under_way else len(scored)
+    field = f"the {len(scored)} so far" if study.is_incomplete else len(scored)
     return f"{subject['full_title']} is {alone} of {field}, by the 95% intervals of its differences{caution}."
 
 
@@ -169,7 +169,7 @@ def opening_of(data: ReportData, findings: Mapping[str, Sequence[Finding]], audi
         """The user's model leads, then the user's runs, a study that compares, and one that has ended."""
         is_users = any(not arm["published"] for arm in data.arms_of(study))
         is_custom = _featured(data, study)["is_custom"]
-        return not is_custom, not is_users, not measured(study), study.is_under_way
+        return not is_custom, not is_users, not measured(study), study.is_incomplete
 
     def size(study: Study) -> int:
         return max(arm["params"] or 0 for arm in data.arms_of(study))
@@ -221,14 +221,14 @@ def _add_headline(shown: list[Finding], study: Study, first: Finding, place: str
         new = [row for row in first.comparisons if (row["comparison"], row["by_seed"]) not in told]
         if len(new) < len(first.comparisons) and not place:
             if added := [row for row in new if row["seeds"]]:
-                source = study.suites + " (under way)" * study.is_under_way
+                source = study.suites + " (incomplete)" * study.is_incomplete
                 quoted = added if len(added) <= MOST_QUOTED_IN_THE_OPENING else added[:1]
                 tally = f" ({_tally(added)})" * (len(quoted) < len(added))
                 adds = f"The study {source} adds {counted(len(added), 'comparison')}{tally}."
                 both = f"{earlier.answer} {adds} {answer(quoted)}"
                 shown[index] = replace(earlier, answer=both, comparisons=[*earlier.comparisons, *new])
             return
-    where = listed([study.suites, "under way" * study.is_under_way])
+    where = listed([study.suites, "incomplete" * study.is_incomplete])
     headline = place or _briefly(first.comparisons)
     shown.append(replace(first, question=f"{first.question} ({where})", answer=headline))
 
@@ -253,5 +253,5 @@ def _leader(data: ReportData, study: Study) -> str:
 def _progress(data: ReportData, study: Study) -> str:
     arms, allowed = data.arms_of(study), counted(len(data.comparisons_of(study)), "comparison")
     ended = sum(all(each.has_ended for each in arm["listings"]) for arm in arms)
-    said = f"It is under way: {ended} of {len(arms)} have ended all their runs. Verdicts allow for {allowed}."
-    return said if study.is_under_way else ""
+    said = f"It is incomplete: {ended} of {len(arms)} have ended all their runs."
+    return f"{said} Verdicts allow for {allowed}." if study.is_incomplete else ""

@@ -110,7 +110,7 @@ def _studies(listings: list[list[ListedArm]], paper: Paper) -> Iterator[tuple[St
             data_title=data_title,
             has_scores=any(arm["finished_runs"] for arm in arms),
             has_custom_model=arms[0]["is_custom"],
-            is_under_way=not all(each.has_ended for each in every),
+            is_incomplete=not all(each.has_ended for each in every),
         )
         yield study, arms
 

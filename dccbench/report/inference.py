@@ -73,7 +73,7 @@ def judge(frame: pd.DataFrame, family: "pd.Series[Any]") -> pd.DataFrame:
 
 
 def holm(p: "pd.Series[float]", family: "pd.Series[Any]") -> "pd.Series[float]":
-    """A test that has too few seeds as yet still counts, so that a study under way is not flattered."""
+    """A test that has too few seeds as yet still counts, so that an incomplete study is not flattered."""
     rising = p.fillna(1).sort_values(kind="stable")
     left = rising.groupby(family).cumcount(ascending=False) + 1
     adjusted: pd.Series[float] = (rising * left).clip(upper=1).groupby(family).cummax()

@@ -104,7 +104,7 @@ def _label(studies: Sequence[Study], rows: Sequence[Row], differing: Sequence[st
     study, size = studies[0], span_text([round(each / 1e6, 2) for each in _params(rows)])
     budget = [study.length, *(getattr(study, key) for key in differing), study.start]
     tuning = "tuned" if study.searched else "untuned"
-    progress = "under way" * any(each.is_under_way for each in studies)
+    progress = "incomplete" * any(each.is_incomplete for each in studies)
     return listed([_suites(studies), f"{size} M parameters", *budget, tuning, seeds_text(rows), progress])
 
 

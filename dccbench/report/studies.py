@@ -32,7 +32,7 @@ class Study:
     data_title: str
     has_scores: bool
     has_custom_model: bool
-    is_under_way: bool
+    is_incomplete: bool
     # What its budget does not share with those of similar studies.
     differing: str = ""
     # The keys of its grid or search that have other values in another study of its suite.
@@ -111,7 +111,7 @@ class Study:
     def note(self) -> str:
         """The sentence under a table that explains its tag."""
         name = f"Study {self.tag} ({self.suites})" if self.tag else self.suites
-        return f"{name}: {listed([self.heading, self.rate])}.{' It is under way.' * self.is_under_way}"
+        return f"{name}: {listed([self.heading, self.rate])}.{' It is incomplete.' * self.is_incomplete}"
 
 
 def in_order(studies: Sequence[Study]) -> list[Study]:

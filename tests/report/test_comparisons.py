@@ -65,7 +65,7 @@ def test_a_comparison_that_has_not_run_gets_no_verdict_and_counts_against_the_ot
     )
     assert gate["difference"] == alone["difference"]
     assert float(gate["adjusted_p"]) == pytest.approx(2 * float(alone["adjusted_p"]), abs=2e-6)
-    assert "It is under way." in (tmp_path / "tables" / "comparisons.md").read_text()
+    assert "It is incomplete." in (tmp_path / "tables" / "comparisons.md").read_text()
 
 
 def test_older_runs_are_asked_only_their_own_suites_questions(tmp_path):

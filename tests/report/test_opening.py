@@ -70,7 +70,7 @@ def test_a_tuned_study_leads_and_a_fine_tuned_baseline_speaks_through_the_audit(
     assert compared == (
         "This study trains 5 models on CIFAR-100 at 32 px for 8 epochs (5 seeds, learning rate tuned). "
         # Its record lists only the three that were launched.
-        "It is under way: 3 of 5 have ended all their runs. Verdicts allow for 9 comparisons. "
+        "It is incomplete: 3 of 5 have ended all their runs. Verdicts allow for 9 comparisons. "
         "The highest mean top-1 accuracy is 47.0% (GFNet-nano)."
     )
     assert answers["How does DCCNet compare at an equal budget?"] == (
@@ -92,13 +92,13 @@ def test_a_study_with_trials_alone_comes_last_and_claims_no_training(tmp_path):
     )
 
 
-def test_a_study_under_way_says_so_and_answers_only_from_what_has_run(tmp_path):
+def test_an_incomplete_study_says_so_and_answers_only_from_what_has_run(tmp_path):
     ran = ("dccnet_nano", "gfnet_nano_res2", "dccnet_nano_spatial")
     store_study(tmp_path, "gate-nano", lambda run: top1(run) if run.model.name in ran else None)
 
     compared, answers, _, with_reading = opening(tmp_path)
 
-    assert "It is under way: 3 of 7 have ended all their runs" in compared
+    assert "It is incomplete: 3 of 7 have ended all their runs" in compared
     assert answers == {
         "Does the gate help?": "Gate against none, with two residuals: worse (−2.0 points). "
         "Spatial gate against none: equal within ± 0.5 (+0.0 points).",
@@ -118,7 +118,7 @@ def test_a_study_with_the_same_runs_adds_the_spatial_reading_to_the_gates_answer
 
     assert answers["Does the gate help?"] == (
         "Gate against none, with two residuals: worse (−2.0 points). "
-        "The study gate-nano (under way) adds 1 comparison. "
+        "The study gate-nano (incomplete) adds 1 comparison. "
         "Spatial gate against none: equal within ± 0.5 (+0.0 points)."
     )
     assert with_reading == [True, False, False, False]
@@ -304,7 +304,7 @@ def test_a_larger_study_with_its_first_seed_alone_leaves_the_opening_as_it_was_a
         compared,
         answers
         | {
-            "How does DCCNet compare at an equal budget? (cifar100-short, under way)": (
+            "How does DCCNet compare at an equal budget? (cifar100-short, incomplete)": (
                 "DCCNet against GFNet: too few seeds to tell (+2.0 points). "
                 "DCCNet against DeiT: too few seeds to tell (+10.0 points)."
             ),

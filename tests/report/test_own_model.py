@@ -119,7 +119,7 @@ def test_the_published_folder_stands_in_for_no_failed_run_and_keeps_its_marks(
     assert not dccbench.load_results(checkout / "results").summary.published.any()
 
 
-def test_only_published_arms_with_a_score_are_borrowed_from_a_study_under_way(train, checkout, tmp_path):
+def test_only_published_arms_with_a_score_are_borrowed_from_an_incomplete_study(train, checkout, tmp_path):
     (record,) = checkout.glob("results/studies/*.json")
     before = record.read_bytes()
     store_study(checkout / "results", "mixers-nano", lambda run: None, models=["fnet_nano"], **FLAGS)
@@ -130,7 +130,7 @@ def test_only_published_arms_with_a_score_are_borrowed_from_a_study_under_way(tr
         record.write_bytes(before)
 
     assert set(results.ranking.model) == {"my", *FIELD}
-    assert "under way" not in written(tmp_path, "ranking.md")
+    assert "incomplete" not in written(tmp_path, "ranking.md")
 
 
 def test_its_label_and_its_caveats_are_in_every_table_and_plot(train, tmp_path):

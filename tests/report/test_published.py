@@ -148,7 +148,7 @@ def published():
     return load_results(RESULTS)
 
 
-def test_every_scored_arm_has_every_seed_outside_the_study_that_is_under_way(published):
+def test_every_scored_arm_has_every_seed_outside_the_incomplete_study(published):
     scored = published.summary.query("seeds > 0 and suite != 'cifar100-short'")
 
     assert {"ablation-tuned", "mixers-nano"} < set(scored.suite)
@@ -181,7 +181,7 @@ def test_a_study_that_is_not_whole_says_so_and_judges_no_arm_that_has_not_run(pu
         waiting, is_whole = arms.model[arms.seeds == 0], all(arms.seeds == len(suite.seeds))
         (said,) = re.findall(rf"\({study.suite}\)</span></h3>\n<p>(.*)", page)
         assert set(arms.model) == set(suite.models), "what is yet to be launched counts in the adjustment"
-        assert ("under way" in said or "is planned" in said) != is_whole, study.suite
+        assert ("incomplete" in said or "is planned" in said) != is_whole, study.suite
 
         compared = published.comparisons[published.comparisons.suite == study.suite]
         touched = compared[compared.model.isin(waiting) | compared.against.isin(waiting)]

@@ -100,7 +100,7 @@ def test_a_tuned_study_at_the_papers_size_adds_rows_that_name_its_budget(tmp_pat
         "2",
         "1",
     )
-    assert "It is under way." in (tmp_path / "tables" / "table2.md").read_text()
+    assert "It is incomplete." in (tmp_path / "tables" / "table2.md").read_text()
 
 
 def test_a_shortened_imagenet_study_stands_beside_the_papers_figures_and_fills_none_of_its_rows(tmp_path):
