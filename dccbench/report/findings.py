@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from dccbench.report.arms import LARGER
 from dccbench.report.contrasts import bundled_contrasts
 from dccbench.report.data import ReportData
 from dccbench.report.marks import mark_notes, marked
@@ -103,9 +104,8 @@ def study_text(data: ReportData, study: Study) -> str:
     """Return the scale and the tuning that its findings rest on, and who leads it."""
     arms = data.arms_of(study)
     models, scored = grouped(arms, "title"), [arm for arm in arms if arm["seeds"]]
-    params = [round(arm["params"] / 1e6, 2) for arm in arms if arm["params"]]
-    size = f" of {span_text(params)} million parameters" if params and all(params) else ""
-    subject = f"{len(models)} models{size}" if len(models) > 1 else arms[0]["title"]
+    size = _size_text(arms)
+    subject = f"{len(models)} models{size and f' of {size}'}" if len(models) > 1 else arms[0]["title"]
     setting = f"{subject} on {study.data_title} at {study.sizes} for {study.length}"
     if not scored:
         return f"This study is planned for {setting}. No {'final ' * bool(study.searched)}run has finished."
@@ -184,7 +184,9 @@ def opening_of(data: ReportData, findings: Mapping[str, Sequence[Finding]], audi
         replace(each, answer=_briefly(each.comparisons)) for each in measured(leading)[:MOST_IN_THE_OPENING]
     ]
     for study in [study for study in others if study.searched and measured(study)][:MOST_IN_THE_OPENING]:
-        _add_headline(shown, study, measured(study)[0], standing(data, study))
+        lower, upper = sorted([size(study), size(leading)])
+        other_size = _size_text(data.arms_of(study)) if upper >= LARGER * lower else ""
+        _add_headline(shown, study, measured(study)[0], standing(data, study), other_size)
     resting = (index for index, each in enumerate(shown) if rests_on_one_reading(each.comparisons))
     if (first := next(resting, None)) is not None and not leading.has_custom_model:
         shown[first] = replace(shown[first], answer=f"{shown[first].answer} {ONE_READING}")
@@ -211,7 +213,7 @@ def _briefly(comparisons: Sequence[Row]) -> str:
     return answer(measured[:1] if is_long and repeats else measured, MOST_QUOTED_IN_THE_OPENING)
 
 
-def _add_headline(shown: list[Finding], study: Study, first: Finding, place: str) -> None:
+def _add_headline(shown: list[Finding], study: Study, first: Finding, place: str, size: str) -> None:
     """Add a further study's first answer, or a model's place in its field.
 
     Where it takes up a question with the same runs, only what it adds is told, and under that question.
@@ -228,9 +230,14 @@ def _add_headline(shown: list[Finding], study: Study, first: Finding, place: str
                 both = f"{earlier.answer} {adds} {answer(quoted)}"
                 shown[index] = replace(earlier, answer=both, comparisons=[*earlier.comparisons, *new])
             return
-    where = listed([study.suites, "incomplete" * study.is_incomplete])
+    where = listed([study.suites, size, "incomplete" * study.is_incomplete])
     headline = place or _briefly(first.comparisons)
     shown.append(replace(first, question=f"{first.question} ({where})", answer=headline))
+
+
+def _size_text(arms: Sequence[Row]) -> str:
+    millions = [round(arm["params"] / 1e6, 2) for arm in arms if arm["params"]]
+    return f"{span_text(millions)} million parameters" if millions and all(millions) else ""
 
 
 def _featured(data: ReportData, study: Study) -> Row:

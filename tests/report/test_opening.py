@@ -282,6 +282,7 @@ def test_smaller_studies_of_one_budget_give_each_effect_once_and_the_larger_stud
     assert (
         "DCCNet against DeiT: better (+10.0 points" in answers["How does DCCNet compare at an equal budget?"]
     )
+    assert "Does the gate help? (ablation-tuned, 0.2 million parameters)" in answers
     assert answers[PREDICTS].startswith(
         "ablation-tuned and gate-nano against cifar100-short. The same sign at both sizes: 4 of 6 effects."
     )
@@ -299,12 +300,13 @@ def test_a_larger_study_with_its_first_seed_alone_leaves_the_opening_as_it_was_a
     models = ["dccnet_ti", "gfnet_ti", "deit_ti"]
     store_study(tmp_path, "cifar100-short", first_seed, None, lambda _: {"params": 7_000_000}, models=models)
 
+    source = "cifar100-short, 7 million parameters, incomplete"
     assert "Does the second residual help?" in answers
     assert opening(tmp_path)[:2] == (
         compared,
         answers
         | {
-            "How does DCCNet compare at an equal budget? (cifar100-short, incomplete)": (
+            f"How does DCCNet compare at an equal budget? ({source})": (
                 "DCCNet against GFNet: too few seeds to tell (+2.0 points). "
                 "DCCNet against DeiT: too few seeds to tell (+10.0 points)."
             ),
