@@ -27,6 +27,10 @@ LARGER = 1.5
 log = logging.getLogger(__name__)
 
 
+def spans_sizes(params: Sequence[int]) -> bool:
+    return max(params) >= LARGER * min(params)
+
+
 def arm_rows(listings: Sequence[ListedArm], study_seeds: set[int]) -> Iterator[Row]:
     """Return one for each precision, since "auto" can resolve differently from one machine to the next."""
     runs = {run.folder: run for each in listings for run in each.runs}

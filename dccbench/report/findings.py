@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from dccbench.report.arms import LARGER
+from dccbench.report.arms import spans_sizes
 from dccbench.report.contrasts import bundled_contrasts
 from dccbench.report.data import ReportData
 from dccbench.report.marks import mark_notes, marked
@@ -184,8 +184,7 @@ def opening_of(data: ReportData, findings: Mapping[str, Sequence[Finding]], audi
         replace(each, answer=_briefly(each.comparisons)) for each in measured(leading)[:MOST_IN_THE_OPENING]
     ]
     for study in [study for study in others if study.searched and measured(study)][:MOST_IN_THE_OPENING]:
-        lower, upper = sorted([size(study), size(leading)])
-        other_size = _size_text(data.arms_of(study)) if upper >= LARGER * lower else ""
+        other_size = _size_text(data.arms_of(study)) if spans_sizes([size(study), size(leading)]) else ""
         _add_headline(shown, study, measured(study)[0], standing(data, study), other_size)
     resting = (index for index, each in enumerate(shown) if rests_on_one_reading(each.comparisons))
     if (first := next(resting, None)) is not None and not leading.has_custom_model:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dccbench.report.arms import LARGER, split_point
+from dccbench.report.arms import spans_sizes, split_point
 from dccbench.report.data import ReportData
 from dccbench.report.rows import Row, grouped
 from dccbench.report.studies import Study
@@ -54,8 +54,7 @@ def _smallest_first(cells: Sequence[Row], name: str) -> str:
 
 
 def _spans_sizes(cells: Sequence[Row]) -> bool:
-    params = [cell["params"] for cell in cells]
-    return bool(max(params) >= LARGER * min(params))
+    return spans_sizes([cell["params"] for cell in cells])
 
 
 def _spans_data_or_sizes(cells: Sequence[Row]) -> bool:
